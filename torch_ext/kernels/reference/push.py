@@ -1,0 +1,29 @@
+"""Scatter: the adjoint of pull."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torch_ext.kernels.reference.pull import sum_dtype
+from torch_ext.kernels.reference.taps import sample_taps
+from torch_ext.spec import Spec
+
+
+def push(samples: Tensor, grid: Tensor, shape: Sequence[int], spec: Spec) -> Tensor:
+    """An image of `shape` `(N or 1, C, *spatial)`, in the samples' `sum_dtype`."""
+    batch, channels, *sizes = shape
+    taps, _ = sample_taps(grid, sizes, samples.shape[2:], samples.dtype, spec)
+    values = samples.flatten(2).to(sum_dtype(samples.dtype))
+
+    def per_image(tensor: Tensor) -> Tensor:
+        """Lays the points of all batch entries that share one image side by side."""
+        tensor = tensor.expand_as(values)
+        return tensor if batch == values.shape[0] else tensor.transpose(0, 1).flatten(1)[None]
+
+    image = values.new_zeros(batch, channels, math.prod(sizes))
+    for tap in taps:
+        share = torch.where(tap.inside, tap.weight.to(values.dtype) * values, values.new_zeros(()))
+        image.scatter_add_(2, per_image(tap.index), per_image(share))
+    return image.unflatten(2, sizes)

@@ -1,0 +1,96 @@
+"""What a kernel is asked to compute: the options of a call, and the layout of its tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from enum import Enum
+from typing import Literal, NamedTuple
+
+import torch
+
+Mode = Literal["nearest", "linear", "cubic"]
+Padding = Literal["constant", "border", "reflection", "circular"]
+Source = Literal["normalized", "pixel", "flow", "affine"]
+Order = Literal["xy", "ij"]
+
+DEGREE: dict[Mode, int] = {"nearest": 0, "linear": 1, "cubic": 3}
+FLOAT32_EXACT_PIXELS = 2**24
+
+
+class GridSampleMode(str, Enum):
+    """How pixels are interpolated, in any rank. Plain strings work wherever a member does."""
+
+    BILINEAR = "bilinear"
+    NEAREST = "nearest"
+    BICUBIC = "bicubic"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+class Spec(NamedTuple):
+    """The checked options of one kernel. Tuples hold one entry per spatial axis of the image.
+
+    `source` says what the kernel's `grid` is:
+
+    - "normalized", "pixel": coordinates, `(N, *points, D)`;
+    - "flow": displacements in pixels, `(N, *points, D)`, added to each point's own index;
+    - "affine": theta, `(N, D, D + 1)`.
+    """
+
+    mode: Mode
+    padding: tuple[Padding, ...]  # "zeros" is "constant" with a fill of 0
+    align_corners: bool
+    source: Source
+    order: Order
+    fill: float  # an int for integer images, whose range a float does not hold
+    derivative: tuple[int, ...]  # how often the weights are differentiated by the grid
+    channels_last: bool  # the layout of the samples and images that kernels return
+
+    @property
+    def rank(self) -> int:
+        return len(self.padding)
+
+    @property
+    def vanishes(self) -> bool:
+        """Whether the weights have been differentiated to zero."""
+        return max(self.derivative) > DEGREE[self.mode]
+
+    def component(self, axis: int) -> int:
+        """The grid component that indexes `axis`. The map is its own inverse."""
+        return self.rank - 1 - axis if self.order == "xy" else axis
+
+    def differentiated(self, axis: int) -> Spec:
+        """The same kernel with its weights differentiated once more along `axis`."""
+        orders = tuple(order + (each == axis) for each, order in enumerate(self.derivative))
+        return self.with_finite_fill()._replace(derivative=orders)
+
+    def with_finite_fill(self) -> Spec:
+        """Derivatives see a NaN or infinite fill as 0, so masking those samples masks them."""
+        return self if math.isfinite(self.fill) else self.without_fill()
+
+    def without_fill(self) -> Spec:
+        """The part of the kernel that is linear in the image."""
+        return self._replace(fill=0.0) if self.fill else self
+
+
+class Operand(NamedTuple):
+    """All that a plan may know of a tensor. Strides count elements."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+    device: torch.device
+
+
+def coordinate_dtype(
+    spec: Spec, image: torch.dtype, grid: torch.dtype, sizes: Sequence[int]
+) -> torch.dtype:
+    """The precision in which pixel coordinates are computed, for an image of spatial `sizes`.
+
+    Nearest ignores the image's type, so that a label map and its image pick the same pixels.
+    """
+    wide_image = image == torch.float64 and spec.mode != "nearest"
+    long_axis = any(isinstance(size, int) and size > FLOAT32_EXACT_PIXELS for size in sizes)
+    return torch.float64 if grid == torch.float64 or wide_image or long_axis else torch.float32
