@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from enum import Enum
-from typing import Literal, NamedTuple
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
 
 import torch
 
@@ -74,6 +75,29 @@ class Spec(NamedTuple):
         """The part of the kernel that is linear in the image."""
         return self._replace(fill=0.0) if self.fill else self
 
+    def encode(self) -> str:
+        """The form in which an op takes a Spec. Saved programs hold it, so it never changes."""
+        return (
+            f"mode={self.mode} padding={','.join(self.padding)} "
+            f"align_corners={int(self.align_corners)} source={self.source} order={self.order} "
+            f"fill={self.fill} derivative={','.join(map(str, self.derivative))} "
+            f"channels_last={int(self.channels_last)}"
+        )
+
+
+@lru_cache(maxsize=1024)
+def decode(text: str) -> Spec:
+    """The inverse of `Spec.encode`."""
+    fields: dict[str, Any] = dict(field.split("=") for field in text.split())
+    fill = fields["fill"]
+    return Spec(**fields)._replace(
+        padding=tuple(fields["padding"].split(",")),
+        align_corners=fields["align_corners"] == "1",
+        fill=int(fill) if fill.lstrip("-").isdigit() else float(fill),
+        derivative=tuple(map(int, fields["derivative"].split(","))),
+        channels_last=fields["channels_last"] == "1",
+    )
+
 
 class Operand(NamedTuple):
     """All that a plan may know of a tensor. Strides count elements."""
@@ -82,6 +106,11 @@ class Operand(NamedTuple):
     strides: tuple[int, ...]
     dtype: torch.dtype
     device: torch.device
+
+
+def describe(tensor: torch.Tensor) -> Any:
+    """The fields of an `Operand` as a plain tuple, which is the quickest key for a cache."""
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device
 
 
 def coordinate_dtype(

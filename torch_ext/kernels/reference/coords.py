@@ -35,22 +35,34 @@ def pixel_coordinates(
     return coordinates
 
 
-def affine_pixels(theta: Tensor, sizes: Sequence[int], points: Sequence[int], spec: Spec) -> Tensor:
+def affine_pixels(
+    theta: Tensor, sizes: Sequence[int], points: Sequence[int], spec: Spec, *, linear: bool = False
+) -> Tensor:
     """The `(N, *points, D)` grid of pixel coordinates that theta `(N, D, D + 1)` stands for.
 
-    Theta is scaled to pixels before it meets the points, so the identity is exact.
+    Theta is scaled to pixels before it meets the points, so the identity is exact. With `linear`,
+    theta is a change of theta, and the result is the change of the coordinates.
     """
     theta = theta.reshape(theta.shape[0], *[1] * spec.rank, spec.rank, spec.rank + 1)
     components = []
     for row in range(spec.rank):
         size = sizes[spec.component(row)]
-        x = theta[..., row, -1] * (extent(size, spec) / 2) + (size - 1) / 2
+        x = theta[..., row, -1] * (extent(size, spec) / 2) + (0 if linear else (size - 1) / 2)
         for axis, count in enumerate(points):
             stretch = extent(size, spec) / torch.sym_max(extent(count, spec), 1)
             from_centre = _positions(points, axis, theta) - (count - 1) / 2
             x = x + theta[..., row, spec.component(axis)] * stretch * from_centre
         components.append(x)
     return torch.stack(components, -1)
+
+
+def theta_gradient(pixel_gradient: Tensor, sizes: Sequence[int], spec: Spec) -> Tensor:
+    """Carries a gradient for `affine_pixels` back to theta."""
+    columns = torch.eye(spec.rank + 1, dtype=pixel_gradient.dtype, device=pixel_gradient.device)
+    units = columns[:, None].expand(-1, spec.rank, -1)
+    effects = affine_pixels(units, sizes, pixel_gradient.shape[1:-1], spec, linear=True)
+    point_axes = tuple(range(1, spec.rank + 1))
+    return torch.stack([(pixel_gradient * effect).sum(point_axes) for effect in effects], -1)
 
 
 def _unnormalize(x: Tensor, size: int, spec: Spec) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torch_ext.kernels.reference.coords import affine_pixels
+from torch_ext.kernels.reference.coords import affine_pixels, theta_gradient
 from torch_ext.kernels.reference.pull import pull_flat
 from torch_ext.spec import Spec, coordinate_dtype
 
@@ -24,11 +24,4 @@ def _theta_slope(image: Tensor, samples: Tensor, theta: Tensor, spec: Spec) -> T
     sizes, points = image.shape[2:], samples.shape[2:]
     theta = theta.to(coordinate_dtype(spec, image.dtype, theta.dtype, sizes))
     pixels = affine_pixels(theta, sizes, points, spec)
-    rates = slope(image, samples, pixels, spec._replace(source="pixel"))
-
-    # Coordinates are affine in theta, so a column's effect is what setting it to ones adds.
-    columns = torch.eye(spec.rank + 1, dtype=theta.dtype, device=theta.device)
-    units = columns[:, None].expand(-1, spec.rank, -1)
-    effects = affine_pixels(units, sizes, points, spec)
-    effects = effects - affine_pixels(torch.zeros_like(units[:1]), sizes, points, spec)
-    return torch.stack([(rates * effect).flatten(1, -2).sum(1) for effect in effects], -1)
+    return theta_gradient(slope(image, samples, pixels, spec._replace(source="pixel")), sizes, spec)

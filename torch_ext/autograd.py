@@ -1,0 +1,190 @@
+"""The derivative rules of pull, push and slope, written in those three, so they hold to any order.
+
+Each rule calls the ops that `ops.py` registers, which come back here when they are differentiated.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_ext.kernels.reference.coords import affine_pixels, theta_gradient
+from torch_ext.spec import Spec, coordinate_dtype, decode
+from torch_ext.torch_private import SingleLevelFunction, primals
+
+Gradient = Tensor | None
+
+
+def pull(image: Tensor, grid: Tensor, points: Sequence[int], spec: Spec) -> Tensor:
+    return torch.ops.gridwarp.pull.default(image, grid, points, spec.encode())
+
+
+def push(samples: Tensor, grid: Tensor, shape: Sequence[int], spec: Spec) -> Tensor:
+    return torch.ops.gridwarp.push.default(samples, grid, shape, spec.encode())
+
+
+def slope(image: Tensor, samples: Tensor, grid: Tensor, spec: Spec) -> Tensor:
+    return torch.ops.gridwarp.slope.default(image, samples, grid, spec.encode())
+
+
+def pull_backward(
+    image: Tensor, grad: Tensor, grid: Tensor, spec: Spec, for_image: bool, for_grid: bool
+) -> tuple[Gradient, Gradient]:
+    if for_image and for_grid:
+        return torch.ops.gridwarp.push_and_slope.default(image, grad, grid, spec.encode())
+    return (
+        push(grad, grid, image.shape, spec) if for_image else None,
+        slope(image, grad, grid, spec) if for_grid else None,
+    )
+
+
+class _Kernel(SingleLevelFunction):
+    """Arguments are `run`, then the op's own: tensors, perhaps a shape, and the encoded Spec."""
+
+    @staticmethod
+    def forward(ctx: Any, run: Callable[[], Tensor], *arguments: Any) -> Tensor:
+        tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
+        ctx.save_for_backward(*tensors)
+        ctx.save_for_forward(*tensors)
+        ctx.set_materialize_grads(False)
+        result = run()
+        ctx.spec, ctx.shape = decode(arguments[-1]), result.shape
+        if not result.is_floating_point():
+            ctx.mark_non_differentiable(result)
+        return result
+
+
+class Pull(_Kernel):
+    @staticmethod
+    def backward(ctx: Any, grad: Gradient) -> tuple[Gradient, ...]:
+        if grad is None:
+            return (None,) * 5
+        image, grid = ctx.saved_tensors
+        needs = ctx.needs_input_grad[1:3]
+        return None, *pull_backward(image, grad, grid, ctx.spec, *needs), None, None
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, d_image: Gradient, d_grid: Gradient, *__: None) -> Gradient:
+        points, terms = ctx.shape[2:], []
+        with primals(ctx) as (image, grid):
+            if d_image is not None:
+                terms.append(pull(d_image, grid, points, ctx.spec.without_fill()))
+            if d_grid is not None and image.is_floating_point():
+                terms.append(_pull_along(d_grid, image, grid, points, ctx.spec))
+            return _total(terms)
+
+
+class Push(_Kernel):
+    @staticmethod
+    def backward(ctx: Any, grad: Gradient) -> tuple[Gradient, ...]:
+        if grad is None:
+            return (None,) * 5
+        (samples, grid), spec = ctx.saved_tensors, ctx.spec.without_fill()
+        _, for_samples, for_grid, *_ = ctx.needs_input_grad
+        samples_grad = pull(grad, grid, samples.shape[2:], spec) if for_samples else None
+        if samples_grad is not None:
+            samples_grad = samples_grad.expand(samples.shape)
+        return (
+            None,
+            samples_grad,
+            slope(grad, samples, grid, spec) if for_grid else None,
+            None,
+            None,
+        )
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, d_samples: Gradient, d_grid: Gradient, *__: None) -> Gradient:
+        terms = []
+        with primals(ctx) as (samples, grid):
+            if d_samples is not None:
+                terms.append(push(d_samples, grid, ctx.shape, ctx.spec))
+            if d_grid is not None and samples.is_floating_point():
+                terms.append(_push_along(d_grid, samples, grid, ctx.shape, ctx.spec))
+            return _total(terms)
+
+
+class Slope(_Kernel):
+    @staticmethod
+    def backward(ctx: Any, grad: Gradient) -> tuple[Gradient, ...]:
+        if grad is None:
+            return (None,) * 5
+        (image, samples, grid), spec = ctx.saved_tensors, ctx.spec
+        _, for_image, for_samples, for_grid, _ = ctx.needs_input_grad
+        return (
+            None,
+            _push_along(grad, samples, grid, image.shape, spec) if for_image else None,
+            _pull_along(grad, image, grid, samples.shape[2:], spec) if for_samples else None,
+            _slope_along(grad, image, samples, grid, spec) if for_grid else None,
+            None,
+        )
+
+    @staticmethod
+    def jvp(
+        ctx: Any, _: None, d_image: Gradient, d_samples: Gradient, d_grid: Gradient, __: None
+    ) -> Gradient:
+        terms = []
+        with primals(ctx) as (image, samples, grid):
+            if d_image is not None:
+                terms.append(slope(d_image, samples, grid, ctx.spec.without_fill()))
+            if d_samples is not None:
+                terms.append(slope(image, d_samples, grid, ctx.spec))
+            if d_grid is not None:
+                terms.append(_slope_along(d_grid, image, samples, grid, ctx.spec))
+            return _total(terms)
+
+
+# Each kernel's derivative as the grid moves in `direction`, a tensor of the grid's shape.
+
+
+def _pull_along(
+    direction: Tensor, image: Tensor, grid: Tensor, points: Sequence[int], spec: Spec
+) -> Tensor:
+    axes = _axes(direction, grid, image.shape[2:], points, image.dtype, spec)
+    return _total([speed * pull(image, at, points, by) for speed, at, by in axes]).to(image.dtype)
+
+
+def _push_along(
+    direction: Tensor, samples: Tensor, grid: Tensor, shape: Sequence[int], spec: Spec
+) -> Tensor:
+    axes = _axes(direction, grid, shape[2:], samples.shape[2:], samples.dtype, spec)
+    return _total([push(_scaled(samples, speed), at, shape, by) for speed, at, by in axes])
+
+
+def _slope_along(
+    direction: Tensor, image: Tensor, samples: Tensor, grid: Tensor, spec: Spec
+) -> Tensor:
+    axes = _axes(direction, grid, image.shape[2:], samples.shape[2:], image.dtype, spec)
+    total = _total([slope(image, _scaled(samples, speed), at, by) for speed, at, by in axes])
+    if spec.source == "affine":
+        return theta_gradient(total, image.shape[2:], spec).to(grid.dtype)
+    return total
+
+
+def _axes(
+    direction: Tensor,
+    grid: Tensor,
+    sizes: Sequence[int],
+    points: Sequence[int],
+    dtype: torch.dtype,
+    spec: Spec,
+) -> Iterator[tuple[Tensor, Tensor, Spec]]:
+    """Per axis: each point's speed `(N, 1, *points)`, a grid, and the differentiated Spec."""
+    if spec.source == "affine":  # each point moves in its own way, so this needs a real grid
+        dtype = coordinate_dtype(spec, dtype, grid.dtype, sizes)
+        direction = affine_pixels(direction.to(dtype), sizes, points, spec, linear=True)
+        grid = affine_pixels(grid.to(dtype), sizes, points, spec)
+        spec = spec._replace(source="pixel")
+    # What made a coordinate NaN or infinite often did the same to its tangent.
+    direction = torch.where(grid.isfinite(), direction, 0)
+    for axis in range(spec.rank):
+        speed = direction.select(-1, spec.component(axis)).unsqueeze(1)
+        yield speed, grid, spec.differentiated(axis)
+
+
+def _scaled(samples: Tensor, speed: Tensor) -> Tensor:
+    return (samples * speed).to(samples.dtype)
+
+
+def _total(terms: Sequence[Tensor]) -> Any:
+    return sum(terms[1:], terms[0]) if terms else None

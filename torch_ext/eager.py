@@ -1,0 +1,149 @@
+"""Routes a call: plain eager tensors go straight to a cached plan, all else through the ops."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from torch_ext import composite, kernels
+from torch_ext.arguments import GRID_NAMES, check_sample, check_tensors
+from torch_ext.autograd import pull_backward
+from torch_ext.kernels.choice import forced
+from torch_ext.options import Options, check_options
+from torch_ext.shapes import MAX_POINT_AXES
+from torch_ext.spec import Operand, Spec, describe
+from torch_ext.torch_private import (
+    any_autocast,
+    are_plain,
+    direct_apply,
+    is_tracing,
+    is_zero_tensor,
+)
+
+
+class Request(NamedTuple):
+    """The fields of a call's plain tuple of unchecked options."""
+
+    mode: Any
+    padding_mode: Any
+    align_corners: Any
+    coords: Any
+    order: Any
+    fill: Any
+    source: str | None  # "flow" or "affine", which override `coords`
+    size: Sequence[int]
+    contiguous: bool
+
+
+class Plan(NamedTuple):
+    spec: Spec
+    backend: str | None
+    pull: Callable[[Tensor, Tensor], Tensor]
+
+
+def sample(input: Tensor, grid: Tensor, request: tuple[Any, ...]) -> Tensor:
+    """`grid_sample`, `warp` or `affine_sample`. Every line here counts in a tiny call's time."""
+    if not are_plain(input, grid):
+        return _sample_by_op(input, grid, Request(*request))
+    if any_autocast():
+        input = composite.autocast(input, grid)
+    try:
+        plan = _plan(describe(input), describe(grid), request, forced.get())
+    except (TypeError, RuntimeError):  # an option that cannot be hashed, a tensor without strides
+        plan = None
+    if plan is None:
+        return _sample_by_op(input, grid, Request(*request))
+    if plan.spec.source == "flow":
+        grid = grid.movedim(1, -1)
+    if (input.requires_grad or grid.requires_grad) and torch.is_grad_enabled():
+        return _record(input, grid, None, None, None, plan)
+    return plan.pull(input, grid)
+
+
+def call_op(name: str, *arguments: Any) -> Tensor:
+    if not is_dynamo_compiling() and is_tracing():
+        return getattr(composite, name)(*arguments)  # the tracer would not look inside an op
+    return getattr(torch.ops.gridwarp, name).default(*arguments)
+
+
+def _sample_by_op(input: Tensor, grid: Tensor, request: Request) -> Tensor:
+    check_tensors(**{"input": input, GRID_NAMES[request.source or "pixel"]: grid})
+    return call_op("sample", input, grid, request.size, *_options(request), request.contiguous)
+
+
+def _options(request: Request) -> Options:
+    options = check_options(*request[:6])
+    return Options(*options[:3], request.source or options.coords, options.order, options.fill)
+
+
+@lru_cache(kernels.CACHED_PLANS)
+def _plan(input: Any, grid: Any, fields: tuple[Any, ...], backend: str | None) -> Plan | None:
+    request, input, grid = Request(*fields), Operand(*input), Operand(*grid)
+    spec, points = check_sample(input, grid, request.size, _options(request), request.contiguous)
+    if len(points) > MAX_POINT_AXES:
+        return None
+    if spec.source == "flow":
+        shape, strides = ((axes[0], *axes[2:], axes[1]) for axes in (grid.shape, grid.strides))
+        grid = grid._replace(shape=shape, strides=strides)
+    return Plan(spec, backend, kernels.plan_pull(input, grid, points, spec, backend))
+
+
+class GridSampleFunction(torch.autograd.Function):
+    """The autograd Function behind `grid_sample`, `warp` and `affine_sample`.
+
+    `apply(input, grid, mode, padding_mode, align_corners)` samples `input` `(N, C, *spatial)` at
+    `grid` `(N, *points, D)` and returns `(N, C, *points)`, as `grid_sample` does.
+    """
+
+    @classmethod
+    def apply(  # type: ignore[override]
+        cls,
+        input: Tensor,
+        grid: Tensor,
+        mode: str = "bilinear",
+        padding_mode: str | Sequence[str] = "zeros",
+        align_corners: bool | None = None,
+    ) -> Tensor:
+        return sample(input, grid, _torch_request(mode, padding_mode, align_corners))
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        input: Tensor,
+        grid: Tensor,
+        mode: Any = "bilinear",
+        padding_mode: Any = "zeros",
+        align_corners: Any = None,
+        plan: Plan | None = None,
+    ) -> Tensor:
+        if plan is None:  # torch.compile goes past `apply`, and traces this method
+            request = Request(*_torch_request(mode, padding_mode, align_corners))
+            input = composite.autocast(input, grid)
+            operands = Operand(*describe(input)), Operand(*describe(grid))
+            ctx.spec, _ = check_sample(*operands, (), _options(request), contiguous=False)
+            ctx.save_for_backward(input, grid)
+            return _sample_by_op(input, grid, request)
+        ctx.spec, ctx.backend, pull = plan
+        ctx.save_for_backward(input, grid)
+        return pull(input, grid)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        (image, grid), spec = ctx.saved_tensors, ctx.spec
+        for_image, for_grid, *others = ctx.needs_input_grad
+        nothing = (None,) * len(others)
+        if torch.is_grad_enabled() or not are_plain(grad, image) or is_zero_tensor(grad):
+            return *pull_backward(image, grad, grid, spec, for_image, for_grid), *nothing
+        if for_grid:
+            return *kernels.slope(image, grad, grid, spec, ctx.backend, for_image), *nothing
+        return kernels.push(grad, grid, image.shape, spec, ctx.backend), None, *nothing
+
+
+def _torch_request(mode: Any, padding_mode: Any, align_corners: Any) -> tuple[Any, ...]:
+    return mode, padding_mode, align_corners, "normalized", "xy", 0.0, None, (), False
+
+
+_record = direct_apply(GridSampleFunction)
