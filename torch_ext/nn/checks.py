@@ -1,0 +1,49 @@
+"""Checks of the arguments that only layers have."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from torch_ext.arguments import check_tensors
+from torch_ext.options import check_size
+from torch_ext.shapes import known
+
+MAX_RANK = 3
+
+
+def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise TypeError(f"{name} must be an int, got {value!r}")
+    count = int(value)
+    if count < least or (most is not None and count > most):
+        allowed = f"at least {least}" if most is None else f"from {least} to {most}"
+        raise ValueError(f"{name} must be {allowed}, got {value}")
+    return count
+
+
+def check_lengths(name: str, size: Sequence[int], rank: int | None = None) -> tuple[int, ...]:
+    """A spatial size of `rank` axes, or of any rank that can be sampled."""
+    try:
+        size = check_size(size)
+    except TypeError:
+        raise TypeError(f"{name} must be a sequence of ints, one per axis, got {size!r}") from None
+    fits = len(size) == rank if rank else 1 <= len(size) <= MAX_RANK
+    if not fits or any(known(length < 1) for length in size):
+        raise ValueError(
+            f"{name} must hold {rank or f'1 to {MAX_RANK}'} spatial lengths of at least 1, "
+            f"without N and C, got {size}"
+        )
+    return size
+
+
+def check_image(input: torch.Tensor, rank: int) -> None:
+    check_tensors(input=input)
+    if input.ndim != rank + 2:
+        raise ValueError(
+            f"input must be (N, C, *spatial) with {rank} spatial axes for this layer, "
+            f"got {tuple(input.shape)}"
+        )

@@ -1,0 +1,133 @@
+"""A learnable smooth deformation, for image registration."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from torch_ext.functional import affine_sample, warp
+from torch_ext.nn.checks import check_count, check_image, check_lengths
+from torch_ext.nn.layer import Device, PaddingMode, SamplingLayer
+from torch_ext.nn.saved_options import MAX_STEPS
+
+
+class DeformationField(SamplingLayer):
+    """Warp `(N, C, *spatial)`, of any size, by one learnable field that starts at zero.
+
+    The field is interpolated linearly between control points, the outermost of which lie on the
+    outermost pixel centres. `mode`, `padding_mode` and `fill` are for sampling the input.
+
+    Args:
+        control_size: the number of control points along each of the D spatial axes.
+        steps: with 0 the field is the displacement itself. Otherwise it is a stationary velocity,
+            integrated by this many squarings (7 is usual), and the warp has an inverse.
+        order: whether the field's first component is along the last axis ("xy") or the first.
+
+    Attributes:
+        displacement: `(1, D, *control_size)`, in units that do not depend on the resolution:
+            from the first pixel centre of an axis to the last is 2.
+    """
+
+    def __init__(
+        self,
+        control_size: Sequence[int],
+        *,
+        steps: int = 0,
+        mode: str = "bilinear",
+        padding_mode: PaddingMode = "zeros",
+        order: str = "xy",
+        fill: float = 0.0,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        self.control_size = check_lengths("control_size", control_size)
+        self.steps = check_count("steps", steps, least=0, most=MAX_STEPS)
+        self.rank = len(self.control_size)
+        super().__init__(
+            rank=self.rank, mode=mode, padding_mode=padding_mode, order=order, fill=fill
+        )
+        self.displacement = torch.nn.Parameter(
+            torch.empty(1, self.rank, *self.control_size, device=device, dtype=dtype)
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Return to the identity."""
+        torch.nn.init.zeros_(self.displacement)
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        """Warp `(N, C, *spatial)`, giving the same shape."""
+        check_image(input, self.rank)
+        return warp(input, self.flow(input.shape[2:]), **self._options())
+
+    def inverse(self, input: torch.Tensor) -> torch.Tensor:
+        """Warp `(N, C, *spatial)` back, giving the same shape. It needs `steps` of 1 or more."""
+        check_image(input, self.rank)
+        return warp(input, self.flow(input.shape[2:], inverse=True), **self._options())
+
+    def flow(self, size: Sequence[int], *, inverse: bool = False) -> torch.Tensor:
+        """The deformation of an image of spatial `size`, or its inverse, for `torch_ext.warp`.
+
+        Returns `(1, D, *size)` in pixels, in this layer's `order` and in at least float32.
+        """
+        size = check_lengths("size", size, self.rank)
+        if inverse and not self.steps:
+            raise ValueError(
+                "a DeformationField with steps=0 may fold, so it has no inverse; "
+                "build it with steps=7 for one that does"
+            )
+        field = self.displacement.to(torch.promote_types(self.displacement.dtype, torch.float32))
+        spans = [field[:, each] * (size[axis] - 1) for each, axis in enumerate(self._axes())]
+        first_step = torch.stack(spans, 1) * ((-0.5 if inverse else 0.5) / 2**self.steps)
+
+        identity = torch.eye(self.rank, self.rank + 1, dtype=field.dtype, device=field.device)
+        flow = affine_sample(first_step, identity[None], size, "bilinear", "border", True)
+        for _ in range(self.steps):
+            flow = flow + warp(flow, flow, "bilinear", "border", order=self.order)
+        return flow
+
+    def jacobian_determinant(self, size: Sequence[int]) -> torch.Tensor:
+        """The local change of volume in an image of spatial `size`, as a tensor of that shape.
+
+        It is 1 where volume is kept, and 0 or less where the deformation folds.
+        """
+        flow = self.flow(size)[0]
+        slopes = [_central_difference(flow, 1 + axis) for axis in self._axes()]
+        components = range(self.rank)
+        return _determinant(
+            [[slopes[j][i] + float(i == j) for j in components] for i in components]
+        )
+
+    def extra_repr(self) -> str:
+        return f"control_size={self.control_size}, steps={self.steps}, {super().extra_repr()}"
+
+    def _axes(self) -> list[int]:
+        """The spatial axis of each component."""
+        axes = list(range(self.rank))
+        return axes[::-1] if self.order == "xy" else axes
+
+    def _saved_options(self) -> dict[str, object]:
+        return {**super()._saved_options(), "steps": self.steps}
+
+
+def _central_difference(tensor: torch.Tensor, dim: int) -> torch.Tensor:
+    """`torch.gradient`, for any length and without fixing the length in an exported graph."""
+    index = torch.arange(tensor.shape[dim], device=tensor.device)
+    ahead, behind = torch.minimum(index + 1, index[-1]), (index - 1).clamp(min=0)
+    rise = tensor.index_select(dim, ahead) - tensor.index_select(dim, behind)
+    run = (ahead - behind).clamp(min=1)
+    return rise / run.reshape(-1, *[1] * (tensor.ndim - 1 - dim))
+
+
+def _determinant(rows: list[list[torch.Tensor]]) -> torch.Tensor:
+    """By cofactors, elementwise: `linalg.det` would factorize a tiny matrix per pixel."""
+    if len(rows) == 1:
+        return rows[0][0]
+    terms = [
+        (-1) ** column
+        * entry
+        * _determinant([row[:column] + row[column + 1 :] for row in rows[1:]])
+        for column, entry in enumerate(rows[0])
+    ]
+    return sum(terms[1:], terms[0])

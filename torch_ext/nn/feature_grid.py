@@ -1,0 +1,75 @@
+"""A dense grid of learnable features, for neural fields."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from torch_ext.arguments import check_tensors
+from torch_ext.functional import grid_sample
+from torch_ext.nn.checks import check_count, check_lengths
+from torch_ext.nn.layer import Device, PaddingMode, SamplingLayer
+
+INITIAL_STD = 0.01  # not 0, where the norm in an eikonal loss has no gradient
+
+
+class FeatureGrid(SamplingLayer):
+    """A learnable grid that maps points `(..., D)` to features `(..., channels)`.
+
+    Points are `grid_sample`'s coordinates: by default -1 to 1, with the first component along
+    the last axis of `size`. The result can be differentiated by the points any number of times.
+
+    Attributes:
+        weight: `(*size, channels)`, so that each cell's features are adjacent in memory.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        size: Sequence[int],
+        *,
+        mode: str = "bilinear",
+        padding_mode: PaddingMode = "zeros",
+        align_corners: bool | None = None,
+        coords: str = "normalized",
+        order: str = "xy",
+        fill: float = 0.0,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        self.channels = check_count("channels", channels)
+        self.size = check_lengths("size", size)
+        super().__init__(
+            rank=len(self.size),
+            mode=mode,
+            padding_mode=padding_mode,
+            align_corners=align_corners,
+            coords=coords,
+            order=order,
+            fill=fill,
+        )
+        self.weight = torch.nn.Parameter(
+            torch.empty(*self.size, self.channels, device=device, dtype=dtype)
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw `weight` from a normal distribution with a standard deviation of 0.01."""
+        torch.nn.init.normal_(self.weight, std=INITIAL_STD)
+
+    def forward(self, points: torch.Tensor) -> torch.Tensor:
+        """The features `(..., channels)` at `points` `(..., D)`."""
+        check_tensors(points=points)
+        rank = len(self.size)
+        if points.ndim == 0 or points.shape[-1] != rank:
+            raise ValueError(
+                f"points must be (..., {rank}) for a grid of size {self.size}, "
+                f"got {tuple(points.shape)}"
+            )
+        image = self.weight.unsqueeze(0).movedim(-1, 1)
+        samples = grid_sample(image, points.reshape(1, -1, rank), **self._options())
+        return samples.transpose(1, 2).reshape(*points.shape[:-1], self.channels)
+
+    def extra_repr(self) -> str:
+        return f"channels={self.channels}, size={self.size}, {super().extra_repr()}"

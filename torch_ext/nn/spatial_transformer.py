@@ -1,0 +1,113 @@
+"""An affine spatial transformer around the user's localization network."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from torch_ext.functional import affine_sample
+from torch_ext.nn.checks import MAX_RANK, check_count, check_image, check_lengths
+from torch_ext.nn.layer import Device, PaddingMode, SamplingLayer
+
+
+class AffineHead(torch.nn.Linear):
+    """A linear map from `(N, features)` to theta's entries, `(N, D * (D + 1))`.
+
+    It resets itself to the identity transform, so that resetting every module of a model, in any
+    order, leaves it there.
+    """
+
+    def __init__(self, features: int, rank: int, device: Device, dtype: torch.dtype | None) -> None:
+        self.rank = rank
+        super().__init__(features, rank * (rank + 1), device=device, dtype=dtype)
+
+    def reset_parameters(self) -> None:
+        torch.nn.init.zeros_(self.weight)
+        identity = torch.eye(self.rank, self.rank + 1, device=self.bias.device).flatten()
+        if hasattr(self.bias, "device_mesh"):  # sharded, as by FSDP2
+            from torch.distributed.tensor import distribute_tensor
+
+            placements = self.bias.placements  # type: ignore[attr-defined]
+            identity = distribute_tensor(identity, self.bias.device_mesh, placements)
+        with torch.no_grad():
+            self.bias.copy_(identity)
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        # Not a matmul, which autocast would round to 8 bits: a whole pixel of a 512-pixel image.
+        return (input.unsqueeze(-2) * self.weight).sum(-1) + self.bias
+
+
+class SpatialTransformer(SamplingLayer):
+    """Resample each image under an affine map that is predicted from the image itself.
+
+    Maps `(N, C, *spatial)` to `(N, C, *size)`, and starts as the identity.
+
+    Args:
+        localization: a module from the input to `(N, features)`.
+        features: the width of its output.
+        rank: the number of spatial axes, D.
+        size: the output's spatial size, by default the input's.
+        device, dtype: those of `head`. The localization network is left as it is.
+    """
+
+    def __init__(
+        self,
+        localization: torch.nn.Module,
+        features: int,
+        rank: int = 2,
+        size: Sequence[int] | None = None,
+        *,
+        mode: str = "bilinear",
+        padding_mode: PaddingMode = "zeros",
+        align_corners: bool = False,
+        fill: float = 0.0,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        if not isinstance(localization, torch.nn.Module):
+            raise TypeError(f"localization must be an nn.Module, got {type(localization).__name__}")
+        self.features = check_count("features", features)
+        self.rank = check_count("rank", rank, most=MAX_RANK)
+        self.size = None if size is None else check_lengths("size", size, self.rank)
+        super().__init__(
+            rank=self.rank,
+            mode=mode,
+            padding_mode=padding_mode,
+            align_corners=align_corners,
+            fill=fill,
+        )
+        self.localization = localization
+        self.head = AffineHead(self.features, self.rank, device, dtype)
+
+    def reset_parameters(self) -> None:
+        """Reset every module of the localization network, and return to the identity."""
+        self.localization.apply(_reset)
+        self.head.reset_parameters()
+
+    def theta(self, input: torch.Tensor) -> torch.Tensor:
+        """The maps `(N, D, D + 1)` predicted for `(N, C, *spatial)`, as in `F.affine_grid`."""
+        check_image(input, self.rank)
+        features = self.localization(input)
+        if not isinstance(features, torch.Tensor):
+            raise TypeError(f"localization must return a tensor, got {type(features).__name__}")
+        if features.shape != (input.shape[0], self.features):
+            raise ValueError(
+                f"localization must return (N, features) = ({input.shape[0]}, {self.features}), "
+                f"got {tuple(features.shape)}"
+            )
+        return self.head(features).reshape(-1, self.rank, self.rank + 1)
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        """Resample `(N, C, *spatial)` under its own `theta`, giving `(N, C, *size)`."""
+        theta = self.theta(input)
+        return affine_sample(input, theta, self.size or input.shape[2:], **self._options())
+
+    def extra_repr(self) -> str:
+        return f"rank={self.rank}, size={self.size}, {super().extra_repr()}"
+
+
+def _reset(module: torch.nn.Module) -> None:
+    reset_parameters = getattr(module, "reset_parameters", None)
+    if reset_parameters is not None:
+        reset_parameters()
