@@ -1,0 +1,1 @@
+"""One module per subcommand of `gridwarp`, each with `register(subparsers)`."""

@@ -1,0 +1,1 @@
+"""The checker. Nothing in this package imports torch."""

@@ -1,0 +1,193 @@
+"""Findings from the three views of each value, with consequences folded under their cause."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from onnx_export.text import at_sizes, count, some
+from onnx_export.validate.claims import Contradiction, Judge, Refutation, Sighting, contradiction
+from onnx_export.validate.dataflow import Influence
+from onnx_export.validate.program import Program, Site
+from onnx_export.validate.report import Finding, ValueViews
+from onnx_export.validate.value_info import ValueInfo, common, leaf
+
+_FIXES = {
+    "size-varies": "declare the axis as dynamic; `gridwarp repair` does that",
+    "size-name-conflict": "give the two sizes different names; `gridwarp repair` does that",
+    "false-size-expression": "correct the expression or leave the size unnamed; `gridwarp repair` does that",
+}
+_USUAL_FIX = "correct or remove the annotation; `gridwarp repair` does that"
+_MOST_CAUSES = 8  # kept per value, so that folding stays linear
+
+
+@dataclass
+class _Fault:
+    finding: Finding
+    claim: ValueInfo
+    truth: ValueInfo | None
+    consequences: list[Finding] = field(default_factory=list)
+
+    def explains(self, other: "_Fault") -> bool:
+        """Could `other`, which lies downstream, have come from propagating this fault?"""
+        mine, theirs = self.finding, other.finding
+        if mine.severity != theirs.severity or (mine.kind == "wrong-type") != (
+            theirs.kind == "wrong-type"
+        ):
+            return False
+        # Where the truth is the same, a propagated fault is the same falsehood too.
+        if mine.kind == "wrong-type":
+            return str(leaf(self.truth).dtype) != str(leaf(other.truth).dtype) or _same_dtype(
+                self.claim, other.claim
+            )
+        return (
+            leaf(self.truth).shape != leaf(other.truth).shape
+            or leaf(self.claim).shape == leaf(other.claim).shape
+        )
+
+
+def _same_dtype(a: ValueInfo, b: ValueInfo) -> bool:
+    return str(leaf(a).dtype) == str(leaf(b).dtype)
+
+
+class Views:
+    """The declared, inferred and observed view of every value."""
+
+    def __init__(
+        self, program: Program, inferred: Mapping[str, ValueInfo], sightings: list[Sighting]
+    ) -> None:
+        self.program, self.inferred, self.sightings = program, inferred, sightings
+        self.influence = Influence(program)
+        self.observed = {
+            key: common(info for sighting in sightings for info in sighting.infos.get(key, ()))
+            for key in program.parents
+        }
+
+    def table(self) -> dict[str, ValueViews]:
+        """The `values` of a report."""
+        return {
+            site.label: ValueViews(
+                site.name,
+                site.node,
+                site.role,
+                site.declared,
+                self.inferred.get(site.key),
+                self.observed.get(site.key),
+            )
+            for site in self.program.sites
+        }
+
+    def false_declarations(self) -> list[Finding]:
+        """Declarations that a run refuted or, for values that no run reached, that inference refutes."""
+        judge = Judge(self.sightings)
+        faults: dict[Site, _Fault] = {}
+        for site in self.program.sites:
+            for claim in site.declarations:
+                if fault := self._false_declaration(judge, site, claim):
+                    faults.setdefault(site, fault)
+        return self._fold(
+            faults, {site for site in self.program.sites if leaf(site.declared).shape is not None}
+        )
+
+    def false_inferences(self) -> list[Finding]:
+        """Values for which ONNX's inference says one thing and onnxruntime does another."""
+        judge = Judge(self.sightings, learns_names=False)
+        faults: dict[Site, _Fault] = {}
+        for site in self.program.sites:
+            claim = self.inferred.get(site.key) if site.key in self.program.producers else None
+            if claim is not None and (refutations := judge.refute(site, claim)):
+                first = refutations[0]
+                finding = site.finding(
+                    "warning",
+                    "inference-mismatch",
+                    f"ONNX's inference and onnxruntime disagree: {first.contradiction.reason}; "
+                    + self._three_views(site, site.declared, first),
+                    "state the size outright (such as Resize's `sizes`), or use an opset in which both agree",
+                    sizes=first.sighting.sizes,
+                )
+                faults[site] = _Fault(finding, claim, self.observed[site.key])
+        # Sizes that were misjudged can be misjudged further down even where one value comes out right.
+        return self._fold(faults, set())
+
+    def unobserved(self, reason: str) -> list[Finding]:
+        """One warning that counts and names the values that no run showed."""
+        sites = [site for site in self.program.sites if self.observed.get(site.key) is None]
+        labels = [site.label for site in sites]
+        message = f"{count(len(sites), 'value')} could not be observed, {reason}: {some(labels)}"
+        fix = "pass inputs that take every branch and enter every loop"
+        return [
+            site.finding("warning", "unobserved", message, fix, values=labels) for site in sites[:1]
+        ]
+
+    def _false_declaration(self, judge: Judge, site: Site, claim: ValueInfo) -> _Fault | None:
+        observed, inferred = self.observed.get(site.key), self.inferred.get(site.key)
+        if observed is None:
+            if inferred is None or (fault := contradiction(claim, inferred)) is None:
+                return None
+            message = f"by inference, {fault.reason}; declared {claim}, inferred {inferred}, never observed"
+            return _Fault(site.finding("error", fault.kind, message, _USUAL_FIX), claim, inferred)
+        refutations = judge.refute(site, claim)
+        if not refutations:
+            return None
+        first = next((r for r in refutations if not self.is_excused(site, r)), refutations[0])
+        fault = self._varying(site, first.contradiction)
+        message = f"{fault.reason}; {self._three_views(site, claim, first)}"
+        if self.is_excused(site, first):
+            message = f"its shape is set by the contents of an input, and made-up ones do not give it: {message}"
+            finding = site.finding(
+                "warning", "needs-inputs", message, "pass real inputs (--inputs file.npz)"
+            )
+        else:
+            fix = _FIXES.get(fault.kind, _USUAL_FIX)
+            finding = site.finding("error", fault.kind, message, fix, sizes=first.sighting.sizes)
+        return _Fault(finding, claim, observed)
+
+    def is_excused(self, site: Site, refutation: Refutation) -> bool:
+        """A shape that an input spells out cannot be refuted with an input that we made up."""
+        about_shape = refutation.contradiction.kind not in ("wrong-type", "wrong-container")
+        return (
+            about_shape
+            and refutation.sighting.made_up
+            and site.key in self.influence.shaped_by_parameters
+        )
+
+    def _varying(self, site: Site, fault: Contradiction) -> Contradiction:
+        if fault.kind != "wrong-size" or fault.axis is None:
+            return fault
+        shapes = [
+            leaf(info).shape or ()
+            for sighting in self.sightings
+            for info in sighting.infos.get(site.key, ())
+        ]
+        sizes = list(
+            dict.fromkeys(str(shape[fault.axis]) for shape in shapes if len(shape) > fault.axis)
+        )
+        if len(sizes) == 1:
+            return fault
+        reason = f"axis {fault.axis} is declared fixed but was {', '.join(sizes[:6])}"
+        return Contradiction("size-varies", reason, fault.axis)
+
+    def _three_views(self, site: Site, declared: ValueInfo | None, refutation: Refutation) -> str:
+        inferred = self.inferred.get(site.key) or "nothing"
+        sizes = at_sizes(refutation.sighting.sizes)
+        return f"declared {declared or 'nothing'}, inferred {inferred}, observed {refutation.seen}{sizes}"
+
+    def _fold(self, faults: dict[Site, _Fault], barriers: set[Site]) -> list[Finding]:
+        """Fold each fault under a cause upstream. A cause does not reach past a sound value in `barriers`."""
+        roots: list[_Fault] = []
+        reaching: dict[
+            str, list[tuple[_Fault, _Fault]]
+        ] = {}  # by key, the nearest faults and their roots
+        for site in self.program.sites:
+            sources = [site.key] if site.key in reaching else self.program.parents.get(site.key, [])
+            nearest = list(
+                {id(pair): pair for key in sources for pair in reaching.get(key, ())}.values()
+            )
+            if (fault := faults.get(site)) is None:
+                reaching[site.key] = [] if site in barriers else nearest[:_MOST_CAUSES]
+                continue
+            root = next((root for near, root in nearest if near.explains(fault)), fault)
+            if root is fault:
+                roots.append(fault)
+            else:
+                root.consequences.append(fault.finding)
+            reaching[site.key] = [(fault, root)]
+        return [root.finding.causing(*root.consequences) for root in roots]

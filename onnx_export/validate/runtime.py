@@ -1,0 +1,152 @@
+"""The parent's handle on the worker process."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+from typing import Any
+
+# Not multiprocessing: its spawn runs the user's script again, and its fork is unsafe with torch loaded.
+_START = (
+    "import sys; sys.path[:] = sys.argv[1:]; from onnx_export.validate.worker import serve; serve()"
+)
+_TICK = 0.25  # seconds
+_DEFAULT_TIMEOUT = 60.0
+_START_TIMEOUT = 300.0
+
+#: At most one worker waits here for the next check, which saves its start-up time.
+_idle: list[subprocess.Popen[bytes]] = []
+
+
+class Refusal(Exception):
+    """onnx or onnxruntime raised an error; the argument is its text."""
+
+
+class Breakdown(Exception):
+    """The worker crashed or hung."""
+
+    def __init__(self, hung: bool, description: str) -> None:
+        super().__init__(description)
+        self.hung = hung
+
+
+class Runtime:
+    """A worker process, for use in a `with` block. `timeout` is the seconds that one call may take."""
+
+    def __init__(self, timeout: float | None = None) -> None:
+        self.timeout = _timeout_from_environment() if timeout is None else timeout
+        if not self.timeout > 0:
+            raise ValueError(
+                f"the timeout must be a positive number of seconds, got {self.timeout}"
+            )
+        try:
+            self._process = _idle.pop()
+        except IndexError:
+            self._process = _start()
+        self._busy = False
+        self._providers: list[str] | None = None
+        if self._process.poll() is not None:
+            self.restart()
+
+    def restart(self) -> None:
+        """Replace the worker with a fresh one."""
+        _stop(self._process)
+        self._process, self._busy, self._providers = _start(), False, None
+
+    def __enter__(self) -> Runtime:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._busy or _idle:
+            _stop(self._process)
+            return
+        try:
+            if self._providers is not None:
+                self.call("close")
+        except Breakdown:
+            return
+        _idle.append(self._process)
+
+    def providers(self) -> list[str]:
+        """The available execution providers. As the first call, this also waits for the worker to start."""
+        if self._providers is None:
+            try:
+                self._providers = self._exchange("providers", (), _START_TIMEOUT)
+            except Breakdown as error:
+                raise OSError(
+                    f"a child process could not import onnxruntime: {sys.executable} {error}"
+                ) from None
+        return self._providers
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """Call a method of `Worker`. Raises `Refusal` or `Breakdown`."""
+        self.providers()
+        return self._exchange(method, arguments, self.timeout)
+
+    def _exchange(self, method: str, arguments: tuple[Any, ...], timeout: float) -> Any:
+        process = self._process
+        assert process.stdin is not None and process.stdout is not None
+        self._busy = True
+        try:
+            pickle.dump((method, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)
+            process.stdin.flush()
+            poller = select.poll()
+            poller.register(process.stdout, select.POLLIN)
+            waited = 0.0  # counted in ticks, so that time spent suspended is no hang
+            while not poller.poll(_TICK * 1000):
+                waited += _TICK
+                if waited >= timeout:
+                    _stop(process)
+                    raise Breakdown(True, f"did not finish in {timeout:g} s")
+            result, error = pickle.load(process.stdout)
+        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+            status = process.wait()
+            _stop(process)
+            cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+            raise Breakdown(False, f"died with {cause}") from None
+        self._busy = False
+        if error is not None:
+            raise Refusal(error)
+        return result
+
+
+def _timeout_from_environment() -> float:
+    text = os.environ.get("GRIDWARP_TIMEOUT")
+    try:
+        return float(text) if text else _DEFAULT_TIMEOUT
+    except ValueError:
+        raise ValueError(f"GRIDWARP_TIMEOUT must be a number of seconds, got {text!r}") from None
+
+
+def _start() -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-c", _START, *map(os.path.abspath, sys.path)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"},
+    )
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.kill()
+    try:
+        process.__exit__(None, None, None)  # closes the pipes and waits
+    except BrokenPipeError:
+        process.wait()
+
+
+@atexit.register
+def _stop_idle() -> None:
+    while _idle:
+        _stop(_idle.pop())
+
+
+os.register_at_fork(
+    after_in_child=_idle.clear
+)  # a forked child must not talk to its parent's worker

@@ -1,0 +1,171 @@
+"""The forms in which a check hands one model to onnxruntime."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+
+from onnx_export.protos import copy_of, subgraphs
+from onnx_export.text import some
+from onnx_export.validate.claims import contradiction
+from onnx_export.validate.messages import tidy
+from onnx_export.validate.probes import Probes
+from onnx_export.validate.program import Program, Site, Step
+from onnx_export.validate.runtime import Refusal, Runtime
+from onnx_export.validate.signature import Feed
+from onnx_export.validate.staging import Staged
+from onnx_export.validate.value_info import TensorInfo, ValueInfo, leaf, to_proto
+
+Providers = Sequence[str | tuple[str, dict[str, Any]]]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """onnxruntime would not load or could not run the model. `step` is the node, if it said which."""
+
+    message: str
+    step: Step | None
+
+
+@dataclass(frozen=True)
+class Result:
+    """The model's outputs, and the infos of everything that the session returned."""
+
+    outputs: dict[str, Any]
+    infos: dict[str, list[ValueInfo]]
+
+
+class Sessions:
+    """Opens one form of the model at a time. `run` runs the one opened last."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        source: Staged,
+        program: Program,
+        inferred: Mapping[str, ValueInfo],
+        providers: Providers | None,
+    ) -> None:
+        self._runtime, self._source, self._program, self._inferred = (
+            runtime,
+            source,
+            program,
+            inferred,
+        )
+        self._providers = (
+            [providers]
+            if isinstance(providers, str)
+            else list(providers or ["CPUExecutionProvider"])
+        )
+        self._require_providers(runtime.providers(), "is not available")
+        self._bare = _without_annotations(program, inferred)
+        self._kinds = {
+            site.key: kind
+            for site in program.sites
+            if (kind := inferred.get(site.key) or site.declared)
+        }
+        self._probes: Probes | None = None
+
+    def open_original(self) -> Failure | None:
+        """The user's model as it is, at onnxruntime's default settings."""
+        return self._open(str(self._source.path or "") or self._source.proto, optimize=True)
+
+    def open_bare(
+        self, *, optimize: bool = False, extra_outputs: Iterable[str] = ()
+    ) -> Failure | None:
+        """The model without its annotations, so that a false one can do no harm."""
+        model = copy_of(self._bare)
+        present = {value.name for value in model.graph.output}
+        model.graph.output.extend(
+            onnx.ValueInfoProto(name=key) for key in set(extra_outputs) - present
+        )
+        return self._open(model, optimize=optimize)
+
+    def open_any(self) -> Failure | None:
+        """The bare model or, if that does not load, the original."""
+        failure = self.open_bare()
+        return failure and self.open_original() and failure
+
+    def open_probed(self) -> Failure | None:
+        """The model with probes: bare if it loads that way, since some ops need their outputs declared."""
+        profile = str(self._source.scratch / "profile")
+        self._probes = Probes(self._bare, self._kinds)
+        failure = self._open(self._probes.model, optimize=False, profile=profile)
+        if failure is not None:
+            self._probes = Probes(self._program.as_declared(), self._kinds)
+            return self._open(self._probes.model, optimize=False, profile=profile) and failure
+        return None
+
+    def read_probes(self) -> list[dict[str, list[ValueInfo]]]:
+        """What the probes saw, run by run. It ends the probed session's record."""
+        assert self._probes is not None
+        return [self._probes.read(trace) for trace in self._runtime.call("traces")]
+
+    def run(self, feed: Feed, keep: Sequence[str] | None = None) -> Result | Failure:
+        """Run, and bring back the values in `keep`: by default, the model's outputs."""
+        keep = [site.key for site in self._program.outputs] if keep is None else keep
+        try:
+            return Result(*self._runtime.call("run", feed, keep))
+        except Refusal as error:
+            return self._failure(str(error))
+
+    def _open(
+        self, model: onnx.ModelProto | str, *, optimize: bool, profile: str | None = None
+    ) -> Failure | None:
+        payload = model if isinstance(model, str) else model.SerializeToString()
+        folder = str(self._source.data_folder)
+        try:
+            active = self._runtime.call("open", payload, self._providers, optimize, folder, profile)
+        except Refusal as error:
+            return self._failure(str(error))
+        self._require_providers(active, "did not start")
+        return None
+
+    def _require_providers(self, present: list[str], problem: str) -> None:
+        for provider in self._providers:
+            name = provider[0] if isinstance(provider, tuple) else provider
+            if name not in present:
+                raise ValueError(f"provider {name!r} {problem}; onnxruntime has {some(present)}")
+
+    def _failure(self, message: str) -> Failure:
+        step = self._program.step_in(message)
+        if step is None:
+            paths = set(re.findall(r"Name:'([^']*)'|Node \(([^)]*)\)", message)[-1:])
+            op_types = re.findall(
+                r"(\w+)\(-?\d+\) is not a registered|No Op registered for (\w+)", message
+            )
+            steps = self._program.steps.values()
+            step = next((s for s in steps if any(s.path in pair for pair in paths)), None)
+            step = step or next(
+                (s for s in steps if any(s.proto.op_type in pair for pair in op_types)), None
+            )
+        return Failure(tidy(message, self._program), step)
+
+
+def _without_annotations(program: Program, inferred: Mapping[str, ValueInfo]) -> onnx.ModelProto:
+    """Only the outputs that a loop stacks keep a shape, and only one that inference does not contradict.
+
+    A Loop that runs no iteration takes the shape of its result from there, and a Scan needs the rank.
+    """
+    stacked: dict[str, str] = {}
+    for step in program.steps.values():
+        node = step.proto
+        for _, body in subgraphs(node.attribute) if node.op_type in ("Loop", "Scan") else ():
+            first = max(len(node.input) - 1, 1) if node.op_type == "Loop" else 0
+            stacked.update((value.name, node.op_type) for value in body.output[first:])
+
+    def annotation(site: Site) -> onnx.TypeProto | None:
+        declared, known = site.declared if site.key in stacked else None, inferred.get(site.key)
+        if not isinstance(declared, TensorInfo) or declared.shape is None:
+            return None
+        if known is not None and contradiction(declared, known):
+            declared = leaf(known)
+        fixed = stacked[site.key] == "Loop"
+        sizes = [size if fixed and isinstance(size, int) else None for size in declared.shape or ()]
+        return to_proto(
+            TensorInfo(declared.dtype, None if declared.shape is None else tuple(sizes))
+        )
+
+    return program.annotated(annotation)
