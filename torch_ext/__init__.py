@@ -1,5 +1,6 @@
 """gridwarp's sampler: `F.grid_sample` made faster, wider and differentiable to any order."""
 
+from torch_ext import nn
 from torch_ext.eager import GridSampleFunction
 from torch_ext.functional import affine_sample, grid_sample, splat, warp
 from torch_ext.kernels.choice import backends, use_backend
@@ -12,6 +13,7 @@ __all__ = [
     "affine_sample",
     "backends",
     "grid_sample",
+    "nn",
     "patch",
     "splat",
     "use_backend",

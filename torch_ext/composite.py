@@ -98,11 +98,19 @@ def _operands(
     return Operand(*describe(data)), Operand(*describe(grid)), lengths
 
 
-_OPTIONS = "str mode, str[] padding_mode, bool align_corners, str source, str order"
-for _schema, _kernel in {
-    f"sample(Tensor input, Tensor grid, SymInt[] size, {_OPTIONS}, Scalar fill, bool contiguous)": sample,
-    f"splat(Tensor values, Tensor grid, SymInt[] size, {_OPTIONS})": splat,
-}.items():
-    _name = library.define(f"{_schema} -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
-    for _key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
-        library.impl(_name, _kernel, _key)
+def _register(schema: str, kernel: Any) -> None:
+    name = library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
+        library.impl(name, kernel, key)
+
+
+_register(
+    "sample(Tensor input, Tensor grid, SymInt[] size, str mode, str[] padding_mode, "
+    "bool align_corners, str source, str order, Scalar fill, bool contiguous) -> Tensor",
+    sample,
+)
+_register(
+    "splat(Tensor values, Tensor grid, SymInt[] size, str mode, str[] padding_mode, "
+    "bool align_corners, str source, str order) -> Tensor",
+    splat,
+)

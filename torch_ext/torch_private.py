@@ -89,6 +89,9 @@ def primals(ctx: Any) -> Iterator[list[Tensor]]:
 def tracer_paused() -> Iterator[None]:
     """Under torch.jit.trace, sizes are plain ints inside this block."""
     state = torch._C._get_tracing_state()
+    if state is None:
+        yield
+        return
     torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
     try:
         yield

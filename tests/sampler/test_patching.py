@@ -30,6 +30,7 @@ def tensors(device="cpu"):
 
 
 def torch_sampler_calls(function):
+    function()  # compiling calls torch's sampler on fake tensors
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         function()
     return sum(event.name == "aten::grid_sampler_2d" for event in profile.events())
