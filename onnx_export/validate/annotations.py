@@ -107,12 +107,11 @@ class Views:
         # Sizes that were misjudged can be misjudged further down even where one value comes out right.
         return self._fold(faults, set())
 
-    def unobserved(self, reason: str) -> list[Finding]:
+    def unobserved(self, reason: str, fix: str = "") -> list[Finding]:
         """One warning that counts and names the values that no run showed."""
         sites = [site for site in self.program.sites if self.observed.get(site.key) is None]
         labels = [site.label for site in sites]
-        message = f"{count(len(sites), 'value')} could not be observed, {reason}: {some(labels)}"
-        fix = "pass inputs that take every branch and enter every loop"
+        message = f"{count(len(sites), 'value')} could not be observed, as {reason}: {some(labels)}"
         return [
             site.finding("warning", "unobserved", message, fix, values=labels) for site in sites[:1]
         ]
@@ -142,6 +141,9 @@ class Views:
 
     def is_excused(self, site: Site, refutation: Refutation) -> bool:
         """A shape that an input spells out cannot be refuted with an input that we made up."""
+        inferred = self.inferred.get(site.key)
+        if inferred is not None and contradiction(refutation.claim, inferred):
+            return False
         about_shape = refutation.contradiction.kind not in ("wrong-type", "wrong-container")
         return (
             about_shape
@@ -173,6 +175,7 @@ class Views:
     def _fold(self, faults: dict[Site, _Fault], barriers: set[Site]) -> list[Finding]:
         """Fold each fault under a cause upstream. A cause does not reach past a sound value in `barriers`."""
         roots: list[_Fault] = []
+        by_annotation: dict[tuple[int, str], _Fault] = {}
         reaching: dict[
             str, list[tuple[_Fault, _Fault]]
         ] = {}  # by key, the nearest faults and their roots
@@ -185,6 +188,8 @@ class Views:
                 reaching[site.key] = [] if site in barriers else nearest[:_MOST_CAUSES]
                 continue
             root = next((root for near, root in nearest if near.explains(fault)), fault)
+            if site.annotations and site.scope:  # every call of a function repeats its faults
+                root = by_annotation.setdefault((id(site.annotations[0]), fault.finding.kind), root)
             if root is fault:
                 roots.append(fault)
             else:

@@ -12,6 +12,7 @@ from onnx_export.validate.runtime import Runtime
 from onnx_export.validate.sessions import Providers
 from onnx_export.validate.signature import Dims, Inputs
 from onnx_export.validate.staging import staged
+from onnx_export.validate.verdict import Verdict
 
 
 def check(
@@ -45,7 +46,7 @@ def check(
     ).report
 
 
-def examine(model: Model, request: Request, timeout: float | None = None) -> Examination:
+def examine(model: Model, request: Request, timeout: float | None = None) -> Verdict:
     """`check` with the settings that are not public. `timeout` is the seconds for each step in onnxruntime."""
     require_options(request.options)
     if not (request.reference is None or callable(request.reference)):
@@ -57,4 +58,5 @@ def examine(model: Model, request: Request, timeout: float | None = None) -> Exa
         Runtime(timeout) as runtime,
         staged(model) as source,
     ):  # the worker starts while the model is read
-        return Examination(runtime, source, request)
+        runtime.allow_for(source.weight_bytes)
+        return Verdict(Examination(runtime, source, request))

@@ -30,8 +30,9 @@ class Sighting:
 
 @dataclass(frozen=True)
 class Refutation:
-    """A contradiction, with the run and the info that showed it."""
+    """A false claim, with the run and the info that showed it."""
 
+    claim: ValueInfo
     contradiction: Contradiction
     seen: ValueInfo
     sighting: Sighting
@@ -100,7 +101,9 @@ class Judge:
                         site, claim, seen, sighting.sizes, (run, site.scope, visit)
                     )
                 for fault in faults:
-                    found.setdefault((fault.kind, fault.axis), Refutation(fault, seen, sighting))
+                    found.setdefault(
+                        (fault.kind, fault.axis), Refutation(claim, fault, seen, sighting)
+                    )
         return list(found.values())
 
     def _false_names(

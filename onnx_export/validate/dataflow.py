@@ -69,8 +69,8 @@ class Influence:
         parameters = [name for name, info in program.inputs.items() if _is_parameter(leaf(info))]
         #: The values whose shapes are spelled out by an input, such as the target of a `Reshape`.
         self.shaped_by_parameters = self._spread(parameters, ())[1]
-        floats = [name for name, info in program.inputs.items() if is_float(leaf(info).dtype)]
-        self._filled_by_codes = self._spread(set(program.inputs).difference(floats), ())[0]
+        codes = [name for name, info in program.inputs.items() if _is_code(leaf(info))]
+        self._filled_by_codes = self._spread(codes, ())[0]
 
     def may_fail_on_contents(self, step: Step | None) -> bool:
         """Could other contents of the inputs, at the same sizes, make this node run?"""
@@ -123,6 +123,11 @@ def _shape_operands(step: Step) -> list[str]:
         "Reduce" if node.op_type.startswith("Reduce") else node.op_type, ()
     )
     return [key for position, key in enumerate(node.input) if key and position in positions]
+
+
+def _is_code(info: TensorInfo) -> bool:
+    """Integers, strings and lone numbers may have a range of legal values."""
+    return not is_float(info.dtype) or info.shape in ((), (1,))
 
 
 def _is_parameter(info: TensorInfo) -> bool:

@@ -1,7 +1,7 @@
 """Makes inputs at chosen sizes: from the caller's example if there is one, else from seeded random numbers."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -87,33 +87,38 @@ class FeedMaker:
             4 if dtype is None else dtype.itemsize
         )
 
+    def is_affordable(self, sizes: Sizes) -> bool:
+        """True if a feed is within the limit for made-up inputs."""
+        return self.nbytes(sizes) <= MAX_MADE_INPUT_BYTES
+
+    def require_affordable(self, sizes: Sizes, given: Container[str] = ()) -> None:
+        """Raise `ModelError` if the inputs that are not `given` are past the limit."""
+        needs = {
+            name: self._nbytes(name, sizes) for name in self._signature.inputs if name not in given
+        }
+        if sum(needs.values()) > MAX_MADE_INPUT_BYTES:
+            name = max(needs, key=needs.__getitem__)
+            raise ModelError(
+                f"input {name!r} of shape {self._signature.shape_at(name, sizes)} is past the "
+                "limit of 1 GiB for made-up inputs; pass inputs, or smaller dims"
+            )
+
     def make(
         self, sizes: Sizes, style: str = "varied", seed: int = 0, given: Feed | None = None
     ) -> Feed:
         """A feed at `sizes`, with the values in `given` as they are."""
         feed = dict(given or {})
+        self.require_affordable(sizes, feed)
         missing = [name for name in self._signature.inputs if name not in feed]
-        if sum(self._nbytes(name, sizes) for name in missing) > MAX_MADE_INPUT_BYTES:
-            name = max(missing, key=lambda name: self._nbytes(name, sizes))
-            raise ModelError(
-                f"input {name!r} of shape {self._signature.shape_at(name, sizes)} is past the limit of 1 GiB "
-                "for made-up inputs; pass inputs, or smaller dims"
-            )
         random = np.random.default_rng(seed)
         for name in missing:
-            example = self._example.get(name)
-            if name in self._example and (
-                style == "varied" or is_float(leaf(self._signature.inputs[name]).dtype)
-            ):
-                feed[name] = _resized(example, self._signature.shape_at(name, sizes))
+            info = self._signature.inputs[name]
+            if name in self._example and (style == "varied" or is_float(leaf(info).dtype)):
+                feed[name] = _resized(self._example[name], self._signature.shape_at(name, sizes))
             else:
-                feed[name] = self._value(
-                    name, self._signature.inputs[name], sizes, style, seed, random
-                )
-        return {
-            **{name: x for name, x in self._example.items() if name not in self._signature.inputs},
-            **feed,
-        }
+                feed[name] = self._value(name, info, sizes, style, seed, random)
+        # The example may also override initializers.
+        return feed if given else {**self._example, **feed}
 
     def _value(
         self,

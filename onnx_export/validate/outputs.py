@@ -20,6 +20,8 @@ from onnx_export.validate.sessions import Result, Sessions
 from onnx_export.validate.ties import RANKING_OPS, Ranking
 from onnx_export.validate.value_info import ValueInfo, leaf
 
+OPTIMIZER_FIX = "deploy with a lower graph_optimization_level, or rewrite the nodes concerned"
+
 _OPTIMIZER_SLACK = 10  # fused kernels use other approximations
 _RANDOM_OPS = (
     "RandomNormal",
@@ -101,9 +103,8 @@ class Outputs:
     ) -> Iterator[Finding]:
         """A finding for each output that changes when onnxruntime optimizes."""
         for mismatch in self._optimizer_mismatches(result, unoptimized):
-            fix = "lower graph_optimization_level where the model is deployed, or rewrite the nodes concerned"
             lead = "it changes when onnxruntime optimizes, as it does by default"
-            finding = self._finding(mismatch, run, "optimization-mismatch", lead, fix)
+            finding = self._finding(mismatch, run, "optimization-mismatch", lead, OPTIMIZER_FIX)
             finding = self._excused(finding, mismatch, run, self._optimizer_tolerance)
             wrong = mismatch.difference.wrong
             if finding.severity == "error" and wrong is not None:

@@ -61,12 +61,6 @@ class Step:
     path: str
     value: str | None  # the original name of its first output
 
-    def finding(
-        self, severity: Severity, kind: str, message: str, fix: str = "", **details: Any
-    ) -> Finding:
-        """A finding at this node's first output."""
-        return Finding(severity, kind, self.value, self.path, message, fix, details)
-
 
 @dataclass
 class Program:
@@ -205,9 +199,10 @@ class _Builder:
             rebuilt.sparse_initializer.append(sparse)
             rebuilt.sparse_initializer[-1].values.name = key
         self._nodes(graph.node, rebuilt, scope, {})
+        for name in annotations:
+            if name in scope.keys and name not in scope.keys.maps[0]:  # about an outer value
+                self._site(name, scope.keys[name], scope, path)
         for value in graph.output:
-            if value.name in scope.keys and value.name not in scope.keys.maps[0]:
-                self._site(value.name, scope.keys[value.name], scope, path)
             rebuilt.output.add(name=self._use(value.name, scope, value.name, path or None))
 
     def _initializer(self, name: str, data_type: int, dims: Sequence[int], scope: _Scope) -> str:

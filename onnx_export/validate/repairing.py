@@ -2,7 +2,7 @@
 
 import onnx
 
-from onnx_export.files import Model, ModelError, load_model
+from onnx_export.files import Model, ModelError, open_model, read_external_data
 from onnx_export.validate.annotations import Views
 from onnx_export.validate.checking import examine
 from onnx_export.validate.claims import Judge, contradiction
@@ -36,15 +36,15 @@ def repair_with(
     model: Model, request: Request, timeout: float | None = None
 ) -> tuple[onnx.ModelProto, dict[str, tuple[ValueInfo, ValueInfo | None]]]:
     """The repaired model and, by value, the old and the new annotation."""
-    examination = examine(model, request, timeout)
-    corrections = _corrections(examination.views)
-    if not corrections and not examination.report.runs:
-        cause = next(f for f in examination.report.findings if f.kind != "unobserved")
+    verdict = examine(model, request, timeout)
+    corrections = _corrections(verdict.views)
+    if not corrections and not verdict.report.runs:
+        cause = next(f for f in verdict.report.findings if f.kind != "unobserved")
         raise ModelError(f"cannot repair a model that does not run: {cause.message}")
-    repaired = load_model(model)
+    source = open_model(model)
     # The calls of a function share its annotations, which must then hold for all of them.
     shared: dict[int, list[tuple[Site, onnx.TypeProto, ValueInfo | None]]] = {}
-    for site in build_program(repaired).sites:
+    for site in build_program(source.proto).sites:
         for index, annotation in enumerate(site.annotations):
             shared.setdefault(id(annotation), []).append(
                 (site, annotation, corrections.get((site.label, index)))
@@ -58,7 +58,8 @@ def repair_with(
             new = _true_of_all(wanted)
             _write(annotation, new)
             changes[site.label] = (old, new)
-    return repaired, changes
+    read_external_data(source, weights=True)
+    return source.proto, changes
 
 
 def _corrections(views: Views) -> dict[tuple[str, int], ValueInfo]:
@@ -120,7 +121,9 @@ def _true_size(views: Views, site: Site, axis: int) -> Size:
         )  # what contradicts inference would fail onnx.checker
     named = {size for info in views.program.inputs.values() for size in leaf(info).shape or ()}
     candidates = [
-        name for name in seen[0][1] if name in named and all(sizes[name] == x for x, sizes in seen)
+        name
+        for name in seen[0][1]
+        if name in named and all(sizes.get(name) == x for x, sizes in seen)
     ]
     if guess in candidates:
         return guess
@@ -128,7 +131,7 @@ def _true_size(views: Views, site: Site, axis: int) -> Size:
         return None
     if len(values) > 1:
         return next(iter(candidates), None)
-    all_varied = all(len({sizes[name] for _, sizes in seen}) > 1 for name in seen[0][1])
+    all_varied = all(len({sizes.get(name) for _, sizes in seen}) > 1 for name in seen[0][1])
     # Where inference sees a dynamic size, as in a slice that may be cut short, it stays dynamic.
     return values.pop() if not seen[0][1] or (all_varied and not inferred) else None
 

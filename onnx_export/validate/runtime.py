@@ -39,7 +39,8 @@ class Runtime:
     """A worker process, for use in a `with` block. `timeout` is the seconds that one call may take."""
 
     def __init__(self, timeout: float | None = None) -> None:
-        self.timeout = _timeout_from_environment() if timeout is None else timeout
+        self._chosen = _timeout_from_environment() if timeout is None else timeout
+        self.timeout = _DEFAULT_TIMEOUT if self._chosen is None else self._chosen
         if not self.timeout > 0:
             raise ValueError(
                 f"the timeout must be a positive number of seconds, got {self.timeout}"
@@ -52,6 +53,11 @@ class Runtime:
         self._providers: list[str] | None = None
         if self._process.poll() is not None:
             self.restart()
+
+    def allow_for(self, weight_bytes: int) -> None:
+        """Unless the user chose a timeout, give a large model as long again for each GiB."""
+        if self._chosen is None:
+            self.timeout = _DEFAULT_TIMEOUT * (1 + weight_bytes // 2**30)
 
     def restart(self) -> None:
         """Replace the worker with a fresh one."""
@@ -79,7 +85,8 @@ class Runtime:
                 self._providers = self._exchange("providers", (), _START_TIMEOUT)
             except Breakdown as error:
                 raise OSError(
-                    f"a child process could not import onnxruntime: {sys.executable} {error}"
+                    f"onnxruntime's process {error} as it started; to see why, run: "
+                    f'{sys.executable} -c "import onnx_export.validate.worker"'
                 ) from None
         return self._providers
 
@@ -115,10 +122,10 @@ class Runtime:
         return result
 
 
-def _timeout_from_environment() -> float:
+def _timeout_from_environment() -> float | None:
     text = os.environ.get("GRIDWARP_TIMEOUT")
     try:
-        return float(text) if text else _DEFAULT_TIMEOUT
+        return float(text) if text else None
     except ValueError:
         raise ValueError(f"GRIDWARP_TIMEOUT must be a number of seconds, got {text!r}") from None
 

@@ -8,13 +8,14 @@ from typing import Any
 import onnx
 
 from onnx_export.protos import copy_of, subgraphs
-from onnx_export.text import some
+from onnx_export.text import at_sizes, some
 from onnx_export.validate.claims import contradiction
 from onnx_export.validate.messages import tidy
 from onnx_export.validate.probes import Probes
 from onnx_export.validate.program import Program, Site, Step
+from onnx_export.validate.report import Finding, Severity
 from onnx_export.validate.runtime import Refusal, Runtime
-from onnx_export.validate.signature import Feed
+from onnx_export.validate.signature import Feed, Sizes
 from onnx_export.validate.staging import Staged
 from onnx_export.validate.value_info import TensorInfo, ValueInfo, leaf, to_proto
 
@@ -27,6 +28,30 @@ class Failure:
 
     message: str
     step: Step | None
+
+    def finding(
+        self, severity: Severity, kind: str, lead: str, fix: str, **details: Any
+    ) -> Finding:
+        """A finding at the node's first output, with the runtime's own words at the end."""
+        value, node = (None, None) if self.step is None else (self.step.value, self.step.path)
+        return Finding(severity, kind, value, node, f"{lead}: {self.message}", fix, details)
+
+    def as_refusal(self) -> Finding:
+        """The error for a model that does not load."""
+        lead = "onnxruntime refuses to load the model"
+        fix = self._fix("use an op, type and opset that this onnxruntime has, or upgrade it")
+        return self.finding("error", "runtime-refused", lead, fix)
+
+    def as_run_failure(self, sizes: Sizes) -> Finding:
+        """The error for a model that loads and then fails."""
+        op = "" if self.step is None else f" in {self.step.proto.op_type}"
+        lead = f"onnxruntime loads the model but fails{op}{at_sizes(sizes)}"
+        fix = self._fix("correct the node or its inputs, or replace an op that onnxruntime lacks")
+        return self.finding("error", "run-failed", lead, fix, sizes=sizes)
+
+    def _fix(self, fix: str) -> str:
+        samples = self.step is not None and self.step.proto.op_type == "GridSample"
+        return f"{fix}; `gridwarp lower` rewrites a GridSample" if samples else fix
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A model's inputs: their dynamic sizes, and whether a caller's arrays and `dims` fit them."""
 
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -77,9 +77,18 @@ class Signature:
         )
         return tuple(max(int(value or 0), 0) for value in values)
 
+    def names_in(self, inputs: Container[str]) -> set[str]:
+        """The sizes, and the names within them, that these inputs have."""
+        texts = {text for name, _, text in self._dynamic_axes() if name in inputs}
+        return texts.union(*(symbols(text) for text in texts & self._formulas))
+
     def sizes_of(self, feed: Feed) -> Sizes:
-        """The free sizes that a feed shows. Where two inputs disagree, the first counts."""
+        """The free sizes that a feed shows. Where two inputs disagree, the first counts.
+
+        A size that differs between the items of a sequence has no one value, and is left out.
+        """
         seen: Sizes = {}
+        ragged = set()
         for name, axis, text in self._dynamic_axes():
             infos = from_runtime(feed[name], self.inputs[name]) if name in feed else []
             values = {
@@ -87,11 +96,13 @@ class Signature:
             }
             if len(values) == 1 and isinstance(value := values.pop(), int):
                 seen.setdefault(text, value)
+            elif values:
+                ragged.add(text)
         for text in sorted(self._formulas & set(seen)):
             unknown = [symbol for symbol in symbols(text) if symbol not in seen]
             if len(unknown) == 1 and (solution := _solve(text, unknown[0], seen)) is not None:
                 seen[unknown[0]] = solution
-        return {name: seen[name] for name in self.free if name in seen}
+        return {name: seen[name] for name in self.free if name in seen and name not in ragged}
 
     def read_inputs(self, inputs: Inputs | None) -> list[Feed]:
         """A caller's `inputs` as feeds. Raises if they contradict the declared types or fixed sizes."""

@@ -91,6 +91,20 @@ def _groups(signature: Signature, leading: bool) -> list[list[str]]:
     return list(groups.values())
 
 
+def changes_to(signature: Signature, sizes: Sizes, name: str) -> Iterator[Sizes]:
+    """Other sizes for `name`: alone, then along with the sizes that it may be tied to."""
+    size = sizes[name]
+    steps = [size + 2**power for power in range(6)]
+    for other in (*steps, 2 * size, size // 2, size - 1, 3 * size):
+        yield {name: other}
+    equal = [other for other in sizes if sizes[other] == size]
+    pairs = [[name, other] for other in sizes if other != name]
+    inner = [other for other in sizes if other not in signature.leading or other == name]
+    for group in (equal, *pairs, inner, list(sizes)):
+        for scale, shift in ((2, 0), (1, 1), (0.5, 0), (3, 0)):
+            yield {member: max(int(sizes[member] * scale) + shift, 1) for member in group}
+
+
 def fallback_sizes(program: Program, signature: Signature, start: Sizes) -> Iterator[Sizes]:
     """Guesses for a model that refused `start`, likeliest first."""
     leading = [name for name in signature.free if name in signature.leading]
@@ -121,8 +135,8 @@ def fallback_sizes(program: Program, signature: Signature, start: Sizes) -> Iter
     for shape, from_right in product(shapes[: 2 * _MOST_HINTS], (True, False)):
         yield {**choice(2, 32), **_aligned(signature, shape, from_right)}
     totals = [abs(math.prod(filter(None, shape))) for shape in shapes[:_MOST_HINTS]]
-    for total, name in product((*totals, *hints), signature.shapes):
-        yield from ({**choice(2, 32), **sizes} for sizes in _holding(signature, name, total))
+    for elements, name in product((*totals, *hints), signature.shapes):
+        yield from ({**choice(2, 32), **sizes} for sizes in _holding(signature, name, elements))
     for size, batch in product((*_COMMON[:5], *hints, *roots, *_COMMON[5:]), (2, 1)):
         yield choice(batch, size)
     for size in (*hints, *_COMMON):

@@ -1,5 +1,6 @@
 """Keeps weights on disk, so that the many copies of a model that a check makes are small."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from tempfile import TemporaryDirectory
 import onnx
 
 from onnx_export.files import Model, move_weights, open_model, read_external_data
-from onnx_export.protos import copy_of
+from onnx_export.protos import all_tensors, copy_of
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,11 @@ class Staged:
     path: Path | None
     data_folder: Path
     scratch: Path
+
+    @property
+    def weight_bytes(self) -> int:
+        """The size of the weights, at four bytes each."""
+        return 4 * sum(math.prod(tensor.dims) for tensor in all_tensors(self.proto))
 
 
 @contextmanager

@@ -45,7 +45,7 @@ class Ranking:
                     np.moveaxis(x, axes, front).reshape(self.tied.size, -1)
                     for x in (actual, expected, wrong)
                 ]
-                if self._only_swaps(rows[0], rows[1], rows[2].any(axis=1), tolerance):
+                if self._only_swaps(rows[0], rows[1], np.asarray(rows[2].any(axis=1)), tolerance):
                     return True
         return False
 

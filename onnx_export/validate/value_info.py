@@ -180,7 +180,7 @@ def from_runtime(value: Any, kind: ValueInfo | None) -> list[ValueInfo]:
     if kind is None or isinstance(kind, TensorInfo):
         if isinstance(value, np.ndarray):
             return [TensorInfo(value.dtype, value.shape)]
-        return [TensorInfo(kind and kind.dtype, () if np.isscalar(value) else None)]
+        return [TensorInfo(leaf(kind).dtype, () if np.isscalar(value) else None)]
     if isinstance(kind, OptionalInfo):
         items = [] if value is None else [value]
     else:

@@ -4,7 +4,7 @@ import ctypes
 import json
 import os
 import pickle
-import sys
+import re
 import threading
 import time
 from collections.abc import Sequence
@@ -17,6 +17,11 @@ import onnxruntime as ort
 from onnx_export.protos import all_tensors
 from onnx_export.validate.probes import PROBE_PREFIX, Trace
 from onnx_export.validate.value_info import ValueInfo, from_runtime, from_runtime_type, leaf
+
+#: The end of a run, or a probe. onnxruntime prefixes the names of nodes when it inlines an op.
+_EVENT = re.compile(
+    rf'"name" ?: ?"(?:model_run|[^"]*{PROBE_PREFIX}(?P<probe>\d+)[^"]*_kernel_time)"'
+)
 
 
 class Worker:
@@ -98,17 +103,13 @@ class Worker:
             for (
                 line
             ) in profile:  # one event a line; parsing only the probes' saves most of the time
-                if f'"name" :"{PROBE_PREFIX}' in line and "input_type_shape" in line:
-                    event = json.loads(line.rstrip(",\n"))
-                    seen = [
-                        (name, tuple(shape))
-                        for x in event["args"]["input_type_shape"]
-                        for name, shape in x.items()
-                    ]
-                    number = int(event["name"].removeprefix(PROBE_PREFIX).partition("_")[0])
-                    runs[-1].setdefault(number, []).append(seen[0] if seen else None)
-                elif '"name" :"model_run"' in line:
+                event = _EVENT.search(line)
+                if event and event["probe"] is None:
                     runs.append({})
+                elif event:
+                    inputs = json.loads(line.rstrip(",\n"))["args"]["input_type_shape"]
+                    seen = [(name, tuple(shape)) for x in inputs for name, shape in x.items()]
+                    runs[-1].setdefault(int(event["probe"]), []).append(next(iter(seen), None))
         return runs
 
     def close(self) -> None:
@@ -156,8 +157,9 @@ def serve() -> None:
     os.dup2(2, 1)  # whatever a library prints must not end up among the replies
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     worker = Worker()
-    while sys.stdin.buffer.peek(1):
-        method, arguments = pickle.load(sys.stdin.buffer)
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        method, arguments = pickle.load(requests)
         try:
             reply = pickle.dumps(
                 (getattr(worker, method)(*arguments), None), pickle.HIGHEST_PROTOCOL

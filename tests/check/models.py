@@ -1,0 +1,23 @@
+"""Small models, written in ONNX's text syntax."""
+
+import onnx
+
+
+def model(text, opset=20):
+    imports = f'"": {opset}, "ai.onnx.ml": 3, "com.microsoft": 1, "local": 1'
+    return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]>\n{text}")
+
+
+def function(text, opset=20):
+    return f'\n<domain: "local", opset_import: ["": {opset}, "local": 1]>\n{text}'
+
+
+def kinds(report, severity=None):
+    return [f.kind for f in report.findings if severity in (None, f.severity)]
+
+
+RELU = "g (float[N, 3] x) => (float[N, 3] y) { y = Relu(x) }"
+STALE = "g (float[N, 5] x) => (float[N, 4] y) <float[N, 4] a> { a = Relu(x)  y = Neg(a) }"
+ENDLESS = """g (float[2] x) => (float[2] y) <bool go = {1}> {
+    y = Loop(, go, x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) {
+        d = Identity(c)  w = Neg(v) }> }"""
