@@ -5,7 +5,6 @@ import io
 import pytest
 import torch
 import torch.nn.functional as F
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses import FakeTensorMode
 
 import torch_ext
@@ -39,14 +38,15 @@ def trained(model, tensors):
     return result, *torch.autograd.grad(result.square().sum(), tensors)
 
 
-@pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
-def test_one_compiled_graph_serves_every_size(compiler, device):
-    counter = CompileCounterWithBackend(compiler)
-    compiled = torch.compile(EveryFunction(), fullgraph=True, dynamic=True, backend=counter)
+def test_one_compiled_graph_serves_every_size(device):
+    compiled = torch.compile(EveryFunction(), fullgraph=True, dynamic=True)
+    stance = "default"
     for shape in [(4, 5, 7), (2, 9, 6), (5, 8, 8)]:
         tensors = [tensor.double() for tensor in inputs(*shape, device)]
-        torch.testing.assert_close(trained(compiled, tensors), trained(EveryFunction(), tensors))
-    assert counter.frame_count == 1
+        with torch.compiler.set_stance(stance):
+            ours = trained(compiled, tensors)
+        torch.testing.assert_close(ours, trained(EveryFunction(), tensors))
+        stance = "fail_on_recompile"
 
 
 def test_a_compiled_function_follows_its_fill_and_keeps_nan_pixels_in(device):

@@ -1,0 +1,36 @@
+# Sourced by the scripts. `ensure_env EXTRA [TORCH_VERSION]` makes a virtual environment with
+# gridwarp and that extra of pyproject.toml, and sets $PYTHON. It does nothing the second time.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+ensure_env() {
+    local extra=$1 torch=${2:-}
+    local venv=$ROOT/.venv${torch:+-torch-$torch}
+    local stamp=$venv/installed-$extra sources
+    PYTHON=$venv/bin/python
+
+    sources=$(cd "$ROOT" && echo "$ROOT" && find pyproject.toml torch_ext/kernels/cpu \
+        \( -name '*.toml' -o -name '*.txt' -o -name '*.cpp' -o -name '*.h' \) -exec cksum {} + | sort)
+    if [[ -f $stamp && $(<"$stamp") == "$sources" ]]; then
+        return
+    fi
+
+    echo "Installing gridwarp[$extra] into $venv. The first time takes a few minutes." >&2
+    [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+    # With the build tools and the build folder kept, a later run compiles only what has changed.
+    "$PYTHON" -m pip install --quiet scikit-build-core nanobind cmake ninja
+    SKBUILD_BUILD_DIR=$venv/build "$PYTHON" -m pip install --quiet --no-build-isolation \
+        --editable "$ROOT[$extra]" ${torch:+"torch==$torch.*"}
+    echo "$sources" >"$stamp"
+}
+
+# For a GPU machine, which may have no network: sets $PYTHON to the one at hand if its torch sees
+# a GPU, and otherwise does as `ensure_env`.
+ensure_cuda_env() {
+    if python3 -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null; then
+        PYTHON=python3
+        export PYTHONPATH=$ROOT${PYTHONPATH:+:$PYTHONPATH}
+    else
+        ensure_env "$@"
+    fi
+}

@@ -1,0 +1,28 @@
+"""The Python blocks of each page run, in order, and its links lead somewhere."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def python_blocks(name):
+    return re.findall(r"^```python\n(.*?)^```", PAGES[name].read_text("utf-8"), re.M | re.S)
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if python_blocks(name)])
+def test_the_code_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("page.py").write_text("\n".join(python_blocks(name)), "utf-8")
+    runpy.run_path("page.py", run_name="__main__")
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere(name):
+    prose = re.sub(r"^```.*?^```|`[^`\n]*`", "", PAGES[name].read_text("utf-8"), flags=re.M | re.S)
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
+    assert [target for target in targets if not (PAGES[name].parent / target).exists()] == []
