@@ -1,0 +1,1 @@
+"""gridwarp's sampler beside its peers. Run it with `scripts/bench`."""
