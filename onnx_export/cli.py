@@ -6,11 +6,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from onnx_export.commands import check, inspect, repair
+from onnx_export.commands import check, export, inspect, lower, repair
 from onnx_export.text import plain
 
 #: Each has `register(subparsers)`, which adds a parser whose default `run(arguments)` returns the status.
-_COMMANDS = (check, inspect, repair)
+_COMMANDS = (export, lower, check, inspect, repair)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,0 +1,51 @@
+"""`lower`: makes the samplers of an existing ONNX model run on a target."""
+
+import onnx
+import onnx_ir as ir
+import onnx_ir.passes.common as common
+
+from onnx_export.files import Model, load_model
+from onnx_export.passes.annotate import annotate
+from onnx_export.passes.lower_nodes import is_sampling, lower_nodes
+from onnx_export.passes.set_opset import set_opset
+from onnx_export.state import read_mark, write_mark
+from onnx_export.targets import OLDEST_OPSET, find_target
+from onnx_export.validate.program import build_program
+
+
+def lower(
+    model: Model, *, opset: int | None = None, target: str = "onnxruntime"
+) -> onnx.ModelProto:
+    """A copy of `model`, a path or a `ModelProto`, whose samplers `target` runs.
+
+    Each `GridSample` or `AffineGrid` that the target lacks becomes ordinary operators, in
+    subgraphs and functions too; the others stay. The result has `opset`, by default the model's
+    own, or there is a `ValueError` that names the node in the way.
+    """
+    row = find_target(target, opset)
+    proto = load_model(model)
+    build_program(proto)  # refuses a cycle, and what is past the limits of size and nesting
+    holders = read_mark(proto)
+    rewritten = ir.from_proto(proto)
+    current = rewritten.opset_imports.get("", OLDEST_OPSET)
+    bodies = [rewritten.graph, *rewritten.functions.values()]
+    if any(
+        is_sampling(node) for body in bodies for node in ir.traversal.RecursiveGraphIterator(body)
+    ):
+        opset = opset or min(max(current, OLDEST_OPSET), row.newest_opset)
+    elif opset in (None, current):
+        return proto
+    assert opset is not None
+
+    rewritten.opset_imports[""] = current
+    common.InlinePass()(rewritten)
+    annotate(rewritten)
+    set_opset(rewritten, max(current, opset))
+    lower_nodes(rewritten, row, opset)
+    set_opset(rewritten, opset)
+    common.NameFixPass()(rewritten)
+
+    result = ir.to_proto(rewritten)
+    if holders is not None:
+        write_mark(result, holders)
+    return result

@@ -1,0 +1,1 @@
+"""Graph rewrites on `onnx_ir` models, one to a file. Each changes its model in place."""

@@ -1,0 +1,59 @@
+"""Folds the exporter's constants and shape arithmetic, but never a weight."""
+
+from collections.abc import Collection
+
+import onnx_ir as ir
+import onnx_ir.passes.common as common
+from onnxscript.optimizer import fold_constants
+
+
+def tidy(model: ir.Model, weights: Collection[str]) -> None:
+    """Afterwards the initializers are those of `weights` that the graph uses, and no others."""
+    graph, count = model.graph, len(model.graph.inputs)
+    hidden = {
+        value: value.const_value for value in graph.initializers.values() if value.name in weights
+    }
+    names = {value: value.name for value in hidden}
+    for value in hidden:  # nothing folds an input
+        graph.initializers.pop(value.name)  # type: ignore[arg-type]
+        value.const_value = None
+        value.name = f"weight:{value.name}"
+        graph.inputs.append(value)
+
+    common.InlinePass()(model)
+    common.NameFixPass()(model)
+    fold_constants(model, onnx_shape_inference=True)
+    common.RemoveUnusedNodesPass()(model)
+    for each in model.graphs():
+        _initializers_to_constants(each)
+    common.IdentityEliminationPass()(model)
+    common.CommonSubexpressionEliminationPass()(model)
+    common.OutputFixPass()(model)
+    common.RemoveUnusedNodesPass()(model)
+    common.RemoveUnusedOpsetsPass()(model)
+
+    while len(graph.inputs) > count:
+        value = graph.inputs.pop(count)
+        if value.uses():
+            value.name, value.const_value = names[value], hidden[value]
+            graph.register_initializer(value)
+
+
+def _initializers_to_constants(graph: ir.Graph) -> None:
+    nodes = []
+    for value in list(graph.initializers.values()):
+        assert value.const_value is not None
+        node = ir.node("Constant", [], {"value": value.const_value})
+        constant = node.outputs[0]
+        constant.type, constant.shape = (
+            ir.TensorType(value.const_value.dtype),
+            value.const_value.shape,
+        )  # type: ignore[assignment]
+        constant.name = value.name
+        ir.convenience.replace_all_uses_with(value, constant, replace_graph_outputs=True)
+        nodes.append(node)
+    graph.initializers.clear()
+    if len(graph):
+        graph.insert_before(graph[0], nodes)
+    else:
+        graph.extend(nodes)

@@ -1,0 +1,1 @@
+"""Holds a fresh export against the torch model, with `validate`'s checker."""

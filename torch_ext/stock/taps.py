@@ -1,0 +1,86 @@
+"""From a pixel coordinate to its taps along one axis, without masks.
+
+An axis with constant padding is read from an image framed with one pixel of the fill, so a tap
+outside is clamped like any other.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_ext.kernels.reference.taps import WEIGHTS
+from torch_ext.spec import Padding, Spec
+from torch_ext.stock.coords import extent, wrap
+from torch_ext.stock.plan import Runtime
+from torch_ext.stock.primitives import Number, Size, as_number, at_least_one, clamp, where
+
+REACH = 3.0  # this many pixels outside, no tap is inside
+
+
+class Tap(NamedTuple):
+    pixel: Tensor  # int64, within the framed axis
+    weight: Tensor | None  # None for nearest
+
+
+class Axis(NamedTuple):
+    size: Size  # with its frame
+    framed: bool
+    taps: list[Tap]
+    lost: Tensor | None  # where the coordinate gives the fill; None without the guard
+
+
+def axis_taps(x: Tensor, size: Size, padding: Padding, spec: Spec, runtime: Runtime) -> Axis:
+    length = as_number(size, x)
+    last = length - 1
+    folds_taps = spec.mode == "cubic" or (
+        spec.mode == "nearest" and runtime.rounds_before_reflecting
+    )
+
+    low: Number = -REACH
+    high = last + REACH
+    if padding == "circular" or (padding == "reflection" and folds_taps):
+        # An even period keeps the side that a tie rounds to.
+        high = length * 2 if padding == "circular" else _period(length, spec)
+        x, low = wrap(x, high), -high
+    elif padding != "constant" and not folds_taps:
+        x = _reflect(x, length, spec) if padding == "reflection" else x
+        low, high = 0.0, last
+
+    lost = x.isnan() if runtime.guard else None
+    x = clamp(x if lost is None else where(lost, 0.0, x), low, high)
+
+    first = x.round() if spec.mode == "nearest" else x.floor()
+    fraction = None if spec.mode == "nearest" else x - first
+    taps = []
+    for offset, polynomial in WEIGHTS[spec.mode].items():
+        if padding == "constant":
+            pixel = clamp(first + (offset + 1), 0.0, length + 1)
+        elif padding == "circular":
+            pixel = first + offset
+            pixel = pixel - ((pixel + 0.5) / length).floor() * length
+        elif padding == "reflection" and folds_taps:
+            pixel = _reflect(first + offset, length, spec)
+        else:
+            pixel = clamp(first + offset, 0.0, last) if folds_taps or offset else first
+        weight = None if fraction is None else _evaluate(polynomial, fraction)
+        taps.append(Tap(pixel.to(torch.int64), weight))
+    framed = padding == "constant"
+    return Axis(size + 2 if framed else size, framed, taps, lost)
+
+
+def _period(length: Number, spec: Spec) -> Number:
+    return at_least_one(extent(length, spec.align_corners) * 2)
+
+
+def _reflect(x: Tensor, length: Number, spec: Spec) -> Tensor:
+    if spec.align_corners:
+        return wrap(x, _period(length, spec)).abs()
+    return wrap(x + 0.5, _period(length, spec)).abs() - 0.5
+
+
+def _evaluate(polynomial: Sequence[float], t: Tensor) -> Tensor:
+    constant, *higher = polynomial
+    factor = _evaluate(higher, t) if len(higher) > 1 else higher[0]
+    return t * factor + constant if constant else t * factor
