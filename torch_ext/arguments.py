@@ -72,7 +72,8 @@ def check_splat(
             f"got {_show(values.shape)}"
         )
     _check_pair("values", values, "grid", grid, options)
-    return _make_spec(values, len(size), options, contiguous=False), known(values.shape[0] == 1)
+    shared = known(values.shape[0] == 1) and not known(grid.shape[0] == 1)
+    return _make_spec(values, len(size), options, contiguous=False), shared
 
 
 def _check_grid(grid: Operand, rank: int, reason: str) -> None:
@@ -155,7 +156,8 @@ def _same_shape(shape: Sequence[int], wanted: Sequence[int]) -> bool:
     if len(shape) != len(wanted) or any(known(a != b) for a, b in zip(shape, wanted, strict=True)):
         return False
     for a, b in zip(shape, wanted, strict=True):
-        torch._check(a == b)  # a size that depends on data is compared when the graph runs
+        if (equal := a == b) is not True:
+            torch._check(equal)  # a size that depends on data is compared when the graph runs
     return True
 
 

@@ -20,6 +20,8 @@ from torch_ext.shapes import MAX_POINT_AXES
 from torch_ext.spec import Operand, describe
 from torch_ext.torch_private import is_tracing, tracer_paused
 
+HALVES = (torch.float16, torch.bfloat16)
+
 
 def sample(
     input: Tensor,
@@ -63,15 +65,19 @@ def splat(
         spec, shared_values = check_splat(*_operands(values, grid, size), options)
     if values.dim() - 2 > MAX_POINT_AXES:
         values, grid = values.flatten(2), grid.flatten(1, -2)
+    dtype = values.dtype
     if shared_values:
+        if dtype in HALVES:  # their gradient is summed over the batch
+            values = values.float()
         values = values.expand(grid.shape[0], *values.shape[1:])
-    return _family().push(values, grid, (*values.shape[:2], *size), spec)
+    image = _family().push(values, grid, (*values.shape[:2], *size), spec)
+    return image if image.dtype == dtype else image.to(dtype)
 
 
 def autocast(data: Tensor, grid: Tensor) -> Tensor:
     """`data` in the type that torch's sampler returns: float32 on the CPU, else the wider one."""
     device = data.device.type
-    if data.dtype not in (torch.float16, torch.bfloat16) or device == "meta":
+    if data.dtype not in HALVES or device == "meta":
         return data
     if torch.is_autocast_enabled(device) and (device == "cpu" or grid.dtype == torch.float32):
         return data.float()

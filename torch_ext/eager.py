@@ -16,11 +16,11 @@ from torch_ext.options import Options, check_options
 from torch_ext.shapes import MAX_POINT_AXES
 from torch_ext.spec import Operand, Spec, describe
 from torch_ext.torch_private import (
-    any_autocast,
     are_plain,
     direct_apply,
+    guard_like,
     is_tracing,
-    is_zero_tensor,
+    is_watched,
 )
 
 
@@ -44,23 +44,42 @@ class Plan(NamedTuple):
     pull: Callable[[Tensor, Tensor], Tensor]
 
 
+# Per call and pair of shapes: a guard on all else about the last tensors, and what ran them.
+_shortcuts: dict[Any, tuple[Callable[..., bool], Callable[[Tensor, Tensor], Tensor]]] = {}
+
+
 def sample(input: Tensor, grid: Tensor, request: tuple[Any, ...]) -> Tensor:
     """`grid_sample`, `warp` or `affine_sample`. Every line here counts in a tiny call's time."""
-    if not are_plain(input, grid):
+    if is_watched(input, grid):
         return _sample_by_op(input, grid, Request(*request))
-    if any_autocast():
-        input = composite.autocast(input, grid)
     try:
-        plan = _plan(describe(input), describe(grid), request, forced.get())
-    except (TypeError, RuntimeError):  # an option that cannot be hashed, a tensor without strides
-        plan = None
-    if plan is None:
-        return _sample_by_op(input, grid, Request(*request))
+        key = request, input.shape, grid.shape, forced.get()
+        shortcut = _shortcuts.get(key)
+    except (AttributeError, RuntimeError, TypeError):  # no tensor, or a shape or option of no hash
+        key = shortcut = None
+    if shortcut and shortcut[0](input, grid):
+        return shortcut[1](input, grid)
+
+    if key and are_plain(input, grid):
+        if (cast := composite.autocast(input, grid)) is not input:
+            return sample(cast, grid, request)
+        if plan := _plan(describe(input), describe(grid), request, forced.get()):
+            run = _runner(plan, input.requires_grad or grid.requires_grad)
+            if len(_shortcuts) >= kernels.CACHED_PLANS:
+                _shortcuts.clear()
+            _shortcuts[key] = guard_like(input, grid), run
+            return run(input, grid)
+    return _sample_by_op(input, grid, Request(*request))
+
+
+def _runner(plan: Plan, requires_grad: bool) -> Callable[[Tensor, Tensor], Tensor]:
+    def recorded(input: Tensor, grid: Tensor) -> Tensor:
+        return _record(input, grid, plan) if torch.is_grad_enabled() else plan.pull(input, grid)
+
+    run = recorded if requires_grad else plan.pull
     if plan.spec.source == "flow":
-        grid = grid.movedim(1, -1)
-    if (input.requires_grad or grid.requires_grad) and torch.is_grad_enabled():
-        return _record(input, grid, None, None, None, plan)
-    return plan.pull(input, grid)
+        return lambda input, flow: run(input, flow.movedim(1, -1))
+    return run
 
 
 def call_op(name: str, *arguments: Any) -> Tensor:
@@ -110,39 +129,34 @@ class GridSampleFunction(torch.autograd.Function):
         return sample(input, grid, _torch_request(mode, padding_mode, align_corners))
 
     @staticmethod
-    def forward(
-        ctx: Any,
-        input: Tensor,
-        grid: Tensor,
-        mode: Any = "bilinear",
-        padding_mode: Any = "zeros",
-        align_corners: Any = None,
-        plan: Plan | None = None,
-    ) -> Tensor:
-        if plan is None:  # torch.compile goes past `apply`, and traces this method
-            request = Request(*_torch_request(mode, padding_mode, align_corners))
-            input = composite.autocast(input, grid)
-            operands = Operand(*describe(input)), Operand(*describe(grid))
-            ctx.spec, _ = check_sample(*operands, (), _options(request), contiguous=False)
+    def forward(ctx: Any, input: Tensor, grid: Tensor, *options: Any) -> Tensor:
+        """`options` is a Plan or, from torch.compile, which goes past `apply`, that method's."""
+        if options and type(options[0]) is Plan:
+            ctx.plan = plan = options[0]
             ctx.save_for_backward(input, grid)
-            return _sample_by_op(input, grid, request)
-        ctx.spec, ctx.backend, pull = plan
+            return plan.pull(input, grid)
+        request = Request(*_torch_request(*options))
+        input = composite.autocast(input, grid)
+        operands = Operand(*describe(input)), Operand(*describe(grid))
+        ctx.plan = check_sample(*operands, (), _options(request), contiguous=False)[0], None
         ctx.save_for_backward(input, grid)
-        return pull(input, grid)
+        return _sample_by_op(input, grid, request)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        (image, grid), spec = ctx.saved_tensors, ctx.spec
+        (image, grid), (spec, backend) = ctx.saved_tensors, ctx.plan[:2]
         for_image, for_grid, *others = ctx.needs_input_grad
         nothing = (None,) * len(others)
-        if torch.is_grad_enabled() or not are_plain(grad, image) or is_zero_tensor(grad):
+        if torch.is_grad_enabled() or not are_plain(grad, image):
             return *pull_backward(image, grad, grid, spec, for_image, for_grid), *nothing
         if for_grid:
-            return *kernels.slope(image, grad, grid, spec, ctx.backend, for_image), *nothing
-        return kernels.push(grad, grid, image.shape, spec, ctx.backend), None, *nothing
+            return *kernels.slope(image, grad, grid, spec, backend, for_image), *nothing
+        return kernels.push(grad, grid, image.shape, spec, backend), None, *nothing
 
 
-def _torch_request(mode: Any, padding_mode: Any, align_corners: Any) -> tuple[Any, ...]:
+def _torch_request(
+    mode: Any = "bilinear", padding_mode: Any = "zeros", align_corners: Any = None
+) -> tuple[Any, ...]:
     return mode, padding_mode, align_corners, "normalized", "xy", 0.0, None, (), False
 
 

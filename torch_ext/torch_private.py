@@ -17,32 +17,45 @@ from torch.overrides import has_torch_function_variadic
 # applied from inside an operator.
 SingleLevelFunction: Any = torch.autograd.function._SingleLevelFunction
 
-any_autocast = torch._C._is_any_autocast_enabled
-empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+_guards: Any = torch._C._dynamo.guards
+empty_strided_cpu = _guards._empty_strided_cpu
 is_tracing = torch._C._is_tracing
 _transforms_active = torch._C._are_functorch_transforms_active
 _subclass_like = torch._C._dispatch_isTensorSubclassLike
 
 
-def are_plain(first: Any, second: Any) -> bool:
-    """Whether both are tensors whose memory holds their values, with nothing watching the call."""
-    return not (
+def is_watched(first: Any, second: Any) -> bool:
+    """Whether something that the dispatcher does not know of must see a call on these."""
+    return (
         is_dynamo_compiling()
-        or not (isinstance(first, Tensor) and isinstance(second, Tensor))
-        or _subclass_like(first)  # also batched, fake, meta and sparse tensors, and dispatch modes
-        or _subclass_like(second)
         or has_torch_function_variadic(first, second)
         or forward_ad._current_level >= 0
-        or _transforms_active()
-        or is_tracing()
-        or first.is_neg()
-        or second.is_neg()
     )
 
 
-def is_zero_tensor(tensor: Tensor) -> bool:
-    """Autograd's zeros without storage."""
-    return tensor._is_zerotensor()
+def are_plain(first: Any, second: Any) -> bool:
+    """Whether both are tensors whose memory holds their values, with nothing watching the call."""
+    if is_watched(first, second) or _transforms_active() or is_tracing():
+        return False
+    return _is_plain(first) and _is_plain(second)
+
+
+def _is_plain(tensor: Any) -> bool:
+    return isinstance(tensor, Tensor) and not (
+        _subclass_like(tensor)  # also batched, fake, meta and sparse tensors, and dispatch modes
+        or tensor.is_mkldnn
+        or tensor.is_neg()
+        or tensor._is_zerotensor()
+    )
+
+
+def guard_like(*tensors: Tensor) -> Callable[..., bool]:
+    """A quick test that tensors are like these in all but their values.
+
+    It compares class, dtype, device, shape, strides, `requires_grad` and the dispatcher's state,
+    which covers autocast, tracing, torch.func and dispatch modes. Dynamo guards graphs with it.
+    """
+    return _guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 
 def is_differentiating() -> bool:
@@ -65,6 +78,8 @@ def autograd_kernel(op: Any, function: Any) -> Callable[..., Tensor]:
     apply = direct_apply(function)
 
     def kernel(keys: Any, *arguments: Any) -> Tensor:
+        if not any(map(_may_carry_a_derivative, arguments)):  # as when a compiled graph runs
+            return below_autograd(op, keys, *arguments)
         backward_on, forward_on = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
 
         def run() -> Tensor:
@@ -76,6 +91,14 @@ def autograd_kernel(op: Any, function: Any) -> Callable[..., Tensor]:
             return apply(run, *arguments)
 
     return kernel
+
+
+def _may_carry_a_derivative(argument: Any) -> bool:
+    return isinstance(argument, Tensor) and (
+        (argument.requires_grad and torch.is_grad_enabled())
+        or _subclass_like(argument)
+        or torch._unpack_dual(argument, 0).tangent is not None
+    )
 
 
 @contextmanager

@@ -22,6 +22,8 @@ from tests.sampler.cases import (
     with_gradients,
 )
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*affine_grid behavior has changed")
+
 HOSTILE = [math.nan, math.inf, -math.inf, 1e30, -1e30, 3e38, -3e38, 2.0**31, -(2.0**31), 2.0**63]
 ISAS = ["baseline", "avx2", "avx512"]
 
@@ -66,7 +68,6 @@ def run_property(request, strategies, test):
     seeded(given(*strategies)(test))()
 
 
-@pytest.mark.filterwarnings("ignore:.*affine_grid behavior has changed")
 def test_any_call_agrees_with_torch(backend, request):
     run_property(request, [cases()], lambda case: check(case, backend))
 

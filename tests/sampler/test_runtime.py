@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.data import DataLoader
 
 import torch_ext
@@ -63,6 +64,25 @@ def test_an_input_past_two_billion_elements(shape, device):
     assert grid.grad[0, 0, -1].item() == 8 - 4
     assert image.grad.view(-1)[-3:].tolist() == [0, 0.25, 0.75]
     assert image.grad.count_nonzero().item() == 2
+
+
+def test_a_repeated_call_notices_all_that_changed_but_the_shapes(device):
+    image, grid = Case(sizes=(5, 5)).tensors(device)
+    negated = torch.complex(image, image).conj().imag
+    for other in (image.mT, image.double(), negated, image.clone().requires_grad_()):
+        torch_ext.grid_sample(image, grid)
+        ours = torch_ext.grid_sample(other, grid)
+        expected = F.grid_sample(other, grid.to(other.dtype), align_corners=False)
+        torch.testing.assert_close(ours, expected)
+        assert ours.requires_grad == other.requires_grad
+
+    half = image.bfloat16()
+    assert torch_ext.grid_sample(half, grid).dtype == torch.bfloat16
+    with torch.autocast(device.type, torch.bfloat16):
+        assert torch_ext.grid_sample(half, grid).dtype == torch.float32
+    torch_ext.grid_sample(image, grid)
+    graph = make_fx(lambda: torch_ext.grid_sample(image, grid))().graph
+    assert torch.ops.gridwarp.pull.default in [node.target for node in graph.nodes]
 
 
 def test_the_fast_backend_is_the_default():
