@@ -1,0 +1,171 @@
+"""The C++ kernels against the reference, on problems big enough for chunks, groups and threads.
+
+scripts/sanitize runs this file too, on every ISA.
+"""
+
+import math
+import random
+
+import pytest
+import torch
+
+from tests.sampler.cases import FLOATS, LAYOUTS, laid_out
+from torch_ext import kernels
+from torch_ext.spec import DEGREE, Spec
+
+PADDINGS = ("constant", "border", "reflection", "circular")
+INTEGERS = (torch.bool, torch.uint8, torch.int16, torch.int32, torch.int64)
+WORK = 400_000  # taps times channels times points, which keeps the reference quick
+
+
+@pytest.fixture(autouse=True)
+def restore_threads():
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+
+
+def draw_sizes(lot, rank, total):
+    """Odd and even lengths, now and then 1, with a product of about `total`."""
+    shares = [lot.choice((0, 1, 1, 1, 2)) + 1e-9 for _ in range(rank)]
+    return tuple(
+        math.ceil(total ** (share / sum(shares)) * lot.uniform(0.7, 1)) for share in shares
+    )
+
+
+def draw_layout(lot, tensor):
+    if lot.random() < 0.1:
+        return tensor.narrow(lot.randrange(tensor.dim()), 0, 1).expand(tensor.shape)
+    return laid_out(tensor, lot.choice((*LAYOUTS, "contiguous", "channels_last")))
+
+
+def draw_grid(lot, spec, batch, sizes, points):
+    """Gentle or scattered, reaching outside the image, with ties, and with hostile entries."""
+    rank = spec.rank
+    if spec.source == "affine":
+        grid = torch.eye(rank, rank + 1) + lot.choice((0.02, 1)) * torch.randn(
+            batch, rank, rank + 1
+        )
+    else:
+        lengths = torch.tensor([sizes[spec.component(axis)] for axis in range(rank)])
+        grid = torch.randn(batch, *points, rank) * lengths * lot.choice((0.02, 0.3, 3))
+        if spec.source != "flow":
+            grid += torch.linspace(0, 1, math.prod(points)).view(*points, 1) * (lengths - 1)
+        grid = torch.where(torch.rand(grid.shape) < 0.1, (2 * grid).round() / 2, grid)
+        if spec.source == "normalized":
+            grid = grid / lengths * 2 - 1
+    hostile = [math.nan, math.inf, -math.inf]
+    if not {"reflection", "circular"} & set(spec.padding):  # there a huge one has no fixed result
+        hostile += [3e38, -1e30, 2.0**31, -(2.0**31), 2.0**63]
+    picks = torch.tensor(hostile)[torch.randint(len(hostile), grid.shape)]
+    return torch.where(torch.rand(grid.shape) < lot.choice((0, 0.002, 0.05)), picks, grid)
+
+
+def draw_problem(seed):
+    lot = random.Random(seed)
+    torch.manual_seed(seed)
+    rank, mode = lot.randint(1, 3), lot.choice(("nearest", "linear", "linear", "cubic"))
+    source = lot.choice(("normalized", "pixel", "flow", "affine"))
+    orders = DEGREE[mode] if source != "affine" and lot.random() < 0.2 else 0
+    spec = Spec(
+        mode=mode,
+        padding=tuple(lot.choices(PADDINGS, k=rank)),
+        align_corners=source == "flow" or lot.random() < 0.5,
+        source=source,
+        order="xy" if source == "affine" else lot.choice(("xy", "ij")),
+        fill=lot.choice((0.0, 1.5) if orders else (0.0, 1.5, math.nan)),
+        derivative=tuple(lot.randint(0, orders) for _ in range(rank)),
+        channels_last=lot.random() < 0.5,
+    )
+    batch, channels = lot.choice((1, 1, 2, 3, 5)), lot.choice((1, 1, 2, 3, 4, 7, 8, 13, 16, 35, 48))
+    count = lot.choice((0.01, 1, 1)) * WORK / (batch * channels * (DEGREE[mode] + 1) ** rank)
+    count = min(count, 20_000)
+    points = draw_sizes(lot, rank if source in ("flow", "affine") else lot.randint(1, 3), count)
+    sizes = points if source == "flow" else draw_sizes(lot, rank, count * lot.choice((0.05, 1, 4)))
+
+    dtype = lot.choice((*FLOATS, torch.float32, torch.float32))
+    image_batch, grid_batch = lot.choice(((batch, batch), (batch, batch), (1, batch), (batch, 1)))
+    grid = draw_grid(lot, spec, grid_batch, sizes, points)
+    grid = grid.to(lot.choice((*FLOATS, torch.float32, torch.float32)))
+    image = torch.randn(image_batch, channels, *sizes).to(dtype)
+    samples = torch.randn(batch, channels, *points).to(dtype)
+    return lot, spec, *(draw_layout(lot, tensor) for tensor in (image, samples, grid))
+
+
+def assert_agrees(ours, exact, operands):
+    """Within the rounding of the sums, which the largest result sets, and of the stored type."""
+    wide = all(each.dtype == torch.float64 for each in operands)
+    scale = max(exact.double().nan_to_num(0, 0, 0).abs().max().item(), 1)
+    torch.testing.assert_close(
+        ours,
+        exact,
+        rtol=torch.finfo(ours.dtype).eps,
+        atol=scale * 256 * torch.finfo(torch.float64 if wide else torch.float32).eps,
+        equal_nan=True,
+    )
+
+
+def check(seed):
+    lot, spec, image, samples, grid = draw_problem(seed)
+    threads, points = lot.choice((1, 2, 3, 7)), samples.shape[2:]
+
+    def results(backend):
+        return (
+            kernels.pull(image, grid, points, spec, backend),
+            kernels.push(samples, grid, image.shape, spec, backend),
+            kernels.slope(image, samples, grid, spec, backend, False)[1],
+            *kernels.slope(image, samples, grid, spec, backend, True),
+        )
+
+    torch.set_num_threads(threads)
+    ours = results("cpu")
+    torch.set_num_threads(1)
+    for mine, exact in zip(ours, results("reference"), strict=True):
+        assert_agrees(mine, exact, (image, grid))
+
+    if spec.mode == "nearest":
+        labels = draw_layout(lot, (image.double() * 1e12).long().to(lot.choice(INTEGERS)))
+        spec = spec._replace(fill=1)
+        ours, exact = (kernels.pull(labels, grid, points, spec, on) for on in ("cpu", "reference"))
+        assert torch.equal(ours, exact)
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_a_drawn_problem(seed):
+    check(seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(150, 2000))
+def test_many_more_drawn_problems(seed):
+    check(seed)
+
+
+@pytest.mark.parametrize("padding", ["reflection", "circular"])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_coordinates_of_every_magnitude_give_a_pixel_or_the_fill(padding, mode, dtype):
+    powers = 2 ** torch.arange(0, 127, dtype=dtype)
+    xs = torch.cat([powers, powers * 1.37, powers - 1, powers + 1])
+    grid = torch.cat([xs, -xs]).view(1, -1, 1)
+    for size in (1, 2, 3, 7):
+        for align_corners in (False, True):
+            spec = Spec(mode, (padding,), align_corners, "pixel", "xy", 5.0, (0,), False)
+            ones = laid_out(torch.ones(1, 1, size, dtype=dtype), "sliced")
+            samples = kernels.pull(ones, grid, grid.shape[1:2], spec, "cpu").flatten()
+            is_pixel = (samples - 1).abs() < 1e-5
+            assert (is_pixel | ((samples == 5) & (grid.flatten().abs() > 2**24))).all()
+            pushed = kernels.push(
+                torch.ones_like(samples)[None, None], grid, ones.shape, spec, "cpu"
+            )
+            assert pushed.sum().item() == pytest.approx(is_pixel.sum().item(), rel=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_every_half_precision_number_converts_as_in_torch(dtype):
+    """Reads every bit pattern, and writes sums that fall on, and to both sides of, each tie."""
+    image = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype).view(1, 1, -1)
+    spec = Spec("linear", ("constant",), True, "pixel", "xy", 0.0, (0,), False)
+    grid = (torch.arange(2**16)[:, None] + torch.tensor([0, 0.25, 0.5, 0.75])).view(1, -1, 1)
+    ours, exact = (kernels.pull(image, grid, (2**18,), spec, on) for on in ("cpu", "reference"))
+    torch.testing.assert_close(ours, exact, rtol=0, atol=0, equal_nan=True)

@@ -1,0 +1,67 @@
+// The constants from which the kernels find taps.
+#pragma once
+
+#include <cmath>
+
+#include "problem.h"
+
+namespace gridwarp {
+
+// Keys' cubic convolution as torch has it, differentiated `order` times and multiplied by `factor`.
+inline void set_cubic(double (&polynomials)[4][4], int order, double factor) {
+  constexpr double A = -0.75;
+  constexpr double WEIGHTS[4][4] = {
+      {0, A, -2 * A, A}, {1, 0, -(A + 3), A + 2}, {0, -A, 2 * A + 3, -(A + 2)}, {0, 0, A, -A}};
+  for (int tap = 0; tap < 4; ++tap) {
+    for (int power = 0; power < 4; ++power) {
+      double coefficient = power + order < 4 ? WEIGHTS[tap][power + order] * factor : 0;
+      for (int step = 1; step <= order; ++step) coefficient *= power + step;
+      polynomials[tap][power] = coefficient;
+    }
+  }
+}
+
+inline Geometry make_geometry(const Problem& problem, const Isa& isa, const int64_t* strides) {
+  Geometry geometry = {};
+  const int rank = geometry.rank = problem.rank();
+  geometry.source = problem.source;
+  geometry.align_corners = problem.align_corners;
+
+  bool differentiated = false;
+  for (int a = 0; a < rank; ++a) {
+    Axis& axis = geometry.axes[a];
+    axis.size = problem.any_image().sizes[a];
+    axis.stride = strides[a];
+    axis.extent = axis.size - problem.align_corners;
+    axis.points = a < problem.samples.rank ? problem.samples.sizes[a] : 1;
+    axis.scale = problem.source == Source::normalized ? axis.extent / 2.0 : 1;
+    axis.padding = problem.padding[a];
+    axis.derivative = problem.derivative[a];
+    axis.component = problem.xy_order ? rank - 1 - a : a;
+    differentiated |= axis.derivative > 0;
+    if (problem.mode == Mode::cubic) {
+      const double factor = std::pow(axis.scale, axis.derivative);
+      set_cubic(axis.weight, axis.derivative, factor);
+      set_cubic(axis.rate, axis.derivative + 1, factor);
+    }
+  }
+  const int per_axis = problem.taps_per_axis();
+  for (int tap = 0; tap < problem.taps(); ++tap) {
+    for (int a = rank - 1, rest = tap; a >= 0; --a, rest /= per_axis)
+      geometry.tap_offsets[tap] += rest % per_axis * strides[a];
+  }
+
+  double fill = problem.fill;
+  geometry.outside_is_lost = problem.pulls() && !std::isfinite(fill);
+  geometry.outside = std::isfinite(fill) ? fill : 0;
+  geometry.lost = differentiated ? 0 : fill;
+  if (problem.integer_fill) {
+    geometry.fill_bits = *problem.integer_fill;
+  } else {
+    const Move convert = isa.mover(Dtype::float64, problem.samples.dtype);
+    convert({&fill, 0, 0}, {&geometry.fill_bits, 0, 0}, 1, 1);
+  }
+  return geometry;
+}
+
+}  // namespace gridwarp

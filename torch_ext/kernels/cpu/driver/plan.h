@@ -1,0 +1,49 @@
+// All that can be settled before a call's data arrives.
+#pragma once
+
+#include <vector>
+
+#include "problem.h"
+#include "strategy.h"
+
+namespace gridwarp {
+
+// Where each part of a thread's scratch memory starts, in bytes.
+struct ScratchLayout {
+  int64_t coordinates, corners, offsets, weights, rates, gains, slopes;
+  int64_t stage, fill_pixel, dump_pixel;
+  int64_t size;
+};
+
+// Where the kernels find an image's channels and pixels. Strides count elements.
+struct ImageLayout {
+  int64_t channel_stride, pixel_stride;
+  int64_t span;  // beyond the offset of any pixel
+  int64_t strides[MAX_RANK];
+};
+
+// One sweep of the points, for everything that can share one table of taps.
+struct Pass {
+  Problem problem;
+  Strategy strategy;
+  Geometry geometry;
+  Kernels kernels;
+  ImageLayout source, target;  // what is read, and what is added to
+  Move read_grid, write_grid_grad, write_theta, read_values, write_values;
+
+  int64_t item, width;  // bytes of a sum, and sums in a vector
+  int64_t entries;      // batch entries that share each image
+  int64_t chunks, pitch;
+  int64_t step;         // channels per call of a kernel
+  bool stages;          // samples go through scratch memory, for their type or their strides
+  bool prefetches;
+  ScratchLayout scratch;
+  int64_t copy_bytes;  // of one group of channels in scratch memory
+  double cycles;       // an estimate for the whole pass
+};
+
+using Plan = std::vector<Pass>;
+
+Plan make_plan(const Problem& problem, const Isa& isa);
+
+}  // namespace gridwarp
