@@ -2,13 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from onnx_export.text import at_sizes, count, some
 from onnx_export.validate.claims import Contradiction, Judge, Refutation, Sighting, contradiction
 from onnx_export.validate.dataflow import Influence
 from onnx_export.validate.program import Program, Site
-from onnx_export.validate.report import Finding, ValueViews
-from onnx_export.validate.value_info import ValueInfo, common, leaf
+from onnx_export.validate.report import Finding, Severity, ValueViews
+from onnx_export.validate.value_info import (
+    SequenceInfo,
+    ValueInfo,
+    common,
+    dtype_name,
+    layers,
+    leaf,
+)
 
 _FIXES = {
     "size-varies": "declare the axis as dynamic; `gridwarp repair` does that",
@@ -35,17 +43,21 @@ class _Fault:
             return False
         # Where the truth is the same, a propagated fault is the same falsehood too.
         if mine.kind == "wrong-type":
-            return str(leaf(self.truth).dtype) != str(leaf(other.truth).dtype) or _same_dtype(
-                self.claim, other.claim
-            )
+            return dtype_name(leaf(self.truth).dtype) != dtype_name(
+                leaf(other.truth).dtype
+            ) or _same_dtype(self.claim, other.claim)
         return (
             leaf(self.truth).shape != leaf(other.truth).shape
             or leaf(self.claim).shape == leaf(other.claim).shape
         )
 
 
+def _holds_scalars(info: ValueInfo) -> bool:
+    return leaf(info).shape == () and any(isinstance(x, SequenceInfo) for x in layers(info))
+
+
 def _same_dtype(a: ValueInfo, b: ValueInfo) -> bool:
-    return str(leaf(a).dtype) == str(leaf(b).dtype)
+    return dtype_name(leaf(a).dtype) == dtype_name(leaf(b).dtype)
 
 
 class Views:
@@ -55,11 +67,15 @@ class Views:
         self, program: Program, inferred: Mapping[str, ValueInfo], sightings: list[Sighting]
     ) -> None:
         self.program, self.inferred, self.sightings = program, inferred, sightings
-        self.influence = Influence(program)
         self.observed = {
             key: common(info for sighting in sightings for info in sighting.infos.get(key, ()))
             for key in program.parents
         }
+
+    @cached_property
+    def influence(self) -> Influence:
+        """What the contents of the inputs decide."""
+        return Influence(self.program)
 
     def table(self) -> dict[str, ValueViews]:
         """The `values` of a report."""
@@ -135,8 +151,11 @@ class Views:
                 "warning", "needs-inputs", message, "pass real inputs (--inputs file.npz)"
             )
         else:
+            # ONNX's own examples give a sequence's items the shape [] to mean any shape.
+            placeholder = fault.kind == "wrong-rank" and _holds_scalars(claim)
+            severity: Severity = "warning" if placeholder else "error"
             fix = _FIXES.get(fault.kind, _USUAL_FIX)
-            finding = site.finding("error", fault.kind, message, fix, sizes=first.sighting.sizes)
+            finding = site.finding(severity, fault.kind, message, fix, sizes=first.sighting.sizes)
         return _Fault(finding, claim, observed)
 
     def is_excused(self, site: Site, refutation: Refutation) -> bool:
@@ -174,6 +193,8 @@ class Views:
 
     def _fold(self, faults: dict[Site, _Fault], barriers: set[Site]) -> list[Finding]:
         """Fold each fault under a cause upstream. A cause does not reach past a sound value in `barriers`."""
+        if not faults:
+            return []
         roots: list[_Fault] = []
         by_annotation: dict[tuple[int, str], _Fault] = {}
         reaching: dict[

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from onnx_export.validate.expressions import evaluate, symbols
 from onnx_export.validate.program import Site
@@ -40,7 +41,12 @@ class Refutation:
 
 def contradiction(claim: ValueInfo, fact: ValueInfo) -> Contradiction | None:
     """The first thing that two infos cannot both be right about, names of sizes aside."""
-    return next(_contradictions(claim, fact), None)
+    return next(iter(_all_contradictions(claim, fact)), None)
+
+
+@lru_cache(maxsize=4096)
+def _all_contradictions(claim: ValueInfo, fact: ValueInfo) -> tuple[Contradiction, ...]:
+    return tuple(_contradictions(claim, fact))
 
 
 def _contradictions(claim: ValueInfo, fact: ValueInfo) -> Iterator[Contradiction]:
@@ -95,7 +101,7 @@ class Judge:
         found: dict[tuple[str, int | None], Refutation] = {}
         for run, sighting in enumerate(self.sightings):
             for visit, seen in enumerate(sighting.infos.get(site.key, ())):
-                faults = list(_contradictions(claim, seen))
+                faults = list(_all_contradictions(claim, seen))
                 if all(fault.kind in ("wrong-type", "wrong-size") for fault in faults):
                     faults += self._false_names(
                         site, claim, seen, sighting.sizes, (run, site.scope, visit)
@@ -121,7 +127,9 @@ class Judge:
                 continue
             known, owners = inputs, dict[str, str]()
             if self.learns_names and isinstance(claim, TensorInfo):
-                known, owners = self._learned.setdefault(visit, (dict(inputs), {}))
+                if visit not in self._learned:
+                    self._learned[visit] = dict(inputs), {}
+                known, owners = self._learned[visit]
             value = None if name in inputs or symbols(name) == [name] else evaluate(name, known)
             if value is not None:
                 if size not in (math.floor(value), math.ceil(value)):

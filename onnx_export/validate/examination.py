@@ -144,7 +144,7 @@ class Examination:
             lead = "ONNX's shape inference fails"
             self.complaints.append(failure.finding("warning", "inference-failed", lead, fix))
         try:
-            self._runtime.call("lint", self._source.proto.SerializeToString())
+            self._runtime.call("lint", self._source.without_locations())
         except Refusal as refusal:
             message = f"onnx.checker rejects the model: {tidy(str(refusal), self.program)}"
             fix = "correct it; runtimes that are stricter than onnxruntime may refuse the model"

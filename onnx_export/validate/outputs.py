@@ -18,7 +18,7 @@ from onnx_export.validate.report import Finding
 from onnx_export.validate.search import Run
 from onnx_export.validate.sessions import Result, Sessions
 from onnx_export.validate.ties import RANKING_OPS, Ranking
-from onnx_export.validate.value_info import ValueInfo, leaf
+from onnx_export.validate.value_info import ValueInfo, dtype_name, leaf
 
 OPTIMIZER_FIX = "deploy with a lower graph_optimization_level, or rewrite the nodes concerned"
 
@@ -67,7 +67,7 @@ class Outputs:
     ) -> None:
         self._program, self._sessions = program, sessions
         dtypes = {
-            str(dtype): dtype
+            dtype_name(dtype): dtype
             for info in inferred.values()
             if (dtype := leaf(info).dtype) is not None
         }
@@ -191,7 +191,7 @@ class Outputs:
         keys = [key for pair in pairs for key in pair]
         if not steps or self._sessions.open_bare(extra_outputs=keys) is not None:
             return []
-        result = self._sessions.run(run.feed, keep=keys)
+        result = self._sessions.run(run.feed)
         if not isinstance(result, Result):
             return []
         return [

@@ -17,6 +17,7 @@ from onnx_export.validate.value_info import (
     SequenceInfo,
     TensorInfo,
     ValueInfo,
+    dtype_name,
     layers,
     leaf,
     runtime_dtype,
@@ -67,7 +68,7 @@ class Probes:
             return with_leaf(kind, TensorInfo(expected, None))
         dtype = runtime_dtype(event[0])
         # Without a half-precision kernel, onnxruntime quietly computes in float32.
-        if dtype is None or (dtype.name, str(expected)) == ("float32", "float16"):
+        if dtype is None or (dtype_name(dtype), dtype_name(expected)) == ("float32", "float16"):
             dtype = expected
         return with_leaf(kind, TensorInfo(dtype, event[1]))
 
@@ -113,5 +114,6 @@ class Probes:
         if probe_of is not None:
             name = f"{PROBE_PREFIX}{len(self._keys)}"
             self._keys.append(probe_of)
-        graph.node.append(onnx.helper.make_node(op_type, inputs, [output], name, **attributes))
+        node = graph.node.add(name=name, op_type=op_type, input=inputs, output=[output])
+        node.attribute.extend(onnx.helper.make_attribute(*entry) for entry in attributes.items())
         return output

@@ -9,6 +9,7 @@ import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 from typing import Any, Literal
 
@@ -36,12 +37,12 @@ class Site:
     #: The original model's own messages, so that writing to them repairs it.
     annotations: list[onnx.TypeProto]
 
-    @property
+    @cached_property
     def declarations(self) -> list[ValueInfo]:
         """What each annotation states."""
         return [info for info in map(from_proto, self.annotations) if info is not None]
 
-    @property
+    @cached_property
     def declared(self) -> ValueInfo | None:
         """The first declaration with a shape, or else the first."""
         return min(self.declarations, key=lambda info: leaf(info).shape is None, default=None)

@@ -14,6 +14,7 @@ from onnx_export.validate.value_info import (
     TensorInfo,
     ValueInfo,
     common,
+    dtype_name,
     from_proto,
     leaf,
     to_proto,
@@ -138,7 +139,8 @@ def _true_size(views: Views, site: Site, axis: int) -> Size:
 
 def _true_of_all(infos: list[ValueInfo]) -> ValueInfo | None:
     if any(
-        type(info) is not type(infos[0]) or str(leaf(info).dtype) != str(leaf(infos[0]).dtype)
+        type(info) is not type(infos[0])
+        or dtype_name(leaf(info).dtype) != dtype_name(leaf(infos[0]).dtype)
         for info in infos
     ):
         return None

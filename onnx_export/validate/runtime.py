@@ -86,7 +86,7 @@ class Runtime:
             except Breakdown as error:
                 raise OSError(
                     f"onnxruntime's process {error} as it started; to see why, run: "
-                    f'{sys.executable} -c "import onnx_export.validate.worker"'
+                    f'{sys.executable} -c "import onnxruntime"'
                 ) from None
         return self._providers
 

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -54,7 +55,6 @@ class Search:
         self._program, self._signature, self._maker = program, signature, maker
         self._sessions, self._budget = sessions, budget
         self._progress, self._is_valid = progress, is_valid
-        self._influence = Influence(program)
         self._rankless = None in signature.shapes.values()  # styles also vary such an input's rank
         self._styles = list(STYLES)  # the last one that ran comes first
         #: The sizes tried, each with the style that ran or the failure.
@@ -101,6 +101,10 @@ class Search:
         if anchor.keys() != self._signature.free.keys() or not self._runs_at(anchor):
             return []
         return self._blame(anchor, self._explore(anchor)[1])
+
+    @cached_property
+    def _influence(self) -> Influence:
+        return Influence(self._program)
 
     def _key(self, sizes: Sizes) -> tuple[int, ...]:
         return tuple(sizes[name] for name in self._signature.free)
@@ -159,7 +163,7 @@ class Search:
         for seed, sizes in enumerate(planned):
             style = outcome if isinstance(outcome := self._outcome(sizes), str) else self._styles[0]
             feed = self._maker.make(sizes, style, seed)
-            if seed and isinstance(self._sessions.run(feed, keep=[]), Failure):
+            if seed and isinstance(self._sessions.run(feed), Failure):
                 feed = self._maker.make(sizes, style)  # the contents that were tried
             runs.append(Run(feed, sizes, made_up=True))
         return runs

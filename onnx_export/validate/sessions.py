@@ -1,23 +1,31 @@
 """The forms in which a check hands one model to onnxruntime."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx
 
 from onnx_export.protos import copy_of, subgraphs
 from onnx_export.text import at_sizes, some
 from onnx_export.validate.claims import contradiction
 from onnx_export.validate.messages import tidy
-from onnx_export.validate.probes import Probes
+from onnx_export.validate.probes import PROBE_PREFIX, Probes
 from onnx_export.validate.program import Program, Site, Step
 from onnx_export.validate.report import Finding, Severity
 from onnx_export.validate.runtime import Refusal, Runtime
 from onnx_export.validate.signature import Feed, Sizes
 from onnx_export.validate.staging import Staged
-from onnx_export.validate.value_info import TensorInfo, ValueInfo, leaf, to_proto
+from onnx_export.validate.value_info import (
+    TensorInfo,
+    ValueInfo,
+    from_runtime,
+    from_runtime_type,
+    leaf,
+    to_proto,
+)
 
 Providers = Sequence[str | tuple[str, dict[str, Any]]]
 
@@ -92,21 +100,23 @@ class Sessions:
             if (kind := inferred.get(site.key) or site.declared)
         }
         self._probes: Probes | None = None
+        self._outputs = [site.key for site in program.outputs]
+        self._kept = self._outputs
 
     def open_original(self) -> Failure | None:
         """The user's model as it is, at onnxruntime's default settings."""
         return self._open(str(self._source.path or "") or self._source.proto, optimize=True)
 
     def open_bare(
-        self, *, optimize: bool = False, extra_outputs: Iterable[str] = ()
+        self, *, optimize: bool = False, extra_outputs: Sequence[str] = ()
     ) -> Failure | None:
         """The model without its annotations, so that a false one can do no harm."""
         model = copy_of(self._bare)
-        present = {value.name for value in model.graph.output}
-        model.graph.output.extend(
-            onnx.ValueInfoProto(name=key) for key in set(extra_outputs) - present
-        )
-        return self._open(model, optimize=optimize)
+        for key in set(extra_outputs).difference(self._outputs):
+            model.graph.output.add(name=key)
+        failure = self._open(model, optimize=optimize)
+        self._kept = [*self._outputs, *extra_outputs]
+        return failure
 
     def open_any(self) -> Failure | None:
         """The bare model or, if that does not load, the original."""
@@ -126,21 +136,24 @@ class Sessions:
     def read_probes(self) -> list[dict[str, list[ValueInfo]]]:
         """What the probes saw, run by run. It ends the probed session's record."""
         assert self._probes is not None
-        return [self._probes.read(trace) for trace in self._runtime.call("traces")]
+        return [self._probes.read(trace) for trace in self._runtime.call("traces", PROBE_PREFIX)]
 
-    def run(self, feed: Feed, keep: Sequence[str] | None = None) -> Result | Failure:
-        """Run, and bring back the values in `keep`: by default, the model's outputs."""
-        keep = [site.key for site in self._program.outputs] if keep is None else keep
+    def run(self, feed: Feed) -> Result | Failure:
+        """Run the session that is open."""
         try:
-            return Result(*self._runtime.call("run", feed, keep))
+            returned = self._runtime.call("run", {name: _packed(x) for name, x in feed.items()})
         except Refusal as error:
             return self._failure(str(error))
+        outputs = {key: _unpacked(value) for key, (_, value) in returned.items()}
+        kinds = {key: from_runtime_type(text) for key, (text, _) in returned.items()}
+        infos = {key: from_runtime(value, kinds[key]) for key, value in outputs.items()}
+        return Result({key: outputs[key] for key in self._kept}, infos)
 
     def _open(
         self, model: onnx.ModelProto | str, *, optimize: bool, profile: str | None = None
     ) -> Failure | None:
         payload = model if isinstance(model, str) else model.SerializeToString()
-        folder = str(self._source.data_folder)
+        folder, self._kept = str(self._source.data_folder), self._outputs
         try:
             active = self._runtime.call("open", payload, self._providers, optimize, folder, profile)
         except Refusal as error:
@@ -167,6 +180,23 @@ class Sessions:
                 (s for s in steps if any(s.proto.op_type in pair for pair in op_types)), None
             )
         return Failure(tidy(message, self._program), step)
+
+
+def _packed(value: Any) -> Any:
+    """The worker's form of a tensor whose type is one that ml_dtypes adds to numpy."""
+    if not isinstance(value, np.ndarray) or value.dtype.type.__module__ == "numpy":
+        return value
+    tensor = onnx.numpy_helper.from_array(value)
+    return tensor.data_type, value.shape, tensor.raw_data
+
+
+def _unpacked(value: Any) -> Any:
+    if not isinstance(value, tuple):
+        return value
+    data_type, shape, data = value
+    return onnx.numpy_helper.to_array(
+        onnx.TensorProto(data_type=data_type, dims=shape, raw_data=data)
+    )
 
 
 def _without_annotations(program: Program, inferred: Mapping[str, ValueInfo]) -> onnx.ModelProto:

@@ -27,6 +27,14 @@ class Staged:
         """The size of the weights, at four bytes each."""
         return 4 * sum(math.prod(tensor.dims) for tensor in all_tensors(self.proto))
 
+    def without_locations(self) -> bytes:
+        """The model, with its external data marked as onnx's checker need not look for it."""
+        model = copy_of(self.proto)
+        for entry in (entry for tensor in all_tensors(model) for entry in tensor.external_data):
+            if entry.key == "location":
+                entry.value = "#"
+        return model.SerializeToString()
+
 
 @contextmanager
 def staged(model: Model) -> Iterator[Staged]:

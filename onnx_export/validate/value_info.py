@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,10 +41,9 @@ class TensorInfo:
 
     def __eq__(self, other: object) -> bool:
         # Not the generated comparison: numpy holds that float64 == None.
-        return isinstance(other, TensorInfo) and (str(self.dtype), self.shape) == (
-            str(other.dtype),
-            other.shape,
-        )
+        if not isinstance(other, TensorInfo):
+            return NotImplemented
+        return self.shape == other.shape and dtype_name(self.dtype) == dtype_name(other.dtype)
 
     def __str__(self) -> str:
         sizes = (
@@ -99,6 +99,7 @@ def _as_dtype(dtype: Any) -> np.dtype[Any]:
     return np.dtype(object) if result.kind in "US" else result
 
 
+@cache
 def dtype_name(dtype: np.dtype[Any] | None) -> str:
     """Numpy's name, but `string` for ONNX's strings and `?` for None."""
     return "?" if dtype is None else "string" if dtype.kind == "O" else dtype.name
@@ -109,6 +110,7 @@ def is_float(dtype: np.dtype[Any] | None) -> bool:
     return "float" in dtype_name(dtype)
 
 
+@cache
 def runtime_dtype(name: str) -> np.dtype[Any] | None:
     """The dtype that onnxruntime calls `name`, such as `double` or `Int4x2`."""
     return _DTYPES_BY_ONNX_NAME.get(re.sub(r"x\d$|_t$", "", name.lower()))
@@ -116,6 +118,12 @@ def runtime_dtype(name: str) -> np.dtype[Any] | None:
 
 def from_proto(proto: onnx.TypeProto) -> ValueInfo | None:
     """What a `TypeProto` states, or None if it states nothing. A sparse tensor counts as a tensor."""
+    return _from_serialized(proto.SerializeToString())
+
+
+@lru_cache(maxsize=4096)  # most values of a model share a few types
+def _from_serialized(data: bytes) -> ValueInfo | None:
+    proto = onnx.TypeProto.FromString(data)
     match proto.WhichOneof("value"):
         case "tensor_type" | "sparse_tensor_type" as field:
             tensor = getattr(proto, field)
@@ -214,9 +222,9 @@ def layers(info: ValueInfo | None) -> Iterator[ValueInfo]:
 
 def leaf(info: ValueInfo | None) -> TensorInfo:
     """The tensor at the bottom of any containers."""
-    return next(
-        (layer for layer in layers(info) if isinstance(layer, TensorInfo)), TensorInfo(None, None)
-    )
+    while not (info is None or isinstance(info, TensorInfo)):
+        info = inner(info)
+    return info or TensorInfo(None, None)
 
 
 def with_leaf(info: ValueInfo | None, tensor: TensorInfo) -> ValueInfo:
@@ -234,8 +242,8 @@ def with_shape(info: ValueInfo | None, shape: Shape) -> ValueInfo:
 def common(infos: Iterable[ValueInfo]) -> ValueInfo | None:
     """What several infos of one value agree on: a size that differs becomes None. Unknown shapes do not vote."""
     distinct = list(dict.fromkeys(infos))
-    if not distinct:
-        return None
+    if len(distinct) <= 1:
+        return next(iter(distinct), None)
     shapes = [shape for info in distinct if (shape := leaf(info).shape) is not None]
     if len({len(shape) for shape in shapes}) != 1:
         return with_shape(distinct[0], None)

@@ -1,6 +1,13 @@
-"""The child process in which onnxruntime and onnx's C++ run, so that a crash or a hang is only a finding."""
+"""The child process that runs onnxruntime and onnx's C++, so that a crash is only a finding.
+
+It starts for every command, so it imports little: not even the `onnx` package, which takes longer
+to import than a ResNet takes to load. Messages hold only built-in and numpy types. A tensor of a
+type that numpy lacks travels as the tuple (ONNX element type, shape, raw bytes).
+"""
 
 import ctypes
+import importlib.machinery
+import importlib.util
 import json
 import os
 import pickle
@@ -10,24 +17,18 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-import onnx
 import onnxruntime as ort
 
-from onnx_export.protos import all_tensors
-from onnx_export.validate.probes import PROBE_PREFIX, Trace
-from onnx_export.validate.value_info import ValueInfo, from_runtime, from_runtime_type, leaf
-
-#: The end of a run, or a probe. onnxruntime prefixes the names of nodes when it inlines an op.
-_EVENT = re.compile(
-    rf'"name" ?: ?"(?:model_run|[^"]*{PROBE_PREFIX}(?P<probe>\d+)[^"]*_kernel_time)"'
-)
+_NOT_IN_NUMPY = re.compile(r"(?i)bfloat|float[468]e|int[24]\b")
+_STRING = 8  # TensorProto.STRING
+_PROFILE_EVENT = r'"name" ?: ?"(?:model_run|[^"]*{prefix}(?P<probe>\d+)[^"]*_kernel_time)"'
 
 
 class Worker:
-    """The calls that `Runtime` can make. It holds one session at a time, to keep the peak memory low."""
+    """The calls that `Runtime` can make. One session is held at a time, to keep memory low."""
 
     def __init__(self) -> None:
+        self._onnx = _load_onnx_extension()
         self._session: Any = None
 
     def providers(self) -> list[str]:
@@ -36,25 +37,18 @@ class Worker:
 
     def infer(self, model: bytes, check_type: bool, strict: bool, data_prop: bool) -> bytes:
         """The model with inferred types."""
-        return onnx.shape_inference.infer_shapes(
-            model, check_type, strict, data_prop
-        ).SerializeToString()
+        return bytes(self._onnx.shape_inference.infer_shapes(model, check_type, strict, data_prop))
 
     def lint(self, model: bytes) -> None:
         """Raise what `onnx.checker` has against the model's structure."""
-        proto = onnx.ModelProto.FromString(model)
-        for tensor in all_tensors(proto):
-            for entry in tensor.external_data:
-                if entry.key == "location":
-                    entry.value = "#"  # onnx's mark for data that it need not look for
-        onnx.checker.check_model(proto)
+        self._onnx.checker.check_model(model)
 
     def open(
         self,
         model: bytes | str,
         providers: Sequence[Any],
         optimize: bool,
-        folder: str,
+        data_folder: str,
         profile: str | None,
     ) -> list[str]:
         """Load a model, and return the providers that took it."""
@@ -62,9 +56,8 @@ class Worker:
         options = ort.SessionOptions()
         options.log_severity_level = 4
         if isinstance(model, bytes):
-            options.add_session_config_entry(
-                "session.model_external_initializers_file_folder_path", folder
-            )
+            setting = "session.model_external_initializers_file_folder_path"
+            options.add_session_config_entry(setting, data_folder)
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             # Probes run as soon as they can, so they keep no tensor alive.
@@ -77,33 +70,25 @@ class Worker:
         self._session = ort.InferenceSession(model, options, providers, enable_fallback=False)
         return list(self._session.get_providers())
 
-    def run(
-        self, feed: dict[str, Any], keep: Sequence[str]
-    ) -> tuple[dict[str, Any], dict[str, list[ValueInfo]]]:
-        """The outputs named in `keep`, and the infos of all."""
-        kinds = {
-            output.name: from_runtime_type(output.type) for output in self._session.get_outputs()
-        }
-        if all(_is_numpy_type(leaf(kind).dtype) for kind in kinds.values()):
-            feed = {name: _to_runtime(x) if _needs_wrapping(x) else x for name, x in feed.items()}
-            values = self._session.run(list(kinds), feed)
+    def run(self, feed: dict[str, Any]) -> dict[str, tuple[str, Any]]:
+        """By name, each output's type string and value."""
+        types = {output.name: output.type for output in self._session.get_outputs()}
+        if any(map(_NOT_IN_NUMPY.search, types.values())):
+            wrapped = {name: _wrap(value) for name, value in feed.items()}
+            values = list(map(_unwrap, self._session.run_with_ort_values(list(types), wrapped)))
         else:
-            wrapped = self._session.run_with_ort_values(
-                list(kinds), {name: _to_runtime(x) for name, x in feed.items()}
-            )
-            values = [_from_runtime(value) for value in wrapped]
-        outputs = dict(zip(kinds, values, strict=True))
-        infos = {name: from_runtime(value, kinds[name]) for name, value in outputs.items()}
-        return {name: outputs[name] for name in keep}, infos
+            feed = {name: _wrap(x) if isinstance(x, tuple) else x for name, x in feed.items()}
+            values = self._session.run(list(types), feed)
+        return {name: (types[name], value) for name, value in zip(types, values, strict=True)}
 
-    def traces(self) -> list[Trace]:
-        """For each run so far, what each probe saw each time it ran."""
-        runs: list[Trace] = [{}]
+    def traces(self, prefix: str) -> list[dict[int, list[Any]]]:
+        """For each run so far, what the nodes named `prefix` and a number saw each time."""
+        # onnxruntime adds to the names of a subgraph's nodes when it inlines the op around it.
+        pattern = re.compile(_PROFILE_EVENT.format(prefix=prefix))
+        runs: list[dict[int, list[Any]]] = [{}]
         with open(self._session.end_profiling(), encoding="utf-8", errors="replace") as profile:
-            for (
-                line
-            ) in profile:  # one event a line; parsing only the probes' saves most of the time
-                event = _EVENT.search(line)
+            for line in profile:  # one event a line; parsing only the probes' saves time
+                event = pattern.search(line)
                 if event and event["probe"] is None:
                     runs.append({})
                 elif event:
@@ -117,32 +102,33 @@ class Worker:
         self._session = None
 
 
-def _is_numpy_type(dtype: np.dtype[Any] | None) -> bool:
-    return dtype is None or dtype.isbuiltin != 2  # 2 marks a type that another package registered
+def _load_onnx_extension() -> Any:
+    package = importlib.util.find_spec("onnx")
+    assert package is not None
+    folders = package.submodule_search_locations
+    spec = importlib.machinery.PathFinder.find_spec("onnx.onnx_cpp2py_export", folders)
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
-def _needs_wrapping(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and not _is_numpy_type(value.dtype)
+def _wrap(value: Any) -> Any:
+    if not isinstance(value, tuple):
+        return ort.OrtValue.ortvalue_from_numpy(value)
+    data_type, shape, data = value
+    wrapped = ort.OrtValue.ortvalue_from_shape_and_type(shape, data_type)
+    ctypes.memmove(wrapped.data_ptr(), data, min(len(data), wrapped.tensor_size_in_bytes()))
+    return wrapped
 
 
-def _to_runtime(array: np.ndarray[Any, Any]) -> Any:
-    tensor = onnx.numpy_helper.from_array(array)  # packs 4-bit and 2-bit types
-    value = ort.OrtValue.ortvalue_from_shape_and_type(array.shape, tensor.data_type)
-    ctypes.memmove(
-        value.data_ptr(), tensor.raw_data, min(len(tensor.raw_data), value.tensor_size_in_bytes())
-    )
-    return value
-
-
-def _from_runtime(value: Any) -> Any:
-    if not value.has_value():
+def _unwrap(value: Any) -> Any:
+    if not value.has_value():  # anything else would crash on an empty optional
         return None
-    if value.element_type() == onnx.TensorProto.STRING:
+    if value.element_type() == _STRING:
         return value.numpy()
     data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    return onnx.numpy_helper.to_array(
-        onnx.TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data)
-    )
+    return value.element_type(), value.shape(), data
 
 
 def _exit_with_parent(parent: int) -> None:
@@ -152,18 +138,15 @@ def _exit_with_parent(parent: int) -> None:
 
 
 def serve() -> None:
-    """Answer pickled `(method, arguments)` from stdin with `(result, error)` on stdout, until stdin closes."""
-    replies = os.fdopen(os.dup(1), "wb")
+    """Answer each pickled `(method, arguments)` on stdin with `(result, error)` on stdout."""
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not end up among the replies
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     worker = Worker()
-    requests = os.fdopen(0, "rb")
     while requests.peek(1):
         method, arguments = pickle.load(requests)
         try:
-            reply = pickle.dumps(
-                (getattr(worker, method)(*arguments), None), pickle.HIGHEST_PROTOCOL
-            )
+            reply = pickle.dumps((getattr(worker, method)(*arguments), None), protocol=5)
         except Exception as error:
             reply = pickle.dumps((None, str(error) or type(error).__name__))
         replies.write(reply)
