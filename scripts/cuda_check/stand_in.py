@@ -1,0 +1,108 @@
+"""A CUDA driver with no GPU behind it.
+
+Triton's own compiler and C launcher run as they do on a GPU, on CPU or meta tensors. They end in
+a `libcuda.so.1` built here, which records each launch.
+"""
+
+import ctypes
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import triton
+from triton.backends.nvidia.driver import CudaDriver
+
+STREAM = 0x57EA
+
+LIBCUDA = """
+int (*on_launch)(const void *, void *, void **);
+int cuLaunchKernelEx(const void *config, void *function, void **parameters, void **extra) {
+    return on_launch(config, function, parameters);
+}
+int cuCtxGetCurrent(void **context) { *context = &on_launch; return 0; }
+"""
+
+
+class Launch(NamedTuple):
+    name: str
+    cubin: bytes
+    programs: tuple[int, int, int]
+    threads: int
+    stream: int
+    parameters: list[int]  # the bits of each, at the width that the binary declares
+
+
+class _Config(ctypes.Structure):
+    _fields_ = (
+        ("programs", ctypes.c_uint * 3),
+        ("threads", ctypes.c_uint * 3),
+        ("shared", ctypes.c_uint),
+        ("stream", ctypes.c_void_p),
+    )
+
+
+class StandIn(CudaDriver):
+    """Becomes Triton's driver for a card of `capability`, such as 90, and reports to `observe`."""
+
+    def __init__(self, capability: int, observe: Callable[[Launch], None]) -> None:
+        if torch.cuda.is_available() or triton.knobs.runtime.interpret:
+            raise RuntimeError("hide any GPU with CUDA_VISIBLE_DEVICES= and unset TRITON_INTERPRET")
+        self._observe = observe
+        self._binaries: list[tuple[str, bytes, list[int]]] = []
+        self._install_library()
+        super().__init__()
+        self.get_current_device = lambda: None  # the index of a CPU or meta device
+        self.get_device_capability = lambda device: divmod(capability, 10)
+        self.get_current_stream = lambda device: STREAM
+        self.utils.get_device_properties = lambda device: {"max_shared_mem": 48 * 1024}
+        self.utils.load_binary = self._load_binary
+        self.utils.unload_module = lambda module: None
+        triton.runtime.driver.set_active(self)
+
+    def _install_library(self) -> None:
+        self._folder = tempfile.TemporaryDirectory()
+        library = Path(self._folder.name, "libcuda.so.1")
+        command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", library]
+        subprocess.run(command, input=LIBCUDA, text=True, check=True)
+        os.environ["TRITON_LIBCUDA_PATH"] = self._folder.name
+        sys.setdlopenflags(os.RTLD_LAZY)  # Triton names driver functions that no launch calls
+        pointer = ctypes.POINTER
+        signature = (ctypes.c_int, pointer(_Config), ctypes.c_size_t, pointer(ctypes.c_void_p))
+        self._callback = ctypes.CFUNCTYPE(*signature)(self._on_launch)
+        hook = ctypes.c_void_p.in_dll(ctypes.CDLL(str(library)), "on_launch")
+        hook.value = ctypes.cast(self._callback, ctypes.c_void_p).value
+
+    def _load_binary(self, name: str, cubin: bytes, shared: int, device: None) -> tuple[int, ...]:
+        found = re.findall(r"Ordinal : (\w+)\s+Offset\s+: \w+\s+Size\s+: (\w+)", dump(cubin, "-elf"))
+        widths = {int(ordinal, 16): int(width, 16) for ordinal, width in found}
+        self._binaries.append((name, cubin, [widths[i] for i in range(len(widths))]))
+        handle = len(self._binaries)
+        return handle, handle, 0, 0, 1024  # module, function, registers, spills, most threads
+
+    def _on_launch(self, config: Any, function: int, parameters: Any) -> int:
+        name, cubin, widths = self._binaries[function - 1]
+        values = [
+            int.from_bytes(ctypes.string_at(parameters[i], width), "little")
+            for i, width in enumerate(widths)
+        ]
+        config = config.contents
+        self._observe(
+            Launch(name, cubin, tuple(config.programs), config.threads[0], config.stream, values)
+        )
+        return 0
+
+
+def dump(cubin: bytes, option: str) -> str:
+    """What cuobjdump, which comes with Triton, says of a binary."""
+    tool = Path(triton.knobs.nvidia.cuobjdump.path)
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        Path(file.name).write_bytes(cubin)
+        path = {"PATH": str(tool.parent)}  # where it looks for nvdisasm
+        command = [str(tool), option, file.name]
+        return subprocess.run(command, capture_output=True, text=True, env=path, check=True).stdout

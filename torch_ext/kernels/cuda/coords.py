@@ -1,0 +1,105 @@
+"""From a program's number to its points and channels, and on to pixel coordinates.
+
+Tiles are `(channels, points)`. What belongs to a point has the shape `(1, points)`.
+"""
+
+import triton.language as tl
+
+from torch_ext.kernels.cuda.job import Divisor, Job, Strides
+from torch_ext.kernels.cuda.launch import device_function
+from torch_ext.kernels.cuda.rounding import unnormalize
+
+
+@device_function
+def locate(job: Job) -> tl.tuple:
+    """The batch entry of each point, its position along the point axes, and whether it exists."""
+    start = tl.program_id(0).to(job.end.dtype) * job.tile_points
+    flat = start + tl.arange(0, job.tile_points)[None, :]
+    batch = _divide(start if job.source == "affine" else flat, job.per_batch)
+    rest = flat - batch * job.per_batch.value
+    live = (rest if job.source == "affine" else flat) < job.end
+    position = ()
+    for axis in tl.static_range(job.point_rank - 1, 0, -1):
+        outer = _divide(rest, job.point_axes[axis])
+        position = (rest - outer * job.point_axes[axis].value,) + position
+        rest = outer
+    return batch, (rest,) + position, live
+
+
+@device_function
+def channel_steps(job: Job) -> tl.tuple:
+    """This program's first step through the channels, and the one after its last."""
+    if job.steps is None:
+        first, end = 0, 1
+    else:
+        first = tl.program_id(1) * job.steps_per_program
+        end = tl.minimum(first + job.steps_per_program, job.steps)
+    return first, end
+
+
+@device_function
+def tile_channels(job: Job, step: tl.tensor, tile: tl.constexpr) -> tl.tuple:
+    """The channels of one tile of a step, `(channels, 1)`, and whether each exists."""
+    first = (step * job.unroll + tile) * job.tile_channels
+    channel = first + tl.arange(0, job.tile_channels)[:, None]
+    return channel, channel < job.channels if job.tile_channels > 1 else tl.full((1, 1), 1, tl.int1)
+
+
+@device_function
+def sample_offset(job: Job, strides: Strides, batch: tl.tensor, position: tl.tuple) -> tl.tensor:
+    offset = point_offset(strides, batch, position)
+    if job.tile_channels > 1 and isinstance(strides.channel, tl.tensor):
+        # The channels are apart, so threads should lie along the points. The hint says only that:
+        # these samples have no known alignment, so it cannot widen a load.
+        offset = tl.max_contiguous(offset, (1, 2))
+    return offset
+
+
+@device_function
+def point_offset(strides: tl.tuple, batch: tl.tensor, position: tl.tuple) -> tl.tensor:
+    offset = batch * strides.batch
+    for axis in tl.static_range(len(position)):
+        offset += position[axis] * strides.axes[axis]
+    return offset
+
+
+@device_function
+def pixel_coordinate(
+    grid: tl.tensor,
+    job: Job,
+    axis: tl.constexpr,
+    batch: tl.tensor,
+    position: tl.tuple,
+    live: tl.tensor,
+) -> tl.tensor:
+    """Where the points lie along one axis of the image. Integers are pixel centres."""
+    real: tl.constexpr = job.axes[axis].scale.dtype
+    grid += job.grid.components[axis]
+    if job.source == "affine":
+        row = grid + batch * job.grid.batch
+        x = tl.load(row + job.grid.axes[len(position)]).to(real) * job.axes[axis].scale
+        x += job.axes[axis].shift
+        for column in tl.static_range(len(position)):
+            step = tl.load(row + job.grid.axes[column]).to(real) * job.axes[axis].stretch[column]
+            x += step * from_centre(job, column, position, real)
+    else:
+        x = tl.load(grid + point_offset(job.grid, batch, position), live).to(real)
+        if job.source == "flow":
+            x += position[axis].to(real)
+        else:
+            x = unnormalize(x + job.axes[axis].bias, job.axes[axis].scale, job.axes[axis].shift)
+    return x
+
+
+@device_function
+def from_centre(job: Job, axis: tl.constexpr, position: tl.tuple, real: tl.constexpr) -> tl.tensor:
+    return position[axis].to(real) - (job.point_axes[axis].value - 1).to(real) * 0.5
+
+
+@device_function
+def _divide(n: tl.tensor, divisor: Divisor) -> tl.tensor:
+    if n.dtype == tl.int64:
+        quotient = n // divisor.value
+    else:
+        quotient = (tl.umulhi(n.to(tl.uint32) << 1, divisor.magic) >> divisor.shift).to(tl.int32)
+    return quotient

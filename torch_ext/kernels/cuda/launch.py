@@ -1,0 +1,197 @@
+"""Compiling and launching a kernel without Triton's JIT wrapper.
+
+The wrapper costs more than a small kernel, and recompiles when a size becomes 1 or a multiple
+of 16. Here a plan states each argument's type once: a numpy scalar or a `Multiple` is passed at
+run time, a tuple holds further arguments, and anything else is compiled in.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+from triton.compiler import ASTSource, CompiledKernel
+from triton.runtime import driver
+
+INTERPRETED = triton.knobs.runtime.interpret
+WARPS = 4
+THREADS = 32 * WARPS
+VECTOR_BYTES = 16
+
+_TYPE_NAMES = {
+    "int8": "i8",
+    "int16": "i16",
+    "int32": "i32",
+    "int64": "i64",
+    "uint32": "u32",
+    "float16": "fp16",
+    "bfloat16": "bf16",
+    "float32": "fp32",
+    "float64": "fp64",
+}
+
+Path = tuple[int, ...]
+
+
+def device_function(function: Callable[..., Any]) -> Any:
+    """`triton.jit` for what kernels call, less the interpreter's milliseconds of set-up per call."""
+    jitted = triton.jit(function)
+    return jitted.rewrite() if INTERPRETED else jitted
+
+
+def has_vector_atomics(device: torch.device) -> bool:
+    """Whether one instruction can add to four adjacent floats."""
+    return INTERPRETED or driver.active.get_device_capability(device.index) >= (9, 0)
+
+
+@dataclass(frozen=True)
+class Multiple:
+    """A run-time integer that the compiler may take to be a multiple of `factor`."""
+
+    value: np.integer
+    factor: int
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """A tensor argument, read as `dtype`. A `vectorized` one gains from being aligned."""
+
+    dtype: torch.dtype
+    vectorized: bool = False
+
+
+class Kernel:
+    """`function` on a grid of `programs`, with all but its leading tensors bound.
+
+    It runs on `device`, in that device's current stream, and is compiled when first called.
+    """
+
+    def __init__(
+        self,
+        function: Any,
+        programs: tuple[int, int],
+        device: torch.device,
+        pointers: Sequence[Pointer],
+        *arguments: Any,
+    ) -> None:
+        self.function = function
+        self.programs = programs
+        self.device = device.index
+        self.pointers = tuple(pointers)
+        self.arguments = arguments
+        self._vectorized = [i for i, pointer in enumerate(pointers) if pointer.vectorized]
+        self._values = _map(_value, arguments)
+        self._compiled: dict[bool, CompiledKernel] = {}
+
+    def __call__(self, *tensors: Tensor) -> None:
+        if INTERPRETED:
+            return self._interpret(tensors)
+        active = driver.active
+        if active.get_current_device() != self.device:
+            with torch.cuda.device(self.device):
+                return self(*tensors)
+        addresses = [tensor.data_ptr() for tensor in tensors]
+        aligned = True
+        for position in self._vectorized:
+            aligned &= addresses[position] % VECTOR_BYTES == 0
+        compiled = self._compiled.get(aligned)
+        if compiled is None:
+            compiled = self._compiled[aligned] = self._load(aligned)
+        compiled.run(
+            *self.programs,
+            1,
+            active.get_current_stream(self.device),
+            compiled.function,
+            compiled.packed_metadata,
+            None,  # the metadata and the two hooks of Triton's own profiler
+            None,
+            None,
+            *addresses,
+            *self._values,
+        )
+
+    def _load(self, aligned: bool) -> CompiledKernel:
+        arguments = (*self.pointers, *self.arguments)
+        constants, factors = [], []
+        for path, leaf in _leaves(arguments):
+            if isinstance(leaf, Multiple):
+                factors.append((path, leaf.factor))
+            elif isinstance(leaf, Pointer) and leaf.vectorized and aligned:
+                factors.append((path, VECTOR_BYTES))
+            elif _type_name(leaf) == "constexpr":
+                constants.append((path, leaf))
+        types = _map(_type_name, arguments)
+        return _load(self.function, types, tuple(constants), tuple(factors), self.device)
+
+    def _interpret(self, tensors: Sequence[Tensor]) -> None:
+        views = [t.detach().view(p.dtype) for t, p in zip(tensors, self.pointers, strict=True)]
+        with np.errstate(all="ignore"):
+            self.function[self.programs](*views, *_map(_interpreted, self.arguments))
+
+
+@functools.cache
+def _load(
+    function: Any,
+    types: tuple[Any, ...],
+    constants: tuple[tuple[Path, Any], ...],
+    factors: tuple[tuple[Path, int], ...],
+    device: int,
+) -> CompiledKernel:
+    """The kernel, loaded on `device`, which is the current one."""
+    source = ASTSource(
+        function,
+        signature=dict(zip(function.arg_names, types, strict=True)),
+        constexprs=dict(constants),
+        attrs={path: [["tt.divisibility", factor]] for path, factor in factors},
+    )
+    # Only a written `tl.fma` fuses, so all kernels round a coordinate alike and agree on its cell.
+    compiled = triton.compile(source, options={"num_warps": WARPS, "enable_fp_fusion": False})
+    compiled[1, 1, 1]  # loads it, before another thread can see it
+    return compiled
+
+
+def _map(convert: Callable[[Any], Any], tree: Any) -> Any:
+    if not isinstance(tree, tuple):
+        return convert(tree)
+    return getattr(tree, "_make", tuple)([_map(convert, each) for each in tree])
+
+
+def _leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if isinstance(tree, tuple):
+        for position, each in enumerate(tree):
+            yield from _leaves(each, (*path, position))
+    else:
+        yield path, tree
+
+
+def _scalar(leaf: Any) -> np.generic | None:
+    leaf = leaf.value if isinstance(leaf, Multiple) else leaf
+    return leaf if isinstance(leaf, np.generic) else None
+
+
+def _type_name(leaf: Any) -> str:
+    if isinstance(leaf, Pointer):
+        return "*" + _TYPE_NAMES[str(leaf.dtype).removeprefix("torch.")]
+    scalar = _scalar(leaf)
+    return "constexpr" if scalar is None else _TYPE_NAMES[type(scalar).__name__]
+
+
+def _value(leaf: Any) -> Any:
+    scalar = _scalar(leaf)
+    return None if scalar is None else scalar.item()
+
+
+def _interpreted(leaf: Any) -> Any:
+    """The argument with the type that it has on a GPU, where the interpreter would guess one."""
+    from triton.runtime.interpreter import TensorHandle
+
+    scalar = _scalar(leaf)
+    if scalar is None:
+        return None if leaf is None else tl.constexpr(leaf)
+    dtype = getattr(tl, type(scalar).__name__)
+    return tl.tensor(TensorHandle(np.array([scalar]), dtype), dtype)

@@ -1,0 +1,207 @@
+"""Scatter: the adjoint of pull, by atomic addition."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from torch_ext.kernels.backend import Launcher
+from torch_ext.kernels.cuda import fixed_point
+from torch_ext.kernels.cuda.coords import (
+    channel_steps,
+    locate,
+    sample_offset,
+    tile_channels,
+)
+from torch_ext.kernels.cuda.fixed_point import add_units, raise_peaks
+from torch_ext.kernels.cuda.job import Job, Planner, Strides, sum_dtype
+from torch_ext.kernels.cuda.launch import Kernel, Pointer, device_function
+from torch_ext.kernels.cuda.taps import plane_taps, sample_taps, sum_type
+from torch_ext.kernels.cuda.tiling import Tile, choose_tile, tap_count
+from torch_ext.spec import Operand, Spec
+
+
+def plan_push(spec: Spec, samples: Operand, grid: Operand, image: Operand) -> Launcher:
+    def plan(deterministic: bool) -> Launcher:
+        tile = choose_tile(spec, image, grid, samples, atomics=first_dtype(image, deterministic))
+        scatter = Scatter(spec, tile, samples, grid, image, deterministic)
+        kernel = scatter.plan_pass(scatter.target)
+
+        def launch(samples: Tensor, grid: Tensor, image: Tensor) -> None:
+            target = scatter.begin(image)
+            kernel(samples, grid, target)
+            scatter.finish(samples, grid, target, image)
+
+        return launch
+
+    return by_determinism(plan)
+
+
+def by_determinism(plan: Callable[[bool], Launcher]) -> Launcher:
+    """A launcher that follows torch's switch as it stands at each call."""
+    plan = functools.cache(plan)
+    return lambda *tensors: plan(torch.are_deterministic_algorithms_enabled())(*tensors)
+
+
+def first_dtype(image: Operand, deterministic: bool) -> torch.dtype:
+    """The type that a scatter's first pass writes: peaks, or the sums themselves."""
+    return torch.int32 if deterministic else sum_dtype(image.dtype)
+
+
+class Scatter:
+    """What comes before and after the first pass of a scatter, which slope does on its way."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        tile: Tile,
+        samples: Operand,
+        grid: Operand,
+        image: Operand,
+        deterministic: bool,
+    ) -> None:
+        self.layout = tile.layout(image)
+        self.target = self.layout._replace(dtype=first_dtype(image, deterministic))
+        self._in_place = self.target == image
+        self._repacked = self.layout is not image
+        self._deterministic = deterministic
+        self._planner = Planner(spec, tile, [self.layout], [grid], samples)
+        if deterministic:
+            sharing = samples.shape[0] // image.shape[0]
+            terms = sharing * math.prod(samples.shape[2:]) * tap_count(spec)
+            self._units = fixed_point.resolution(terms, image.dtype)
+            self._add_units = self.plan_pass(self.layout._replace(dtype=torch.int64))
+            self._to_float = fixed_point.plan_to_float(image, self._units)
+
+    def plan_pass(self, target: Operand) -> Kernel:
+        """`launch(samples, grid, target)`, followed by the peaks if `target` is of int64."""
+        planner = self._planner
+        job, programs = planner.job(split_channels=True)
+        pointers = [
+            planner.pointer(planner.samples),
+            Pointer(planner.grid.dtype),
+            planner.pointer(target),
+        ]
+        arguments = (job, planner.sample_strides(), planner.image_strides(target))
+        if target.dtype == torch.int64:
+            pointers.append(planner.pointer(self.target))
+            return Kernel(_push, programs, target.device, pointers, self._units, *arguments)
+        return Kernel(_push, programs, target.device, pointers, None, None, *arguments)
+
+    def begin(self, image: Tensor) -> Tensor:
+        """The zeroed `target` of the first pass."""
+        return (image if self._in_place else _allocate(self.target)).zero_()
+
+    def finish(self, samples: Tensor, grid: Tensor, target: Tensor, image: Tensor) -> None:
+        if self._deterministic:
+            count = image.numel() * fixed_point.limbs(image.dtype)
+            sums = image.new_zeros(count, dtype=torch.int64)
+            self._add_units(samples, grid, sums, target)
+            result = _allocate(self.layout) if self._repacked else image
+            self._to_float(sums, target, result)
+            target = result
+        if target is not image:
+            image.copy_(target)
+
+
+def _allocate(layout: Operand) -> Tensor:
+    shape, strides, dtype, device = layout
+    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
+@device_function
+def load_step(
+    samples: tl.tensor,
+    strides: Strides,
+    job: Job,
+    step: tl.tensor,
+    offset: tl.tensor,
+    live: tl.tensor,
+) -> tl.tuple:
+    """The samples of each tile of a step, in the type of sums."""
+    values = ()
+    for tile in tl.static_range(job.unroll):
+        channel, exists = tile_channels(job, step, tile)
+        loaded = tl.load(samples + channel * strides.channel + offset, exists & live, other=0)
+        values += (loaded.to(sum_type(loaded.dtype)),)
+    return values
+
+
+@device_function
+def scatter_step(
+    target: tl.tensor,
+    strides: Strides,
+    job: Job,
+    step: tl.tensor,
+    batch: tl.tensor,
+    kept: tl.tensor,
+    taps: tl.tuple,
+    values: tl.tuple,
+    fixed: tl.tuple,
+) -> None:
+    """Spreads a step's `values` over their taps. The target's type says what to do there.
+
+    Floats are added. In int32 the peaks are raised. In int64 units are added, for which `fixed`
+    holds the peaks and the resolution.
+    """
+    offset = batch * strides.batch
+    for tile in tl.static_range(job.unroll):
+        channel, exists = tile_channels(job, step, tile)
+        start, mask = channel * strides.channel, exists & kept
+        for plane in range(job.planes):
+            some = plane_taps(taps, plane) if job.planes > 1 else taps
+            _spread(target, start, offset, mask, values[tile], some, strides.axes, fixed)
+
+
+@device_function
+def _spread(
+    target: tl.tensor,
+    start: tl.tensor,
+    offset: tl.tensor,
+    mask: tl.tensor,
+    shares: tl.tensor,
+    taps: tl.tuple,
+    strides: tl.tuple,
+    fixed: tl.tuple,
+    axis: tl.constexpr = 0,
+) -> None:
+    """Scatters over `axis` and later axes, at the `offset` that the earlier ones have reached."""
+    for k in tl.static_range(len(taps[axis])):
+        pixel, inside, weight, _ = taps[axis][k]
+        here, inside, share = offset + pixel * strides[axis], mask & inside, shares * weight
+        if axis + 1 < len(taps):
+            _spread(target, start, here, inside, share, taps, strides, fixed, axis + 1)
+        elif target.dtype.element_ty == tl.int32:
+            raise_peaks(target + start + here, share, inside)
+        elif target.dtype.element_ty == tl.int64:
+            add_units(target, fixed[0], start + here, share, inside, fixed[1])
+        else:
+            tl.atomic_add(target + start + here, share, inside, sem="relaxed")
+
+
+@triton.jit
+def _push(
+    samples: tl.tensor,
+    grid: tl.tensor,
+    target: tl.tensor,
+    peaks: tl.tensor,
+    units: tl.tensor,
+    job: Job,
+    sample_strides: Strides,
+    target_strides: Strides,
+) -> None:
+    dtype: tl.constexpr = sum_type(samples.dtype.element_ty)
+    batch, position, live = locate(job)
+    taps, kept = sample_taps(grid, job, batch, position, live, dtype)
+    offset = sample_offset(job, sample_strides, batch, position)
+    fixed = None if peaks is None else (peaks, units)
+
+    step, end = channel_steps(job)
+    while step < end:
+        values = load_step(samples, sample_strides, job, step, offset, live)
+        scatter_step(target, target_strides, job, step, batch, kept, taps, values, fixed)
+        step += 1
