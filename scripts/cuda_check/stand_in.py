@@ -79,7 +79,9 @@ class StandIn(CudaDriver):
         hook.value = ctypes.cast(self._callback, ctypes.c_void_p).value
 
     def _load_binary(self, name: str, cubin: bytes, shared: int, device: None) -> tuple[int, ...]:
-        found = re.findall(r"Ordinal : (\w+)\s+Offset\s+: \w+\s+Size\s+: (\w+)", dump(cubin, "-elf"))
+        found = re.findall(
+            r"Ordinal : (\w+)\s+Offset\s+: \w+\s+Size\s+: (\w+)", dump(cubin, "-elf")
+        )
         widths = {int(ordinal, 16): int(width, 16) for ordinal, width in found}
         self._binaries.append((name, cubin, [widths[i] for i in range(len(widths))]))
         handle = len(self._binaries)
@@ -106,3 +108,9 @@ def dump(cubin: bytes, option: str) -> str:
         path = {"PATH": str(tool.parent)}  # where it looks for nvdisasm
         command = [str(tool), option, file.name]
         return subprocess.run(command, capture_output=True, text=True, env=path, check=True).stdout
+
+
+def resources(cubin: bytes) -> tuple[int, int]:
+    """A thread's registers, and its bytes of stack, which only spills use."""
+    ((registers, stack),) = re.findall(r"REG:(\d+) STACK:(\d+)", dump(cubin, "-res-usage"))
+    return int(registers), int(stack)

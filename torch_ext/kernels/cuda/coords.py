@@ -46,6 +46,19 @@ def tile_channels(job: Job, step: tl.tensor, tile: tl.constexpr) -> tl.tuple:
 
 
 @device_function
+def image_offsets(job: Job, strides: Strides, channel: tl.tensor, batch: tl.tensor) -> tl.tuple:
+    """What to add to an image's pointer before the taps' offsets, and what to add to those.
+
+    Moving the pointer to the channel saves instructions, but keeps each tap's offset in two
+    registers, which cubic cannot spare.
+    """
+    start, offset = channel * strides.channel, batch * strides.batch
+    if job.mode == "cubic":
+        start, offset = 0, start + offset
+    return start, offset
+
+
+@device_function
 def sample_offset(job: Job, strides: Strides, batch: tl.tensor, position: tl.tuple) -> tl.tensor:
     offset = point_offset(strides, batch, position)
     if job.tile_channels > 1 and isinstance(strides.channel, tl.tensor):

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torch_ext.kernels.cuda.launch import Multiple, Pointer
+from torch_ext.kernels.cuda.launch import BUSY_PROGRAMS, Multiple, Pointer
 from torch_ext.kernels.cuda.tiling import Tile, holds_vectors
 from torch_ext.kernels.reference.coords import extent, pixels_per_unit
 from torch_ext.spec import Operand, Spec, coordinate_dtype
 
 NARROW_LIMIT = 2**31 - 2**16  # leaves room for a tile that hangs over the end
-BUSY_PROGRAMS = 8192  # several waves on the largest cards
 
 
 class Divisor(NamedTuple):

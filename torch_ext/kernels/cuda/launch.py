@@ -7,7 +7,7 @@ run time, a tuple holds further arguments, and anything else is compiled in.
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,9 @@ from triton.runtime import driver
 
 INTERPRETED = triton.knobs.runtime.interpret
 WARPS = 4
-THREADS = 32 * WARPS
+# The interpreter pays by the instruction, whatever its width, so it gets few and wide programs.
+THREADS = 2048 if INTERPRETED else 32 * WARPS
+BUSY_PROGRAMS = 1 if INTERPRETED else 8192  # several waves on the largest cards
 VECTOR_BYTES = 16
 
 _TYPE_NAMES = {
@@ -129,6 +131,10 @@ class Kernel:
         return _load(self.function, types, tuple(constants), tuple(factors), self.device)
 
     def _interpret(self, tensors: Sequence[Tensor]) -> None:
+        from triton.runtime.interpreter import interpreter_builder as builder
+
+        # Outside debug mode these checks assert nothing, and they take half of the time.
+        builder.options = replace(builder.options, sanitize_overflow=False)
         views = [t.detach().view(p.dtype) for t, p in zip(tensors, self.pointers, strict=True)]
         with np.errstate(all="ignore"):
             self.function[self.programs](*views, *_map(_interpreted, self.arguments))

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch_ext.kernels.backend import Launcher
 from torch_ext.kernels.cuda.coords import (
     channel_steps,
+    image_offsets,
     locate,
     sample_offset,
     tile_channels,
@@ -87,8 +88,8 @@ def gather(
     with_slopes: tl.constexpr = False,
 ) -> tl.tuple:
     """One tile's samples, and after them, if asked, their slopes along each axis."""
-    image += channel * strides.channel
-    offset = batch * strides.batch
+    start, offset = image_offsets(job, strides, channel, batch)
+    image += start
     if job.planes == 1:
         sums = _weigh(image, offset, mask, taps, strides.axes, outside, with_slopes)
     else:
@@ -113,7 +114,7 @@ def zeros(job: Job, count: tl.constexpr, dtype: tl.constexpr) -> tl.tuple:
 
 @device_function
 def _weigh(
-    channels: tl.tensor,
+    image: tl.tensor,
     offset: tl.tensor,
     mask: tl.tensor,
     taps: tl.tuple,
@@ -128,10 +129,10 @@ def _weigh(
         pixel, inside, weight, slope = taps[axis][k]
         here, inside = offset + pixel * strides[axis], mask & inside
         if axis + 1 < len(taps):
-            inner = _weigh(channels, here, inside, taps, strides, outside, with_slopes, axis + 1)
+            inner = _weigh(image, here, inside, taps, strides, outside, with_slopes, axis + 1)
         else:
             # Select, never multiply by a mask: a NaN pixel must not leak to samples outside.
-            pixels = tl.load(channels + here, inside, other=0).to(weight.dtype)
+            pixels = tl.load(image + here, inside, other=0).to(weight.dtype)
             inner = (pixels if outside is None else tl.where(inside, pixels, outside),)
         terms = ((inner[0], weight),)
         if with_slopes:

@@ -13,6 +13,7 @@ from torch_ext.kernels.backend import Launcher
 from torch_ext.kernels.cuda import fixed_point
 from torch_ext.kernels.cuda.coords import (
     channel_steps,
+    image_offsets,
     locate,
     sample_offset,
     tile_channels,
@@ -99,7 +100,7 @@ class Scatter:
     def finish(self, samples: Tensor, grid: Tensor, target: Tensor, image: Tensor) -> None:
         if self._deterministic:
             count = image.numel() * fixed_point.limbs(image.dtype)
-            sums = image.new_zeros(count, dtype=torch.int64)
+            sums = _allocate(Operand((count,), (1,), torch.int64, image.device)).zero_()
             self._add_units(samples, grid, sums, target)
             result = _allocate(self.layout) if self._repacked else image
             self._to_float(sums, target, result)
@@ -109,8 +110,10 @@ class Scatter:
 
 
 def _allocate(layout: Operand) -> Tensor:
+    """A dense tensor. `torch.empty` would spend a pass on filling it in deterministic mode."""
     shape, strides, dtype, device = layout
-    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+    storage = torch.UntypedStorage(math.prod(shape) * dtype.itemsize, device=device)
+    return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape, strides)
 
 
 @device_function
@@ -148,10 +151,10 @@ def scatter_step(
     Floats are added. In int32 the peaks are raised. In int64 units are added, for which `fixed`
     holds the peaks and the resolution.
     """
-    offset = batch * strides.batch
     for tile in tl.static_range(job.unroll):
         channel, exists = tile_channels(job, step, tile)
-        start, mask = channel * strides.channel, exists & kept
+        start, offset = image_offsets(job, strides, channel, batch)
+        mask = exists & kept
         for plane in range(job.planes):
             some = plane_taps(taps, plane) if job.planes > 1 else taps
             _spread(target, start, offset, mask, values[tile], some, strides.axes, fixed)

@@ -47,7 +47,7 @@ def choose_tile(
     room = min(MAX_UNROLL, (GATHER_WORDS if atomics is None else SCATTER_WORDS) // words)
     tiles = -(-channels // (lanes * vector))
     unroll = max(n for n in range(1, max(room, 1) + 1) if tiles % n == 0) if vector == 1 else 1
-    points = THREADS // lanes * (2 if unroll == 1 and room > 1 and atomics is None else 1)
+    points = THREADS // lanes * (2 if unroll == 1 and room > 2 and atomics is None else 1)
     return Tile(lanes * vector, points, vector, unroll)
 
 
