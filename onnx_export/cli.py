@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from onnx_export.commands import check, export, inspect, lower, repair
 from onnx_export.text import plain
 
-#: Each has `register(subparsers)`, which adds a parser whose default `run(arguments)` returns the status.
+#: Each has `register(subparsers)`, whose parser's default `run(arguments)` returns the status.
 _COMMANDS = (export, lower, check, inspect, repair)
 
 

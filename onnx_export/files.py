@@ -12,10 +12,12 @@ from typing import BinaryIO
 import onnx
 from google.protobuf.message import DecodeError
 
-from onnx_export.protos import all_tensors, copy_of
+from onnx_export.protos import all_tensors, copy_of, subgraphs
 from onnx_export.text import plain
 
 Model = str | os.PathLike[str] | onnx.ModelProto
+
+MAX_NESTING = 24  # subgraphs in subgraphs, or containers in containers
 
 _PROTOBUF_LIMIT = 2**31 - 1
 _LARGEST_INLINE_WEIGHTS = _PROTOBUF_LIMIT - 2**27  # leaves room for the graph
@@ -24,7 +26,7 @@ _ALIGNMENT = 64
 
 
 class ModelError(ValueError):
-    """A model is refused before it is run: unreadable, malformed or past a limit. The message is one line."""
+    """A model is unreadable, malformed or past a limit. The message is one line."""
 
     def __init__(self, message: str) -> None:
         super().__init__(plain(message))
@@ -53,10 +55,12 @@ def load_model(model: Model) -> onnx.ModelProto:
 def open_model(model: Model) -> Source:
     """Like `load_model`, but external data stays on disk."""
     if isinstance(model, onnx.ModelProto):
+        _limit_nesting(model)
         proto, path = copy_of(model), None
     elif isinstance(model, str | os.PathLike):
         path = Path(model).absolute()
         proto = _parse(path)
+        _limit_nesting(proto)
     else:
         raise TypeError(f"model must be a path or an onnx.ModelProto, got {type(model).__name__}")
     if not (proto.HasField("graph") and proto.opset_import):
@@ -67,7 +71,7 @@ def open_model(model: Model) -> Source:
 
 
 def read_external_data(source: Source, *, weights: bool) -> None:
-    """Bring external tensors into `source.proto`: all, or only those that shape inference may read."""
+    """Read external tensors into `source.proto`: all, or only those that inference may need."""
     if source.data_folder is None:
         return
     for tensor in all_tensors(source.proto):
@@ -81,7 +85,7 @@ def read_external_data(source: Source, *, weights: bool) -> None:
 
 
 def move_weights(model: onnx.ModelProto, file: BinaryIO, location: str) -> None:
-    """Write the model's inline weights to `file`, and make the model refer to them as `location`."""
+    """Write the model's inline weights to `file`, which the model then knows as `location`."""
     for tensor in all_tensors(model):
         if tensor.HasField("raw_data") and _is_weight(tensor):
             file.write(bytes(-file.tell() % _ALIGNMENT))
@@ -100,9 +104,9 @@ def move_weights(model: onnx.ModelProto, file: BinaryIO, location: str) -> None:
 def save_model(
     model: onnx.ModelProto, path: str | os.PathLike[str], *, external_data: bool | None = None
 ) -> None:
-    """Write `model`, whose weights are in memory, so that `path` is always a whole model, old or new.
+    """Write `model`, with its weights in memory, so that `path` is always whole, old or new.
 
-    Weights go to `<name>.data` if `external_data` is true or, by default, if they do not fit a protobuf.
+    Weights go to `<name>.data` if `external_data` is true or, by default, if they near 2 GiB.
     While an old model may still need that name, the new data gets `<name>.<random>.data`.
     """
     target = Path(os.path.realpath(path))
@@ -170,12 +174,21 @@ def _parse(path: Path) -> onnx.ModelProto:
         raise ModelError(f"{path} is empty")
     if size > _PROTOBUF_LIMIT:
         raise ModelError(
-            f"{path} is not an ONNX model: those are under 2 GiB, with larger weights as external data"
+            f"{path} is not an ONNX model: those are under 2 GiB, apart from external data"
         )
     try:
         return onnx.ModelProto.FromString(path.read_bytes())
     except DecodeError:
         raise ModelError(f"{path} is truncated, nested too deeply or not an ONNX model") from None
+
+
+def _limit_nesting(model: onnx.ModelProto) -> None:
+    nodes = [node for part in (model.graph, *model.functions) for node in part.node]
+    for _ in range(MAX_NESTING + 1):
+        graphs = [graph for node in nodes for _, graph in subgraphs(node.attribute)]
+        nodes = [node for graph in graphs for node in graph.node]
+    if graphs:
+        raise ModelError(f"subgraphs are nested past the limit of {MAX_NESTING} levels")
 
 
 def _is_external(tensor: onnx.TensorProto) -> bool:
@@ -192,7 +205,7 @@ def _is_weight(tensor: onnx.TensorProto) -> bool:
 
 
 def _extent(tensor: onnx.TensorProto) -> tuple[str, int, int | None]:
-    """The location, offset and length of an external tensor; a length of None is the rest of the file."""
+    """An external tensor's location, offset and length; None is the rest of the file."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location, offset, length = (
         entries.get("location", ""),
@@ -210,13 +223,13 @@ def _extent(tensor: onnx.TensorProto) -> tuple[str, int, int | None]:
 
 
 def _locate_external_data(model: onnx.ModelProto, path: Path | None) -> Path | None:
-    """Check that all external data lies in the model's folder, and resolve the links in its locations."""
+    """Check that all external data lies in the model's folder, and resolve links to it."""
     tensors = [tensor for tensor in all_tensors(model) if _is_external(tensor)]
     if not tensors:
         return None
     if path is None:
         raise ModelError(
-            f"tensor {tensors[0].name!r} has external data that is not loaded; pass the model's path"
+            f"the external data of {tensors[0].name!r} is not loaded; pass the model's path"
         )
     files = {}
     for location in dict.fromkeys(_extent(tensor)[0] for tensor in tensors):
@@ -241,7 +254,7 @@ def _locate_external_data(model: onnx.ModelProto, path: Path | None) -> Path | N
             )
         if offset + (length or 0) > file.stat().st_size:
             raise ModelError(
-                f"{path}: external data {location!r} is truncated: it ends before {tensor.name!r} does"
+                f"{path}: external data {location!r} is truncated: {tensor.name!r} does not fit"
             )
         for entry in tensor.external_data:
             if entry.key == "location":

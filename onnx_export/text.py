@@ -11,7 +11,7 @@ def plain(text: object) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Left-aligned columns. A very long cell pushes its own row out instead of widening all rows."""
+    """Left-aligned columns. A very long cell pushes out its own row, not all rows."""
     cells = [list(header), *([plain(cell) for cell in row] for row in rows)]
     widths = [
         min(max(map(len, column)), _WIDEST_PADDED_CELL) for column in zip(*cells, strict=True)

@@ -42,7 +42,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         "--provider",
         action="append",
         metavar="NAME",
-        help="an execution provider of onnxruntime (default: CPUExecutionProvider); may be repeated",
+        help="an execution provider (default: CPUExecutionProvider); may be repeated",
     )
     parser.add_argument(
         "--rtol", type=float, help="relative tolerance for outputs (default: by type)"
@@ -54,7 +54,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         "--timeout",
         type=float,
         metavar="SECONDS",
-        help="how long one load or run may take before it counts as a hang (default: GRIDWARP_TIMEOUT or 60)",
+        help="when a load or a run counts as a hang (default: GRIDWARP_TIMEOUT, or 60)",
     )
 
 
@@ -91,7 +91,7 @@ def exit_status(report: Report) -> int:
 
 @contextmanager
 def progress_line() -> Iterator[Callable[[str], None]]:
-    """A function that names the current activity. On a terminal, long work shows it with a clock."""
+    """A function that names the current activity. A terminal shows it during long work."""
     finished = threading.Event()
     with tqdm(
         bar_format="{elapsed} {desc}", leave=False, disable=None, delay=_QUIET_SECONDS

@@ -24,11 +24,7 @@ def register(subparsers: Subparsers) -> None:
     summary = "correct a model's false annotations, and check the result"
     parser = subparsers.add_parser("repair", help=summary, description=summary)
     parser.add_argument("model", help="an .onnx file")
-    destination = parser.add_mutually_exclusive_group()
-    destination.add_argument(
-        "target", nargs="?", help="where to write (default: MODEL.repaired.onnx)"
-    )
-    destination.add_argument("-o", "--output", help="the same as target")
+    parser.add_argument("-o", "--output", help="where to write (default: MODEL.repaired.onnx)")
     add_run_options(parser)
     parser.add_argument(
         "--json", action="store_true", help="print the changes and the report as JSON"
@@ -42,11 +38,7 @@ def _run(arguments: argparse.Namespace) -> int:
         repaired, changes = repair_with(
             arguments.model, replace(request, vary=True), arguments.timeout
         )
-        output = (
-            arguments.output
-            or arguments.target
-            or str(Path(arguments.model).with_suffix(".repaired.onnx"))
-        )
+        output = arguments.output or str(Path(arguments.model).with_suffix(".repaired.onnx"))
         progress(f"writing {output}")
         save_model(
             repaired, output, external_data=open_model(arguments.model).data_folder is not None

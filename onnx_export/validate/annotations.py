@@ -21,7 +21,7 @@ from onnx_export.validate.value_info import (
 _FIXES = {
     "size-varies": "declare the axis as dynamic; `gridwarp repair` does that",
     "size-name-conflict": "give the two sizes different names; `gridwarp repair` does that",
-    "false-size-expression": "correct the expression or leave the size unnamed; `gridwarp repair` does that",
+    "false-size-expression": "correct or remove the expression; `gridwarp repair` does that",
 }
 _USUAL_FIX = "correct or remove the annotation; `gridwarp repair` does that"
 _MOST_CAUSES = 8  # kept per value, so that folding stays linear
@@ -92,7 +92,7 @@ class Views:
         }
 
     def false_declarations(self) -> list[Finding]:
-        """Declarations that a run refuted or, for values that no run reached, that inference refutes."""
+        """Declarations refuted by a run or, for values that no run reached, by inference."""
         judge = Judge(self.sightings)
         faults: dict[Site, _Fault] = {}
         for site in self.program.sites:
@@ -116,11 +116,11 @@ class Views:
                     "inference-mismatch",
                     f"ONNX's inference and onnxruntime disagree: {first.contradiction.reason}; "
                     + self._three_views(site, site.declared, first),
-                    "state the size outright (such as Resize's `sizes`), or use an opset in which both agree",
+                    "state the size outright (as in Resize's `sizes`), or use a newer opset",
                     sizes=first.sighting.sizes,
                 )
                 faults[site] = _Fault(finding, claim, self.observed[site.key])
-        # Sizes that were misjudged can be misjudged further down even where one value comes out right.
+        # A misjudged size can show again past a value that happens to come out right.
         return self._fold(faults, set())
 
     def unobserved(self, reason: str, fix: str = "") -> list[Finding]:
@@ -137,7 +137,8 @@ class Views:
         if observed is None:
             if inferred is None or (fault := contradiction(claim, inferred)) is None:
                 return None
-            message = f"by inference, {fault.reason}; declared {claim}, inferred {inferred}, never observed"
+            views = f"declared {claim}, inferred {inferred}, never observed"
+            message = f"by inference, {fault.reason}; {views}"
             return _Fault(site.finding("error", fault.kind, message, _USUAL_FIX), claim, inferred)
         refutations = judge.refute(site, claim)
         if not refutations:
@@ -146,7 +147,7 @@ class Views:
         fault = self._varying(site, first.contradiction)
         message = f"{fault.reason}; {self._three_views(site, claim, first)}"
         if self.is_excused(site, first):
-            message = f"its shape is set by the contents of an input, and made-up ones do not give it: {message}"
+            message = f"an input's contents set its shape, and these were made up: {message}"
             finding = site.finding(
                 "warning", "needs-inputs", message, "pass real inputs (--inputs file.npz)"
             )
@@ -189,10 +190,11 @@ class Views:
     def _three_views(self, site: Site, declared: ValueInfo | None, refutation: Refutation) -> str:
         inferred = self.inferred.get(site.key) or "nothing"
         sizes = at_sizes(refutation.sighting.sizes)
-        return f"declared {declared or 'nothing'}, inferred {inferred}, observed {refutation.seen}{sizes}"
+        views = f"declared {declared or 'nothing'}, inferred {inferred}"
+        return f"{views}, observed {refutation.seen}{sizes}"
 
     def _fold(self, faults: dict[Site, _Fault], barriers: set[Site]) -> list[Finding]:
-        """Fold each fault under a cause upstream. A cause does not reach past a sound value in `barriers`."""
+        """Fold each fault under a cause upstream, unless a sound value of `barriers` is between."""
         if not faults:
             return []
         roots: list[_Fault] = []

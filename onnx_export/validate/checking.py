@@ -30,16 +30,16 @@ def check(
 
     model: a path or a `ModelProto`. It is not changed.
     inputs: one `{name: array}` or a list of them. Without any, inputs are made at several sizes.
-    dims: sizes to run at, such as `{"height": [32, 57]}`. With `inputs`, these are extra runs, for which
-        the first inputs are repeated or cropped.
+    dims: sizes to run at, such as `{"height": [32, 57]}`. With `inputs`, these are extra runs,
+        for which the first inputs are repeated or cropped.
     options: those of ONNX's shape inference; all are on by default.
-    reference: called with the inputs in graph order, as numpy arrays, or as tensors and in eval mode if it
-        is a `torch.nn.Module`. Its result is flattened and compared with the outputs in order.
+    reference: called with the inputs in graph order, as numpy arrays, or as tensors and in eval
+        mode if it is a `torch.nn.Module`. Its result is flattened to the outputs in order.
     rtol, atol: an output passes within `atol + rtol * |expected|`. They default by dtype.
     providers: onnxruntime's execution providers; the CPU's by default.
 
-    Faults of the model are findings in the report. A file that cannot be opened raises `OSError`, one that
-    is no usable model `ModelError`, and an argument that does not fit the model `ValueError`.
+    Faults of the model are findings in the report. A file that cannot be opened raises `OSError`,
+    one that is no usable model `ModelError`, and an argument that does not fit `ValueError`.
     """
     return examine(
         model, Request(inputs, dims, options, reference, Tolerance(rtol, atol), providers)
@@ -47,7 +47,7 @@ def check(
 
 
 def examine(model: Model, request: Request, timeout: float | None = None) -> Verdict:
-    """`check` with the settings that are not public. `timeout` is the seconds for each step in onnxruntime."""
+    """`check`, with the settings that are not public. `timeout` is in seconds per load or run."""
     require_options(request.options)
     if not (request.reference is None or callable(request.reference)):
         raise TypeError(

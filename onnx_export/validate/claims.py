@@ -87,7 +87,7 @@ def _noun(info: ValueInfo) -> str:
 class Judge:
     """Tests claims in the order of the graph.
 
-    A name that an input has means that input's size everywhere. Any other name takes its size from the
+    A name that an input has means that size everywhere. Any other name takes its size from the
     first value that has it, for one pass through one graph: it promises nothing across iterations.
     With `learns_names` off, such names promise nothing at all.
     """

@@ -1,5 +1,6 @@
 """Gathers a check's evidence: infer, choose inputs, run as deployed, run with probes."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,16 +12,17 @@ from onnx_export.validate.feeds import FeedMaker
 from onnx_export.validate.infer import STRICT, ShapeInferenceOptions, infer_afresh
 from onnx_export.validate.messages import tidy
 from onnx_export.validate.numerics import Array, Tolerance
+from onnx_export.validate.observation import Observer, Trial
 from onnx_export.validate.program import build_program
 from onnx_export.validate.reference import call_reference
 from onnx_export.validate.report import Finding
 from onnx_export.validate.runtime import Breakdown, Refusal, Runtime
 from onnx_export.validate.search import Run, Search
-from onnx_export.validate.sessions import Failure, Providers, Result, Sessions
+from onnx_export.validate.sessions import Failure, Providers, Sessions
 from onnx_export.validate.signature import Dims, Feed, Inputs, Signature, Sizes
 from onnx_export.validate.sizes import revealing_sizes, sizes_near
 from onnx_export.validate.staging import Staged
-from onnx_export.validate.value_info import ValueInfo, from_runtime
+from onnx_export.validate.value_info import ValueInfo
 
 _MOST_USUAL_INPUT_BYTES = 2**24
 
@@ -37,20 +39,6 @@ class Request:
     providers: Providers | None = None
     vary: bool = False
     progress: Callable[[str], None] = lambda activity: None
-
-
-@dataclass(eq=False)
-class Trial:
-    """One run's outcome for the user's model as it is, and for the bare, unoptimized one."""
-
-    run: Run
-    deployed: Result | Failure | None = None
-    bare: Result | Failure | None = None
-
-    @property
-    def result(self) -> Result | None:
-        """The deployed model's result, or else the bare one's."""
-        return next((x for x in (self.deployed, self.bare) if isinstance(x, Result)), None)
 
 
 class Examination:
@@ -132,7 +120,9 @@ class Examination:
             self._record(error)
             runtime.restart()
         if self.trials:
-            self._observe()
+            observer = Observer(program, self.sessions, self.doing)
+            self.sightings = observer.observe(self.trials, self.signature)
+            self.blindness = observer.blindness
 
     def _infer(self) -> None:
         self.doing("inferring shapes")
@@ -196,23 +186,6 @@ class Examination:
         self.refusal = self.sessions.open_original()
         for trial in self.trials if self.refusal is None else ():
             self.doing(f"running the model{at_sizes(trial.run.sizes)}")
+            start = time.monotonic()
             trial.deployed = self.sessions.run(trial.run.feed)
-
-    def _observe(self) -> None:
-        self.doing("loading the model with probes")
-        self.blindness = self.sessions.open_probed()
-        loaded = self.blindness is None or self.sessions.open_bare() is None
-        for trial in self.trials if loaded else ():
-            self.doing(f"observing values{at_sizes(trial.run.sizes)}")
-            trial.bare = self.sessions.run(trial.run.feed)
-        traces = iter(self.sessions.read_probes() if self.blindness is None else [])
-        for trial in self.trials:
-            infos: dict[str, list[ValueInfo]] = {
-                key: [info] for key, info in self.program.initializers.items()
-            }
-            if result := (trial.bare if isinstance(trial.bare, Result) else trial.result):
-                infos.update(result.infos)
-            infos.update(next(traces, {}))
-            for name, value in trial.run.feed.items():
-                infos[name] = from_runtime(value, self.signature.feedable[name])
-            self.sightings.append(Sighting(trial.run.sizes, infos, trial.run.made_up))
+            trial.seconds = time.monotonic() - start

@@ -1,4 +1,4 @@
-"""Size expressions such as `2*batch` or `floor(height/2) + 1`, as exporters write them in `dim_param`."""
+"""Size expressions such as `2*batch` or `floor(height/2) + 1`, as exporters write them."""
 
 import ast
 import math

@@ -1,4 +1,4 @@
-"""Makes inputs at chosen sizes: from the caller's example if there is one, else from seeded random numbers."""
+"""Makes inputs at chosen sizes: from the caller's example, or else from seeded random numbers."""
 
 import math
 from collections.abc import Container, Mapping

@@ -4,11 +4,10 @@ import math
 
 import onnx
 
-from onnx_export.files import ModelError
+from onnx_export.files import MAX_NESTING, ModelError
 from onnx_export.protos import all_graphs, all_nodes, all_tensors, model_nodes
 from onnx_export.validate.value_info import from_proto, layers, leaf
 
-MAX_NESTING = 24  # subgraphs in subgraphs, or containers in containers
 MAX_CALL_DEPTH = 64
 MAX_NODES = 1_000_000  # after local functions are inlined
 MAX_RANK = 64
@@ -28,7 +27,7 @@ def function_id(proto: onnx.NodeProto | onnx.FunctionProto) -> FunctionId:
 
 
 def enforce_limits(model: onnx.ModelProto) -> None:
-    """Raise `ModelError` for absurd sizes, names that are not text, and functions that recurse or explode."""
+    """Refuse absurd sizes, names that are not text, and functions that recurse or explode."""
     values = [value for function in model.functions for value in function.value_info]
     for graph in all_graphs(model):
         values += [*graph.input, *graph.output, *graph.value_info]
@@ -53,7 +52,7 @@ def enforce_limits(model: onnx.ModelProto) -> None:
             raise ModelError(f"the model is corrupt: the name {name!r} is not UTF-8 text")
     if _inlined_size(model) > MAX_NODES:
         raise ModelError(
-            f"the model has more than the limit of {MAX_NODES:,} nodes once its functions are inlined"
+            f"with its functions inlined, the model is past the limit of {MAX_NODES:,} nodes"
         )
 
 

@@ -25,12 +25,12 @@ _MOST_SCALE_SAMPLES = 2**16
 
 @dataclass(frozen=True)
 class Tolerance:
-    """`|actual - expected| <= atol + rtol * |expected|`. What is None defaults by dtype, times `slack`."""
+    """`|actual - expected| <= atol + rtol * |expected|`. None is the dtype's default × `slack`."""
 
     rtol: float | None = None
     atol: float | None = None
     slack: float = 1.0
-    #: The default of the coarsest type that the model computes in, which bounds the accuracy of any output.
+    #: The default of the model's coarsest type, which bounds the accuracy of every output.
     floor: float = 0.0
 
     def __post_init__(self) -> None:
@@ -43,7 +43,7 @@ class Tolerance:
                 )
 
     def for_values(self, dtype: np.dtype[Any], expected: Array) -> tuple[float, float]:
-        """`rtol` and `atol`. The default `atol` follows the size of a typical element, as rounding errors do."""
+        """`rtol` and `atol`. Like rounding errors, the default `atol` follows a typical element."""
         default = default_tolerance(dtype)
         default = default and min(max(default, self.floor) * self.slack, max(default, 0.1))
         sample = np.abs(expected.ravel()[:: expected.size // _MOST_SCALE_SAMPLES + 1])

@@ -1,4 +1,4 @@
-"""Findings from the numbers that a model returns: against its reference, and optimized against not."""
+"""Findings from a model's numbers: against its reference, and optimized against unoptimized."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -83,7 +83,8 @@ class Outputs:
         """A finding for each output that differs from the reference's."""
         counts = [len(list(flatten(result.outputs[site.key]))) for site in self._program.outputs]
         if sum(counts) != len(expected):
-            message = f"the model returns {count(sum(counts), 'array')}, but the reference {len(expected)}"
+            returned = count(sum(counts), "array")
+            message = f"the model returns {returned}, but the reference {len(expected)}"
             fix = "make the reference return the graph's outputs, in their order"
             yield Finding(
                 "error", "reference-mismatch", None, None, message + at_sizes(run.sizes), fix
@@ -92,7 +93,7 @@ class Outputs:
         remaining = iter(expected)
         groups = [[next(remaining) for _ in range(number)] for number in counts]
         for mismatch in self._mismatches(result, groups, self._tolerance):
-            fix = "if other sizes agree, a size was frozen at export; if the difference is rounding, raise atol"
+            fix = "if only some sizes differ, look for a frozen size; if it is rounding, raise atol"
             finding = self._finding(
                 mismatch, run, "reference-mismatch", "it differs from the reference", fix
             )
@@ -155,7 +156,7 @@ class Outputs:
         """The finding, or a milder one if chance or a tie accounts for the difference."""
         steps = upstream(self._program, mismatch.site.key)
         if random := next(filter(self._is_random, steps), None):
-            message = f"its numbers cannot be compared, since {random.proto.op_type} at {random.path} is random"
+            message = f"its numbers cannot be compared, since {_named(random)} is random"
             fix = "export in eval mode, or make the noise an input"
             return mismatch.site.finding("warning", "random-output", message, fix)
         actual, expected, wrong = mismatch.actual, mismatch.expected, mismatch.difference.wrong
@@ -164,10 +165,10 @@ class Outputs:
         rankings = self._rankings(steps, run)
         for step, ranking in rankings:
             if ranking.explains(actual, expected, wrong, tolerance):
-                message = f"nearly equal scores changed places in {step.proto.op_type} at {step.path}; the rest agrees"
+                message = f"nearly equal scores changed places in {_named(step)}; the rest agrees"
                 return mismatch.site.finding("note", "near-tie", message + at_sizes(run.sizes))
         if tied := next((step for step, ranking in rankings if ranking.tied.any()), None):
-            hint = f"{tied.proto.op_type} at {tied.path} has nearly equal scores, but swapped rows do not explain it"
+            hint = f"{_named(tied)} has nearly equal scores, but swapped rows do not explain it"
             return replace(
                 finding,
                 message=f"{finding.message}; {hint}",
@@ -198,6 +199,10 @@ class Outputs:
             (step, Ranking(step, *(result.outputs[key] for key in pair)))
             for step, pair in zip(steps, pairs, strict=True)
         ]
+
+
+def _named(step: Step) -> str:
+    return f"{step.proto.op_type} at {step.path}"
 
 
 def _softened(finding: Finding, reason: str) -> Finding:

@@ -1,7 +1,7 @@
 """Nodes added to a copy of the model so that onnxruntime shows each value's type and shape.
 
-A probe is a `Shape` node whose output nobody reads. The profiler records its input every time it runs,
-at any depth of subgraph and even in a run that later fails, and no tensor has to be kept or copied.
+A probe is a `Shape` node whose output nobody reads. The profiler records its input every time it
+runs, at any depth of subgraph and even in a run that later fails. No tensor is kept or copied.
 """
 
 from collections.abc import Mapping
@@ -25,6 +25,7 @@ from onnx_export.validate.value_info import (
 )
 
 PROBE_PREFIX = "gridwarp_probe_"
+_WITHOUT_SHAPE_KERNEL = ("int4", "int2", "e2m1fn", "e2m3fn", "e3m2fn", "e8m0fnu")
 
 #: By probe number, the type name and shape seen at each execution; None for a container.
 Trace = dict[int, list[tuple[str, tuple[int, ...]] | None]]
@@ -46,11 +47,13 @@ class Probes:
             keys = [key for node in graph.node for key in node.output if key]
             for key in keys if graph is main else [*(value.name for value in graph.input), *keys]:
                 kind = kinds.get(key)
-                if graph is main and not (kind is None or isinstance(kind, TensorInfo)):
-                    if key not in outputs:
-                        main.output.add(name=key)  # seen whole, with every item
-                elif not any(isinstance(layer, MapInfo) for layer in layers(kind)):
+                if graph is not main:
+                    if _can_probe(kind):
+                        self._probe(graph, key, key, kind)
+                elif isinstance(kind, TensorInfo | None) and _can_probe(kind):
                     self._probe(graph, key, key, kind)
+                elif key not in outputs:
+                    main.output.add(name=key)  # seen whole, with every item
 
     def read(self, trace: Trace) -> dict[str, list[ValueInfo]]:
         """By key, the value's info each time it was computed."""
@@ -73,7 +76,7 @@ class Probes:
         return with_leaf(kind, TensorInfo(dtype, event[1]))
 
     def _probe(self, graph: onnx.GraphProto, key: str, name: str, kind: ValueInfo | None) -> None:
-        """Probe `name`, which is the value `key` or a part of it. Of a sequence, that is the first and last item."""
+        """Probe `name`: the value `key`, or a part of it. A sequence's parts are its two ends."""
         if not isinstance(kind, SequenceInfo | OptionalInfo):
             self._add(graph, "Shape", [name], probe_of=key)
             return
@@ -117,3 +120,9 @@ class Probes:
         node = graph.node.add(name=name, op_type=op_type, input=inputs, output=[output])
         node.attribute.extend(onnx.helper.make_attribute(*entry) for entry in attributes.items())
         return output
+
+
+def _can_probe(kind: ValueInfo | None) -> bool:
+    """No op looks into a map, and onnxruntime has no `Shape` for the narrowest types."""
+    is_map = any(isinstance(layer, MapInfo) for layer in layers(kind))
+    return not is_map and not dtype_name(leaf(kind).dtype).endswith(_WITHOUT_SHAPE_KERNEL)

@@ -1,4 +1,4 @@
-"""A model rebuilt for analysis: functions inlined, nodes sorted, names unique, annotations set aside.
+"""A model rebuilt for analysis: functions inlined, nodes sorted, names unique, annotations apart.
 
 onnx's own inliner will not do: findings and repairs need to know where each value was declared.
 """
@@ -15,9 +15,9 @@ from typing import Any, Literal
 
 import onnx
 
-from onnx_export.files import ModelError
+from onnx_export.files import MAX_NESTING, ModelError
 from onnx_export.protos import all_graphs, copy_of, subgraphs
-from onnx_export.validate.limits import MAX_CALL_DEPTH, MAX_NESTING, enforce_limits, function_id
+from onnx_export.validate.limits import MAX_CALL_DEPTH, enforce_limits, function_id
 from onnx_export.validate.report import Finding, Severity
 from onnx_export.validate.value_info import TensorInfo, ValueInfo, from_proto, leaf
 
@@ -26,7 +26,7 @@ NODE_ID = re.compile(r"gridwarp_node_\d+")
 
 @dataclass(eq=False)
 class Site:
-    """A value as one graph or one function call knows it. A call's arguments and results have two sites."""
+    """A value as one graph or call knows it. A call's arguments and results have two sites."""
 
     name: str
     key: str  # its name in the rebuilt model
@@ -65,7 +65,7 @@ class Step:
 
 @dataclass
 class Program:
-    """The rebuilt model, in which only the main inputs have types, and the way back to the original."""
+    """The rebuilt model, where only the main inputs have types, and the way to the original."""
 
     model: onnx.ModelProto = field(default_factory=onnx.ModelProto)
     sites: list[Site] = field(default_factory=list)  # causes come before their effects
@@ -132,7 +132,7 @@ class _Builder:
         self._serial = count()
         self._labels: set[str] = set()
         graph = model.graph
-        # The main graph keeps its names, so the same inputs feed the original and the rebuilt model.
+        # The main graph keeps its names, so that one feed suits the original and this model.
         self._keys = {value.name for value in (*graph.input, *graph.initializer)}
         self._keys.update(name for node in graph.node for name in node.output)
 
@@ -155,6 +155,8 @@ class _Builder:
                 program.inputs[original.name] = from_proto(original.type)
                 main[original.name].role = "input"
         program.outputs = [main[value.name] for value in graph.output if value.name in main]
+        if not graph.output:
+            self._fault(None, None, "the graph has no outputs", "declare its results as outputs")
         for site in program.outputs:
             site.role = "input" if site.role == "input" else "output"
 
@@ -167,7 +169,7 @@ class _Builder:
         owner: onnx.NodeProto | None,
         arguments: list[str],
     ) -> None:
-        if outer.nesting >= MAX_NESTING:
+        if outer.nesting >= MAX_NESTING:  # by way of function calls
             raise ModelError(f"subgraphs are nested past the limit of {MAX_NESTING} levels")
         annotations = _by_name([*graph.input, *graph.output, *graph.value_info])
         scope = _Scope(
@@ -360,7 +362,7 @@ def _by_name(values: Sequence[onnx.ValueInfoProto]) -> dict[str, list[onnx.TypeP
 
 
 def _loop_header_type(declared: onnx.TypeProto, position: int) -> onnx.TypeProto:
-    """onnxruntime makes a loop's counter and condition scalars or vectors of one, as the body declares them."""
+    """A loop's counter and condition are scalars or vectors of one, as the body declares them."""
     data_type = (onnx.TensorProto.INT64, onnx.TensorProto.BOOL)[position]
     return onnx.helper.make_tensor_type_proto(
         data_type, [1] if declared.tensor_type.shape.dim else []

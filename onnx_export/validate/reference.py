@@ -36,7 +36,7 @@ def _call_module(torch: Any, module: Any, arguments: list[Any]) -> list[Array]:
             )
         return torch.as_tensor(value, device=device)
 
-    # In training mode, a check would move batch norm's statistics and compare against dropout's noise.
+    # Training mode would move batch norm's statistics, and compare against dropout's noise.
     modes = [(part, part.training) for part in module.modules()]
     module.eval()
     try:
@@ -50,15 +50,11 @@ def _call_module(torch: Any, module: Any, arguments: list[Any]) -> list[Array]:
 def flatten(value: Any) -> Iterator[Array]:
     """The arrays in nested tuples, lists, dicts and dataclasses, in order. None is left out.
 
-    A dict of numbers, or a list of such dicts, is one array with the keys in sorted order: so the result
-    of `ZipMap` lines up with that of `predict_proba`.
+    A list of dicts of numbers is one matrix, with the keys in sorted order: so the result of
+    `ZipMap` lines up with that of `predict_proba`.
     """
-    if _is_table_row(value):
-        yield _table_row(value)
-    elif isinstance(value, list) and value and all(map(_is_table_row, value)):
+    if isinstance(value, list) and value and all(map(_is_table_row, value)):
         yield np.stack([_table_row(row) for row in value])
-    elif isinstance(value, list) and value and all(map(np.isscalar, value)):
-        yield np.asarray(value)
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from flatten(item)
@@ -69,11 +65,7 @@ def flatten(value: Any) -> Iterator[Array]:
 
 
 def _is_table_row(value: Any) -> bool:
-    return (
-        isinstance(value, dict)
-        and bool(value)
-        and all(type(item) in (float, int, str) for item in value.values())
-    )
+    return isinstance(value, dict) and bool(value) and all(map(np.isscalar, value.values()))
 
 
 def _table_row(row: dict[Any, Any]) -> Array:

@@ -26,9 +26,10 @@ from onnx_export.validate.value_info import (
 def repair(model: Model, inputs: Inputs | None = None) -> onnx.ModelProto:
     """A copy of `model` in which each false type, rank or size annotation is corrected.
 
-    What was true stays, dynamic sizes stay dynamic, and nodes and weights are untouched. So faults in the
-    nodes, such as a frozen size, remain: `check` the result. `inputs` are as for `check`, and the first are
-    also tried at other sizes. Raises `ModelError` if no run succeeds and inference finds nothing to correct.
+    What was true stays, dynamic sizes stay dynamic, and nodes and weights are untouched. So faults
+    in the nodes, such as a frozen size, remain: `check` the result. `inputs` are as for `check`,
+    and the first are also tried at other sizes. Raises `ModelError` if no run succeeds and
+    inference finds nothing to correct.
     """
     return repair_with(model, Request(inputs, vary=True))[0]
 
@@ -106,7 +107,7 @@ def _from_inference(views: Views, inferred: ValueInfo) -> ValueInfo:
 
 
 def _true_size(views: Views, site: Site, axis: int) -> Size:
-    """The most that can be said of one axis. A size that stayed the same in a few runs is not yet fixed."""
+    """The most that can be said of one axis. Staying the same in a few runs is not being fixed."""
     seen = [
         (shape[axis], sighting.sizes)
         for sighting in views.sightings

@@ -22,9 +22,9 @@ _MOST_VALUE_ROWS = 20
 class Finding:
     """One fault or remark, at the first value that shows it.
 
-    `value` is that value's own name and `node` the path to the node that makes it; either is None where
-    there is none. `details` holds the message's figures for programs, and `consequences` the findings
-    that follow from this one.
+    `value` is that value's own name and `node` the path to the node that makes it; either is None
+    where there is none. `details` holds the message's figures for programs, and `consequences`
+    the findings that follow from this one.
     """
 
     severity: Severity
@@ -83,8 +83,9 @@ class ValueViews:
 class Report:
     """What `check` found. It prints as a table.
 
-    `findings` has the errors first. `values` maps a name to its `ValueViews`; inside a subgraph or a
-    function, the key is the path and the name. `runs` has the dynamic sizes of each run that succeeded.
+    `findings` has the errors first. `values` maps a name to its `ValueViews`; inside a subgraph
+    or a function, the key is the path and the name. `runs` has the dynamic sizes of each run that
+    succeeded.
     """
 
     findings: list[Finding] = field(default_factory=list)
@@ -128,7 +129,7 @@ class Report:
         return json.dumps(document, indent=2)
 
     def format(self, *, all_values: bool = False) -> str:
-        """The table, the findings and the verdict. By default the table has inputs, outputs and values at fault."""
+        """The table, findings and verdict. By default, of inputs, outputs and values at fault."""
         blamed = {(finding.value, finding.node) for finding in self.findings}
         rows = [
             (key, views.role, views.declared or "-", views.inferred or "-", views.observed or "-")
@@ -150,7 +151,8 @@ class Report:
         lines = [plain(f"ran{sizes}") for sizes in dict.fromkeys(map(at_sizes, self.runs)) if sizes]
         lines.append(
             f"{word}: {count(tally['error'], 'error')}, {count(tally['warning'], 'warning')}; "
-            f"{observed} of {count(len(self.values), 'value')} observed in {count(len(self.runs), 'run')}"
+            f"{observed} of {count(len(self.values), 'value')} observed "
+            f"in {count(len(self.runs), 'run')}"
         )
         return "\n".join(lines)
 

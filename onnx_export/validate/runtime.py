@@ -11,7 +11,7 @@ import subprocess
 import sys
 from typing import Any
 
-# Not multiprocessing: its spawn runs the user's script again, and its fork is unsafe with torch loaded.
+# Not multiprocessing: its spawn runs the user's script again, and a fork is unsafe beside torch.
 _START = (
     "import sys; sys.path[:] = sys.argv[1:]; from onnx_export.validate.worker import serve; serve()"
 )
@@ -36,7 +36,7 @@ class Breakdown(Exception):
 
 
 class Runtime:
-    """A worker process, for use in a `with` block. `timeout` is the seconds that one call may take."""
+    """A worker process, for a `with` block. `timeout` is the seconds that one call may take."""
 
     def __init__(self, timeout: float | None = None) -> None:
         self._chosen = _timeout_from_environment() if timeout is None else timeout
@@ -79,7 +79,7 @@ class Runtime:
         _idle.append(self._process)
 
     def providers(self) -> list[str]:
-        """The available execution providers. As the first call, this also waits for the worker to start."""
+        """The available execution providers. The first call waits for the worker to start."""
         if self._providers is None:
             try:
                 self._providers = self._exchange("providers", (), _START_TIMEOUT)

@@ -72,7 +72,9 @@ class Search:
         working = list(filter(self._runs_at, wanted))
         if len(working) == len(wanted):
             return self._as_runs(wanted), []
-        guesses = chain(working, [known] if known else [], self._guesses(wanted[0], pins))
+        # A run that succeeds only where a size is 1 may owe that to an unintended broadcast.
+        working = [sizes for sizes in working if 1 not in sizes.values()]
+        guesses = chain(working, [known] if known else [], self._guesses(wanted[0], pins), wanted)
         anchor = self._first_working(guesses)
         if anchor is None:
             return [], [self._nothing_ran()]
@@ -90,8 +92,10 @@ class Search:
         findings = self._blame(anchor, frozen)
         thawed = [{**sizes, **{name: anchor[name] for name in frozen}} for sizes in wanted]
         refused = [sizes for sizes in thawed if not self._runs_at(sizes)]
-        planned = [anchor, *filter(self._runs_at, thawed), *(varied if refused else [])]
+        planned = [anchor, *thawed]
         if refused:
+            sound = [sizes for sizes in thawed if sizes not in refused and 1 not in sizes.values()]
+            planned = [anchor, *sound, *varied]
             findings.append(self._restricted(refused[0], anchor))
         distinct = {self._key(sizes): sizes for sizes in planned if sizes != known}
         return self._as_runs(list(distinct.values())), findings
@@ -174,6 +178,7 @@ class Search:
         moves: list[Sizes] = []
         frozen = []
         ran = [sizes for sizes, outcome in self._tried.values() if isinstance(outcome, str)]
+        ran = [anchor, *(sizes for sizes in ran if 1 not in sizes.values())]
         for name in anchor:
             # Size 1 proves nothing, since it broadcasts against a constant of any size.
             seen = {sizes[name] for sizes in (*ran, *moves) if name in sizes} - {1}

@@ -32,7 +32,7 @@ Providers = Sequence[str | tuple[str, dict[str, Any]]]
 
 @dataclass(frozen=True)
 class Failure:
-    """onnxruntime would not load or could not run the model. `step` is the node, if it said which."""
+    """onnxruntime would not load or could not run the model. `step` is the node, if known."""
 
     message: str
     step: Step | None
@@ -47,7 +47,7 @@ class Failure:
     def as_refusal(self) -> Finding:
         """The error for a model that does not load."""
         lead = "onnxruntime refuses to load the model"
-        fix = self._fix("use an op, type and opset that this onnxruntime has, or upgrade it")
+        fix = self._fix("correct the node, or use an op, type and opset that onnxruntime has")
         return self.finding("error", "runtime-refused", lead, fix)
 
     def as_run_failure(self, sizes: Sizes) -> Finding:
@@ -124,7 +124,7 @@ class Sessions:
         return failure and self.open_original() and failure
 
     def open_probed(self) -> Failure | None:
-        """The model with probes: bare if it loads that way, since some ops need their outputs declared."""
+        """The model with probes: bare, unless it has ops that need their outputs declared."""
         profile = str(self._source.scratch / "profile")
         self._probes = Probes(self._bare, self._kinds)
         failure = self._open(self._probes.model, optimize=False, profile=profile)
@@ -138,10 +138,11 @@ class Sessions:
         assert self._probes is not None
         return [self._probes.read(trace) for trace in self._runtime.call("traces", PROBE_PREFIX)]
 
-    def run(self, feed: Feed) -> Result | Failure:
-        """Run the session that is open."""
+    def run(self, feed: Feed, patience: float | None = None) -> Result | Failure:
+        """Run the session that is open. It fails if it takes over `patience` seconds."""
+        packed = {name: _packed(value) for name, value in feed.items()}
         try:
-            returned = self._runtime.call("run", {name: _packed(x) for name, x in feed.items()})
+            returned = self._runtime.call("run", packed, patience)
         except Refusal as error:
             return self._failure(str(error))
         outputs = {key: _unpacked(value) for key, (_, value) in returned.items()}
@@ -200,9 +201,9 @@ def _unpacked(value: Any) -> Any:
 
 
 def _without_annotations(program: Program, inferred: Mapping[str, ValueInfo]) -> onnx.ModelProto:
-    """Only the outputs that a loop stacks keep a shape, and only one that inference does not contradict.
+    """Only the outputs that a loop stacks keep a shape, unless inference contradicts it.
 
-    A Loop that runs no iteration takes the shape of its result from there, and a Scan needs the rank.
+    A Loop without iterations takes the shape of its result from there, and a Scan needs the rank.
     """
     stacked: dict[str, str] = {}
     for step in program.steps.values():

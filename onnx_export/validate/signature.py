@@ -28,9 +28,9 @@ Dims = Mapping[str, int | Sequence[int]]
 
 
 class Signature:
-    """`free` has the sizes that a caller chooses, each with the first input and axis that it appears on.
+    """`free` has the sizes that a caller chooses, each with the first input and axis that has it.
 
-    An unnamed dynamic size is called `input[axis]`. For a size such as `2*half`, the free one is `half`.
+    An unnamed size is called `input[axis]`. For a size such as `2*half`, the free one is `half`.
     """
 
     def __init__(self, program: Program) -> None:
@@ -105,7 +105,7 @@ class Signature:
         return {name: seen[name] for name in self.free if name in seen and name not in ragged}
 
     def read_inputs(self, inputs: Inputs | None) -> list[Feed]:
-        """A caller's `inputs` as feeds. Raises if they contradict the declared types or fixed sizes."""
+        """A caller's `inputs` as feeds. They must have the declared types and fixed sizes."""
         if inputs is None:
             return []
         feeds = [inputs] if isinstance(inputs, Mapping) else inputs
@@ -153,7 +153,7 @@ class Signature:
 
 
 def _is_formula(text: str, texts: set[str]) -> bool:
-    """`2*half` and `past+new` are formulas, but `batch-size` is a name unless `batch` and `size` are sizes too."""
+    """`2*half` is a formula, but `batch-size` is a name unless `batch` or `size` is a size too."""
     names = symbols(text)
     if names == [text] or evaluate(text, dict.fromkeys(names, 7)) is None:
         return False

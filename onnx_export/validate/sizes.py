@@ -1,4 +1,4 @@
-"""Which dynamic sizes to try: first the ones that expose faults, then the ones that fussy models accept."""
+"""Which dynamic sizes to try: first those that expose faults, then those fussy models accept."""
 
 import math
 from collections import Counter
@@ -64,7 +64,7 @@ def revealing_sizes(signature: Signature, *, small: bool) -> list[Sizes]:
 
 
 def sizes_near(signature: Signature, example: Sizes) -> list[Sizes]:
-    """Two choices in which every size differs from the example's. In the second, large and small swap."""
+    """Two choices in which every size is not the example's. In the second, large and small swap."""
     choices = [dict(example), dict(example)]
     for leading in (True, False):
         groups = sorted(_groups(signature, leading), key=lambda names: example[names[0]])
@@ -98,6 +98,8 @@ def changes_to(signature: Signature, sizes: Sizes, name: str) -> Iterator[Sizes]
     for other in (*steps, 2 * size, size // 2, size - 1, 3 * size):
         yield {name: other}
     equal = [other for other in sizes if sizes[other] == size]
+    for other in sizes:
+        yield {name: sizes[other]}
     pairs = [[name, other] for other in sizes if other != name]
     inner = [other for other in sizes if other not in signature.leading or other == name]
     for group in (equal, *pairs, inner, list(sizes)):
@@ -158,7 +160,7 @@ def _aligned(signature: Signature, shape: tuple[int, ...], from_right: bool) -> 
 
 
 def _holding(signature: Signature, name: str, total: int) -> Iterator[Sizes]:
-    """Sizes at which an input, or one item of its batch, has `total` elements, as a flattening may demand."""
+    """Sizes at which an input, or one item of it, has `total` elements, as flattening demands."""
     shape = signature.shapes[name] or []
     fixed = math.prod(size for size in shape if isinstance(size, int))
     batch = [size for size in shape if size in signature.leading]
@@ -175,7 +177,7 @@ def _holding(signature: Signature, name: str, total: int) -> Iterator[Sizes]:
 
 
 def _shapes_in(program: Program) -> list[tuple[int, ...]]:
-    """Shapes that the model mentions, in which an example's sizes may survive. -1 stands for a dynamic size."""
+    """The shapes that the model mentions, where an example's sizes may survive. -1 is dynamic."""
     shapes = []
     for tensor in program.constants.values():
         if (

@@ -15,7 +15,7 @@ from onnx_export.protos import all_tensors, copy_of
 
 @dataclass(frozen=True)
 class Staged:
-    """A model whose weights are external data in `data_folder`. `path` is the user's file, if there is one."""
+    """A model whose weights are external data in `data_folder`. `path` is the user's file."""
 
     proto: onnx.ModelProto
     path: Path | None

@@ -66,7 +66,7 @@ class SequenceInfo:
 
 @dataclass(frozen=True)
 class MapInfo:
-    """A map from keys of the numpy dtype `key` (`object` for strings) to items that `value` describes."""
+    """A map from keys of the numpy dtype `key` (`object` for strings) to items like `value`."""
 
     key: np.dtype[Any] | None
     value: ValueInfo | None
@@ -117,7 +117,7 @@ def runtime_dtype(name: str) -> np.dtype[Any] | None:
 
 
 def from_proto(proto: onnx.TypeProto) -> ValueInfo | None:
-    """What a `TypeProto` states, or None if it states nothing. A sparse tensor counts as a tensor."""
+    """What a `TypeProto` states, or None if nothing. A sparse tensor counts as a tensor."""
     return _from_serialized(proto.SerializeToString())
 
 
@@ -167,7 +167,7 @@ def _code(dtype: np.dtype[Any] | None) -> int:
 
 
 def from_runtime_type(text: str) -> ValueInfo:
-    """The info, without shapes, for one of onnxruntime's type strings, such as `seq(map(int64,tensor(float)))`."""
+    """The info, without shapes, for a type string such as `seq(map(int64,tensor(float)))`."""
     head, _, rest = text.strip().partition("(")
     inside = rest[:-1]
     if head == "seq":
@@ -181,9 +181,9 @@ def from_runtime_type(text: str) -> ValueInfo:
 
 
 def from_runtime(value: Any, kind: ValueInfo | None) -> list[ValueInfo]:
-    """The infos of a value as onnxruntime takes or returns it: one for each distinct shape that it holds.
+    """The infos of a value as onnxruntime takes or returns it: one for each shape that it holds.
 
-    `kind` gives what Python values lose: that one is optional, and the types in an empty or a scalar one.
+    `kind` gives what Python values lose: being optional, and the types in empty or scalar ones.
     """
     if kind is None or isinstance(kind, TensorInfo):
         if isinstance(value, np.ndarray):
@@ -240,7 +240,7 @@ def with_shape(info: ValueInfo | None, shape: Shape) -> ValueInfo:
 
 
 def common(infos: Iterable[ValueInfo]) -> ValueInfo | None:
-    """What several infos of one value agree on: a size that differs becomes None. Unknown shapes do not vote."""
+    """What infos of one value agree on: a size that differs is None. Unknown shapes do not vote."""
     distinct = list(dict.fromkeys(infos))
     if len(distinct) <= 1:
         return next(iter(distinct), None)

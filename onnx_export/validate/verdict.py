@@ -6,7 +6,8 @@ from dataclasses import replace
 from onnx_export.text import at_sizes, some
 from onnx_export.validate.annotations import Views
 from onnx_export.validate.dataflow import upstream
-from onnx_export.validate.examination import Examination, Trial
+from onnx_export.validate.examination import Examination
+from onnx_export.validate.observation import Trial
 from onnx_export.validate.outputs import OPTIMIZER_FIX, Outputs
 from onnx_export.validate.report import Finding, Report
 from onnx_export.validate.sessions import Failure, Result
@@ -89,10 +90,10 @@ class Verdict:
             result = sessions.open_bare(optimize=True) or sessions.run(trial.run.feed)
             cured = isinstance(result, Result) and outputs.agree(result, trial.bare)
         for error in errors:
-            if not (cured and self._fold_under_declaration(error)):
-                # The optimizer trusts inference, so a disagreement upstream is the likely cause.
-                if not self._fold_upstream(self._false_inferences, error):
-                    self._add([error])
+            folded = cured and self._fold_under_declaration(error)
+            # The optimizer trusts inference, so a disagreement upstream is the likely cause.
+            if not (folded or self._fold_upstream(self._false_inferences, error)):
+                self._add([error])
         return bool(errors)
 
     def _judge_reference(self, outputs: Outputs, distorted: list[Trial]) -> None:

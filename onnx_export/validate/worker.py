@@ -9,17 +9,21 @@ import ctypes
 import importlib.machinery
 import importlib.util
 import json
+import math
 import os
 import pickle
 import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import onnxruntime as ort
 
 _NOT_IN_NUMPY = re.compile(r"(?i)bfloat|float[468]e|int[24]\b")
+_TICK = 0.1  # seconds
 _STRING = 8  # TensorProto.STRING
 _PROFILE_EVENT = r'"name" ?: ?"(?:model_run|[^"]*{prefix}(?P<probe>\d+)[^"]*_kernel_time)"'
 
@@ -70,16 +74,20 @@ class Worker:
         self._session = ort.InferenceSession(model, options, providers, enable_fallback=False)
         return list(self._session.get_providers())
 
-    def run(self, feed: dict[str, Any]) -> dict[str, tuple[str, Any]]:
-        """By name, each output's type string and value."""
+    def run(self, feed: dict[str, Any], patience: float | None) -> dict[str, tuple[str, Any]]:
+        """By name, each output's type string and value. After `patience` seconds, it gives up."""
         types = {output.name: output.type for output in self._session.get_outputs()}
-        if any(map(_NOT_IN_NUMPY.search, types.values())):
-            wrapped = {name: _wrap(value) for name, value in feed.items()}
-            values = list(map(_unwrap, self._session.run_with_ort_values(list(types), wrapped)))
-        else:
-            feed = {name: _wrap(x) if isinstance(x, tuple) else x for name, x in feed.items()}
-            values = self._session.run(list(types), feed)
-        return {name: (types[name], value) for name, value in zip(types, values, strict=True)}
+        usual = [name for name, text in types.items() if not _NOT_IN_NUMPY.search(text)]
+        only_tensors = all(text.startswith("tensor") for text in types.values())
+        with _run_options(patience) as options:
+            if len(usual) < len(types) and only_tensors and all(map(_can_wrap, feed.values())):
+                feed = {name: _wrap(value) for name, value in feed.items()}
+                wrapped = self._session.run_with_ort_values(list(types), feed, options)
+                values = dict(zip(types, map(_unwrap, wrapped), strict=True))
+            else:  # beside strings or containers, the API cannot return types that numpy lacks
+                feed = {name: _wrap(x) if isinstance(x, tuple) else x for name, x in feed.items()}
+                values = dict(zip(usual, self._session.run(usual, feed, options), strict=True))
+        return {name: (text, values.get(name)) for name, text in types.items()}
 
     def traces(self, prefix: str) -> list[dict[int, list[Any]]]:
         """For each run so far, what the nodes named `prefix` and a number saw each time."""
@@ -95,7 +103,7 @@ class Worker:
                     inputs = json.loads(line.rstrip(",\n"))["args"]["input_type_shape"]
                     seen = [(name, tuple(shape)) for x in inputs for name, shape in x.items()]
                     runs[-1].setdefault(int(event["probe"]), []).append(next(iter(seen), None))
-        return runs
+        return runs if runs[-1] else runs[:-1]
 
     def close(self) -> None:
         """Drop the session."""
@@ -113,6 +121,25 @@ def _load_onnx_extension() -> Any:
     return module
 
 
+@contextmanager
+def _run_options(patience: float | None) -> Iterator[Any]:
+    options, finished = ort.RunOptions(), threading.Event()
+
+    def give_up(ticks: int) -> None:  # ticks, so that time spent suspended does not count
+        options.terminate = not any(finished.wait(_TICK) for _ in range(ticks))
+
+    if patience is not None:
+        threading.Thread(target=give_up, args=(math.ceil(patience / _TICK),), daemon=True).start()
+    try:
+        yield options
+    finally:
+        finished.set()
+
+
+def _can_wrap(value: Any) -> bool:
+    return isinstance(value, tuple) or (isinstance(value, np.ndarray) and value.dtype.kind != "O")
+
+
 def _wrap(value: Any) -> Any:
     if not isinstance(value, tuple):
         return ort.OrtValue.ortvalue_from_numpy(value)
@@ -123,8 +150,6 @@ def _wrap(value: Any) -> Any:
 
 
 def _unwrap(value: Any) -> Any:
-    if not value.has_value():  # anything else would crash on an empty optional
-        return None
     if value.element_type() == _STRING:
         return value.numpy()
     data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())

@@ -35,7 +35,8 @@ def chain(annotation):
 def branch(annotation):
     return f"""g (float[N, 5] x, bool c) => (float[N, 5] y) {{
         y = If(c) <then_branch = t () => (float[N, 5] p) {{ p = Abs(x) }},
-            else_branch = e () => (float[N, 5] q) <{annotation} a> {{ a = Relu(x)  q = Neg(a) }}> }}"""
+            else_branch = e () => (float[N, 5] q) <{annotation} a> {{
+                a = Relu(x)  q = Neg(a) }}> }}"""
 
 
 def growing_loop(annotation):
@@ -67,13 +68,14 @@ FAULTS = [
     Fault("intermediate size", "wrong-size", "a", chain("float[N, $4|5$]")),
     Fault("intermediate rank", "wrong-rank", "a", chain("float[N, 5$, 1|$]")),
     Fault("intermediate type", "wrong-type", "a", chain("$double|float$[N, 5]")),
-    Fault("tensor called a sequence", "wrong-container", "a", chain("$seq(float[N, 5])|float[N, 5]$")),
+    Fault("called a sequence", "wrong-container", "a", chain("$seq(float[5])|float[N, 5]$")),
     Fault("intermediate with the example's batch", "size-varies", "a", chain("float[$2|N$, 5]")),
-    Fault("output size", "wrong-size", "y", "g (float[N, 5] x) => (float[N, $6|5$] y) { y = Relu(x) }"),
-    Fault("output type", "wrong-type", "y", "g (float[N] x) => ($int32|int64$[1] y) { y = Shape(x) }"),
+    Fault("output size", "wrong-size", "y", RELU.replace("3] y", "$6|3$] y")),
+    Fault("output type", "wrong-type", "y", RELU.replace("=> (float", "=> ($int32|float$")),
     Fault(
         "initializer size", "wrong-size", "w",
-        "g (float[N, 2] x) => (float[N, 2] y) <float[2] w = {1, 2}, float[$3|2$] w> { y = Add(x, w) }",
+        """g (float[N, 2] x) => (float[N, 2] y) <float[2] w = {1, 2}, float[$3|2$] w> {
+            y = Add(x, w) }""",
     ),
     Fault(
         "size after an op without a schema", "wrong-size", "b",
@@ -128,12 +130,12 @@ FAULTS = [
         "g (float[N, 5] x) => (optional(float[N, $4|5$]) y) { y = Optional(x) }",
     ),
     Fault("map's keys", "wrong-type", "y", zip_map("seq(map($string|int64$, float))")),
-    Fault("maps called a tensor", "wrong-container", "y", zip_map("$float[N, 2]|seq(map(int64, float))$")),
+    Fault("maps as a tensor", "wrong-container", "y", zip_map("$float[]|seq(map(int64, float))$")),
     # Subgraphs and functions
     Fault("size in an If", "wrong-size", "a", branch("float[N, $4|5$]")),
     Fault("type in an If", "wrong-type", "a", branch("$int64|float$[N, 5]")),
     Fault("rank in a Loop", "wrong-rank", "a", growing_loop("float[?$|, 5$]")),
-    Fault("size that grows in a Loop", "size-name-conflict", "a", growing_loop("float[$N|unk__3$, 5]")),
+    Fault("growth in a Loop", "size-name-conflict", "a", growing_loop("float[$N|unk__3$, 5]")),
     Fault("size in a Scan", "wrong-size", "a", scan("float[$6|5$]")),
     Fault("size in a function", "wrong-size", "a", call("float[?, $4|5$]")),
     Fault("fixed batch in a function", "size-varies", "a", call("float[$2|?$, 5]")),
@@ -141,7 +143,8 @@ FAULTS = [
         "sequence in a Loop", "wrong-size", "t",
         """g (float[N, 5] x) => (seq(float[N, 5]) y) <int64 n = {2}> { e = SequenceEmpty()
             y = Loop(n, , e) <body = b (int64 i, bool c, seq(float[N, 5]) s)
-                => (bool d, seq(float[N, $4|5$]) t) { d = Identity(c)  t = SequenceInsert(s, x) }> }""",
+                => (bool d, seq(float[N, $4|5$]) t) {
+                    d = Identity(c)  t = SequenceInsert(s, x) }> }""",
     ),
     Fault(
         "function in an If in a Loop", "wrong-size", "a",
@@ -164,7 +167,8 @@ FAULTS = [
     ),
     Fault(
         "constant of the example's width", "frozen-size", "y",
-        """g (float[N, W] x) => (float[N, W] y) <$float[7] w = {1, 2, 3, 4, 5, 6, 7}|float w = {1}$> {
+        """g (float[N, W] x) => (float[N, W] y)
+            <$float[7] w = {1, 2, 3, 4, 5, 6, 7}|float w = {1}$> {
             y = Add(x, w) }""",
     ),
     # Inference and the optimizer

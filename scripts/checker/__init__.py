@@ -1,0 +1,1 @@
+"""Proofs of the checker that are too long for the tests. Run each with `python -m`."""
