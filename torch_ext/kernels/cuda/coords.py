@@ -3,6 +3,8 @@
 Tiles are `(channels, points)`. What belongs to a point has the shape `(1, points)`.
 """
 
+# ruff: noqa: RUF005 (Triton cannot unpack into a tuple)
+
 import triton.language as tl
 
 from torch_ext.kernels.cuda.job import Divisor, Job, Strides
@@ -59,13 +61,15 @@ def image_offsets(job: Job, strides: Strides, channel: tl.tensor, batch: tl.tens
 
 
 @device_function
-def sample_offset(job: Job, strides: Strides, batch: tl.tensor, position: tl.tuple) -> tl.tensor:
-    offset = point_offset(strides, batch, position)
+def sample_pointers(
+    samples: tl.tensor, strides: Strides, job: Job, channel: tl.tensor, offset: tl.tensor
+) -> tl.tensor:
+    pointers = samples + channel * strides.channel + offset
     if job.tile_channels > 1 and isinstance(strides.channel, tl.tensor):
         # The channels are apart, so threads should lie along the points. The hint says only that:
         # these samples have no known alignment, so it cannot widen a load.
-        offset = tl.max_contiguous(offset, (1, 2))
-    return offset
+        pointers = tl.max_contiguous(pointers, (1, 2))
+    return pointers
 
 
 @device_function

@@ -41,7 +41,7 @@ Path = tuple[int, ...]
 
 
 def device_function(function: Callable[..., Any]) -> Any:
-    """`triton.jit` for what kernels call, less the interpreter's milliseconds of set-up per call."""
+    """`triton.jit` for what kernels call, without the interpreter's slow set-up per call."""
     jitted = triton.jit(function)
     return jitted.rewrite() if INTERPRETED else jitted
 

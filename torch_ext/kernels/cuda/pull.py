@@ -14,7 +14,8 @@ from torch_ext.kernels.cuda.coords import (
     channel_steps,
     image_offsets,
     locate,
-    sample_offset,
+    point_offset,
+    sample_pointers,
     tile_channels,
 )
 from torch_ext.kernels.cuda.job import Job, Planner, Strides, scalar, sum_dtype
@@ -167,7 +168,7 @@ def _interpolate(
             for k in tl.static_range(len(taps[axis])):
                 _, inside, weight, _ = taps[axis][k]
                 kept &= inside | (weight == 0)
-    offset = sample_offset(job, sample_strides, batch, position)
+    offset = point_offset(sample_strides, batch, position)
 
     step, end = channel_steps(job)
     while step < end:
@@ -180,7 +181,8 @@ def _interpolate(
         for tile in tl.static_range(job.unroll):
             channel, exists = tile_channels(job, step, tile)
             total = totals[tile] if lost_value is None else tl.where(kept, totals[tile], lost_value)
-            store(samples + channel * sample_strides.channel + offset, total, exists & live)
+            pointers = sample_pointers(samples, sample_strides, job, channel, offset)
+            store(pointers, total, exists & live)
         step += 1
 
 
@@ -199,7 +201,7 @@ def _copy_nearest(
     pixel = batch * image_strides.batch
     for axis in tl.static_range(len(taps)):
         pixel += taps[axis][0][0] * image_strides.axes[axis]
-    offset = sample_offset(job, sample_strides, batch, position)
+    offset = point_offset(sample_strides, batch, position)
     fill = fill_bits.to(image.dtype.element_ty)
 
     step, end = channel_steps(job)
@@ -210,5 +212,6 @@ def _copy_nearest(
             bits += (tl.load(image + channel * image_strides.channel + pixel, exists & kept, fill),)
         for tile in tl.static_range(job.unroll):
             channel, exists = tile_channels(job, step, tile)
-            tl.store(samples + channel * sample_strides.channel + offset, bits[tile], exists & live)
+            pointers = sample_pointers(samples, sample_strides, job, channel, offset)
+            tl.store(pointers, bits[tile], exists & live)
         step += 1

@@ -15,7 +15,8 @@ from torch_ext.kernels.cuda.coords import (
     channel_steps,
     image_offsets,
     locate,
-    sample_offset,
+    point_offset,
+    sample_pointers,
     tile_channels,
 )
 from torch_ext.kernels.cuda.fixed_point import add_units, raise_peaks
@@ -129,7 +130,8 @@ def load_step(
     values = ()
     for tile in tl.static_range(job.unroll):
         channel, exists = tile_channels(job, step, tile)
-        loaded = tl.load(samples + channel * strides.channel + offset, exists & live, other=0)
+        pointers = sample_pointers(samples, strides, job, channel, offset)
+        loaded = tl.load(pointers, exists & live, other=0)
         values += (loaded.to(sum_type(loaded.dtype)),)
     return values
 
@@ -200,7 +202,7 @@ def _push(
     dtype: tl.constexpr = sum_type(samples.dtype.element_ty)
     batch, position, live = locate(job)
     taps, kept = sample_taps(grid, job, batch, position, live, dtype)
-    offset = sample_offset(job, sample_strides, batch, position)
+    offset = point_offset(sample_strides, batch, position)
     fixed = None if peaks is None else (peaks, units)
 
     step, end = channel_steps(job)

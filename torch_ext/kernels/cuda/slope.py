@@ -10,7 +10,6 @@ from torch_ext.kernels.cuda.coords import (
     from_centre,
     locate,
     point_offset,
-    sample_offset,
     tile_channels,
 )
 from torch_ext.kernels.cuda.job import GridStrides, Job, Planner, Strides
@@ -110,7 +109,7 @@ def _slope(
     dtype: tl.constexpr = sum_type(image.dtype.element_ty)
     batch, position, live = locate(job)
     taps, kept = sample_taps(grid, job, batch, position, live, dtype)
-    offset = sample_offset(job, sample_strides, batch, position)
+    offset = point_offset(sample_strides, batch, position)
     totals = zeros(job, job.rank, dtype)
 
     step, end = channel_steps(job)

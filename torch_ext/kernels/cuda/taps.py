@@ -50,7 +50,7 @@ def plane_taps(taps: tl.tuple, plane: tl.tensor) -> tl.tuple:
         for k in tl.static_range(1, len(taps[0])):
             chosen = tl.where(plane == k, taps[0][k][field], chosen)
         tap += (chosen,)
-    return ((tap,),) + taps[1:]
+    return ((tap,),) + taps[1:]  # noqa: RUF005 (Triton cannot unpack into a tuple)
 
 
 @triton.constexpr_function
