@@ -150,6 +150,14 @@ def _broadcast(*symbols: Symbol) -> list[Size]:
     return [next((n for n in sizes if not surely_equal(n, 1)), 1) for sizes in columns][::-1]
 
 
+def _is_slice(value: ir.Value | None) -> bool:
+    while value and (node := value.producer()) and node.op_type in ("Cast", "Slice"):
+        if node.op_type == "Slice":
+            return True
+        value = node.inputs[0]
+    return False
+
+
 class Symbol:
     """The part of `torch.Tensor` that `torch_ext.stock` uses. A size is one of shape `(1,)`."""
 
@@ -235,7 +243,12 @@ class Symbol:
         return self._then("Slice", (*self.shape[:dim], length, *self.shape[dim + 1 :]), *bounds)
 
     def gather(self, dim: int, index: Symbol) -> Symbol:
-        return self._then("GatherElements", index.shape, index, axis=dim)
+        data = self
+        if _is_slice(self.value):  # OpenVINO would drop it, and then return empty results
+            ends = [int(axis == dim) for axis in range(len(self.shape))]
+            shape = [size + end for size, end in zip(self.shape, ends, strict=True)]
+            data = self._then("Pad", shape, self.emitter.constant([0] * len(ends) + ends))
+        return data._then("GatherElements", index.shape, index, axis=dim)
 
     def scatter_add(self, dim: int, index: Symbol, values: Symbol) -> Symbol:
         return self._then("ScatterElements", self.shape, index, values, axis=dim, reduction="add")

@@ -134,10 +134,10 @@ def _default_opset(model: ir.Model, target: Target) -> int:
 
 def _specialize(model: ir.Model, target: Target, opset: int, *, guard: bool) -> list[Sampler]:
     set_opset(model, opset)
+    annotate(model)
     samplers = expand_samplers(model, target, guard=guard)
     common.RemoveUnusedNodesPass()(model)
     common.NameFixPass()(model)
-    annotate(model)
     # torch's notes hold paths of this machine, and need a newer IR version than the opset does.
     common.ClearMetadataAndDocStringPass()(model)
     for value in all_values(model):

@@ -26,14 +26,16 @@ class Assumption(NamedTuple):
     condition: Any  # a sympy expression in torch's symbols
     origins: frozenset[str]  # the input axes that it speaks of, as in "L['x'].size()[2]"
     line: str | None
+    env: ShapeEnv
 
     def holds(self, sizes: Mapping[str, int]) -> bool:
         """`sizes` is by symbol. What cannot be decided counts as true."""
+        condition = self.condition.xreplace(self.env.replacements)  # symbols merged since then
         values = {
-            s: sympy.Integer(sizes[s.name]) for s in self.condition.free_symbols if s.name in sizes
+            s: sympy.Integer(sizes[s.name]) for s in condition.free_symbols if s.name in sizes
         }
         try:
-            return self.condition.xreplace(values) is not sympy.false
+            return condition.xreplace(values) is not sympy.false
         except (ArithmeticError, AssertionError, TypeError):  # such as a division by an empty size
             return True
 
@@ -62,7 +64,7 @@ def recording() -> Iterator[list[Assumption]]:
             seen.add(condition)
             sources = (env.var_to_sources.get(symbol, ()) for symbol in condition.free_symbols)
             origins = frozenset(each[0].name for each in sources if each)
-            assumptions.append(Assumption(condition, origins, users_line(_within_export())))
+            assumptions.append(Assumption(condition, origins, users_line(_within_export()), env))
         log_guard(env, prefix, condition, *args, **kwargs)
 
     with mock.patch.object(ShapeEnv, "_log_guard", record):

@@ -87,25 +87,26 @@ class DynamicSizes:
         """Finds the wishes in the graph, whose sizes still have torch's symbols."""
         ranges = {str(symbol): values for symbol, values in program.range_constraints.items()}
         self.fixed = {text: int(r.lower) for text, r in ranges.items() if r.lower == r.upper}
-        unnamed = {}
+        shapes = self._example.traced_shapes
+        # A module's traced ranges may be narrower than the user's, and are among the things in doubt.
+        is_program = self._example.model is not self._example.module
+        unnamed: dict[str, str] = {}
         for index, value in zip(self._example.fed, inputs, strict=True):
             tensor = self._example.leaves[index]
-            for position, size in enumerate(getattr(tensor, "shape", ())):
+            for position, traced in enumerate(shapes[index]):
                 wish = self._wishes.get((id(tensor), position))
-                name = wish if isinstance(wish, str) else getattr(wish, "__name__", None)
-                axis = Axis(value, position, name, size, str(value.shape and value.shape[position]))
-                if name or _is_dynamic_hint(wish):
-                    self.axes.append(axis)
-                root = getattr(wish, "root", wish)
-                for symbol in TORCH_SYMBOL.findall(axis.symbol):
-                    if name and (symbol == axis.symbol or root is not wish):
-                        self.names.setdefault(
-                            symbol, root if isinstance(root, str) else root.__name__
-                        )
+                root = getattr(wish, "root", wish)  # of a derived size, such as 32 * Dim("tiles")
+                if _name(wish) or _is_dynamic_hint(wish):
+                    self.axes.append(
+                        Axis(value, position, _name(wish), tensor.shape[position], traced)
+                    )
+                for symbol in TORCH_SYMBOL.findall(traced):
+                    if (name := _name(root)) and (symbol == traced or root is not wish):
+                        self.names.setdefault(symbol, name)
                     unnamed.setdefault(symbol, re.sub(r"\W", "_", f"{value.name}_{position}"))
-                    # A traced range may be narrower than the user's, and is among the things in doubt.
-                    traced = self._example.model is not self._example.module
-                    self.bounds.setdefault(symbol, _bounds(ranges.get(symbol) if traced else root))
+                    self.bounds.setdefault(
+                        symbol, _bounds(ranges.get(symbol) if is_program else root)
+                    )
         self.names = unnamed | self.names
         self.bounds = {self.names[symbol]: bounds for symbol, bounds in self.bounds.items()}
 
@@ -119,11 +120,9 @@ class DynamicSizes:
                     "use x.shape[i] as it is: len(), int(), range() and torch.linspace fix a size, "
                     "and so does a layer that needs it; or leave the axis out of dynamic_shapes"
                 )
-                line = cause.line if cause else None
-                message += f" at {line}" if line else ""
-                yield Finding(
-                    "error", "frozen-size", axis.value.name, None, message, fix, {"line": line}
-                )
+                message += cause.where if cause else ""
+                details = {"line": cause and cause.line, "frozen": [axis.name]}
+                yield Finding("error", "frozen-size", axis.value.name, None, message, fix, details)
 
 
 def blame(axis: Axis, assumptions: Sequence[Assumption]) -> Assumption | None:
@@ -151,6 +150,10 @@ def _static(value: Any) -> Any:
         return {key: _static(part) for key, part in value.items()}
     parts = [_static(part) for part in children(value)]
     return tuple(parts) if type(value) is tuple else parts
+
+
+def _name(dim: Any) -> str | None:
+    return dim if isinstance(dim, str) else getattr(dim, "__name__", None)
 
 
 def _is_dynamic_hint(dim: Any) -> bool:

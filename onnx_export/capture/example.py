@@ -55,11 +55,18 @@ class Example:
         self.args, self.kwargs = pytree.tree_unflatten(self.leaves, self._structure)
         self.arguments = signature.bind(*self.args, **self.kwargs).arguments
         self.fed: list[int] = []  # the leaves that are inputs of the graph
+        self.traced_shapes: dict[int, list[str]] = {}  # theirs, in torch's symbols
 
     def match(self, program: torch.export.ExportedProgram) -> None:
         """Learns which leaves became inputs; the others are constants in the graph."""
         specs = [s for s in program.graph_signature.input_specs if s.kind == InputKind.USER_INPUT]
         self.fed = [i for i, spec in enumerate(specs) if not isinstance(spec.arg, ConstantArgument)]
+        traced = {
+            node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")
+        }
+        for index in self.fed:
+            shape = getattr(traced[specs[index].arg.name], "shape", ())
+            self.traced_shapes[index] = [str(size) for size in shape]
 
     def arrays(self) -> list[Any]:
         """The example as the graph's inputs."""

@@ -12,6 +12,7 @@ from onnx_export.targets import Target
 from torch_ext import stock
 from torch_ext.spec import Spec, decode
 from torch_ext.stock.plan import Plan, make_plan
+from torch_ext.stock.primitives import common_batch
 
 
 class Sampler(NamedTuple):
@@ -48,19 +49,31 @@ def expand_samplers(model: ir.Model, target: Target, *, guard: bool) -> list[Sam
     samplers = []
     for node, sampler in placeholders(model):
         emitter, dims = Emitter(node, opset), _dims(sampler.result)
-        data: Any = emitter.input(sampler.data, _dims(sampler.data))
+        shares = sampler.scatters and _dims(sampler.grid)[0] == dims[0]
+        source = _unexpanded(sampler.data) if shares else sampler.data
+        data: Any = emitter.input(source, _dims(source))
         grid: Any = emitter.input(sampler.grid, _dims(sampler.grid))
         sizes = [
             emitter.size(n, dim) for n, dim in zip(node.inputs[2:], dims[2:], strict=False) if n
         ]
         if sampler.scatters:
-            result = stock.push(data, grid, [*data.shape[:2], *sizes], sampler.spec, runtime)
+            shape = [common_batch(data.shape[0], grid.shape[0]), data.shape[1], *sizes]
+            result = stock.push(data, grid, shape, sampler.spec, runtime)
         else:
             points = sizes if sampler.spec.source == "affine" else grid.shape[1:-1]
             result = stock.pull(data, grid, points, sampler.spec, runtime)
         samplers.append(sampler._replace(result=emitter.finish(result)))
     model.opset_imports.pop(DOMAIN, None)
     return samplers
+
+
+def _unexpanded(values: ir.Value) -> ir.Value:
+    """Shared values before `splat` repeats them, which onnxruntime cannot do in bfloat16."""
+    node = values.producer()
+    source = node.inputs[0] if node and node.op_type == "Expand" else None
+    if source and source.shape is not None and list(source.shape) == [1, *_dims(values)[1:]]:
+        return source
+    return values
 
 
 def _dims(value: ir.Value) -> list[Any]:

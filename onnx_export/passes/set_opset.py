@@ -78,6 +78,8 @@ def _call_definition(model: ir.Model, node: ir.Node, current: int, opset: int) -
     for name, attribute in schema.attributes.items():
         if name not in node.attributes and attribute.default_value.type:
             node.attributes.add(ir.serde.deserialize_attribute(attribute.default_value))
+    for index, output in enumerate(node.outputs):
+        output.name = output.name or f"{node.op_type}_unused_{index}"
     if schema.has_context_dependent_function:
         types = [ir.serde.serialize_value(x).type if x else onnx.TypeProto() for x in node.inputs]
         body = schema.get_context_dependent_function_with_opset_version(
@@ -89,11 +91,12 @@ def _call_definition(model: ir.Model, node: ir.Node, current: int, opset: int) -
         body = schema.get_function_with_opset_version(current) if schema.has_function else b""
     if not body:
         raise _refusal(node, opset, f"it needs opset {schema.since_version}")
-    function = ir.serde.deserialize_function(onnx.FunctionProto.FromString(body))
+    definition = onnx.FunctionProto.FromString(body)
+    del definition.output[len(node.outputs) :]
+    function = ir.serde.deserialize_function(definition)
     function.domain = node.domain = DEFINITIONS
     function.name = node.op_type = f"{node.op_type}_{len(model.functions)}"
     function.opset_imports[""] = current
-    node.resize_outputs(len(function.outputs))
     model.functions[function.identifier()] = function
     model.opset_imports[DEFINITIONS] = 1
 

@@ -6,7 +6,6 @@ change to torch's own operands explains it. A wrong result is not adopted, and s
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import reduce
 from itertools import product
 from operator import or_
@@ -22,8 +21,11 @@ from onnx_export.capture.example import Example
 from onnx_export.capture.translate import torch_spec
 from onnx_export.dtypes import to_tensor
 from onnx_export.passes.expand_samplers import Sampler
-from onnx_export.targets import CPU
+from onnx_export.validate.numerics import Array
+from onnx_export.validate.program import build_program
 from onnx_export.validate.runtime import Runtime
+from onnx_export.validate.sessions import Providers, Result, Sessions
+from onnx_export.validate.signature import Feed
 from onnx_export.validate.staging import staged
 from torch_ext.spec import Spec, decode
 
@@ -32,46 +34,38 @@ HAIR = 2.0**-17  # 64 roundings in float32, relative to the size of a coordinate
 aten = torch.ops.aten
 
 
-def steps_to_watch(model: onnx.ModelProto, samplers: Sequence[Sampler]) -> dict[str, list[str]]:
-    """The values of the main graph that torch may adopt, by the kind of step."""
-    graph = model.graph
-    known = {name for node in graph.node for name in node.output}
+def replay(
+    model: onnx.ModelProto,
+    example: Example,
+    samplers: Sequence[Sampler],
+    feeds: Sequence[Feed],
+    providers: Providers | None,
+) -> Iterator[dict[str, tuple[Array, Array]] | None]:
+    """Per feed, each output from onnxruntime and from torch; None if onnxruntime fails."""
+    nodes, outputs = model.graph.node, [value.name for value in model.graph.output]
     steps = {
-        "pull": [each.result.name for each in samplers if not each.scatters],
-        "push": [each.grid.name for each in samplers if each.scatters],
-        "rank": [node.output[1] for node in graph.node if node.op_type == "TopK"],
+        "pull": [str(each.result.name) for each in samplers if not each.scatters],
+        "push": [str(each.grid.name) for each in samplers if each.scatters],
+        "rank": [node.output[1] for node in nodes if node.op_type == "TopK"],
     }
-    return {kind: [name for name in names if name in known] for kind, names in steps.items()}  # type: ignore[misc]
-
-
-@contextmanager
-def replaying(
-    example: Example, model: onnx.ModelProto, steps: dict[str, list[str]], providers: Any
-) -> Iterator[Callable[..., Any]]:
-    """A reference for `check`. Raises `Refusal` or `Breakdown` if onnxruntime does not run."""
-    watched = list(dict.fromkeys(name for names in steps.values() for name in names))
+    visible = {name for node in nodes for name in node.output}  # not those in subgraphs
+    watched = [name for names in steps.values() for name in names if name in visible]
     with Runtime() as runtime, staged(model) as source:
-        graph = source.proto.graph
-        outputs = {value.name for value in graph.output}
-        graph.output.extend(
-            onnx.ValueInfoProto(name=name) for name in watched if name not in outputs
-        )
-        providers = [providers] if isinstance(providers, str) else providers or CPU
-        runtime.call(
-            "open", source.proto.SerializeToString(), providers, True, str(source.data_folder), None
-        )
-
-        def reference(*arrays: Any) -> Any:
-            feed = {value.name: array for value, array in zip(graph.input, arrays, strict=True)}
-            seen, _ = runtime.call("run", feed, watched)
+        sessions = Sessions(runtime, source, build_program(source.proto), {}, providers)
+        refusal = sessions.open_bare(optimize=True, extra_outputs=watched)
+        for feed in feeds:
+            result = refusal or sessions.run(feed)
+            if not isinstance(result, Result):
+                yield None
+                continue
+            seen = result.outputs
             theirs = {
-                kind: [to_tensor(ir.Tensor(seen[n])) for n in names]
+                kind: [to_tensor(ir.Tensor(seen[name])) for name in names if name in visible]
                 for kind, names in steps.items()
             }
             with _Adopting(theirs):
-                return example(*arrays)
-
-        yield reference
+                expected = example(*(feed[value.name] for value in model.graph.input))
+            yield {name: (seen[name], x) for name, x in zip(outputs, expected, strict=False)}
 
 
 class _Adopting(TorchDispatchMode):

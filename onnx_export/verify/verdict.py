@@ -1,8 +1,8 @@
 """The course of an export's validation, and findings that name the cause in the user's code."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import onnx
@@ -14,10 +14,11 @@ from onnx_export.passes.expand_samplers import Sampler
 from onnx_export.text import at_sizes
 from onnx_export.validate.checking import examine
 from onnx_export.validate.examination import Request
+from onnx_export.validate.numerics import Tolerance, default_tolerance, difference
 from onnx_export.validate.report import Finding, Report
-from onnx_export.validate.runtime import Breakdown, Refusal
-from onnx_export.validate.signature import Feed, Signature
-from onnx_export.verify.replay import replaying, steps_to_watch
+from onnx_export.validate.signature import Feed, Signature, Sizes
+from onnx_export.validate.value_info import dtype_name, leaf
+from onnx_export.verify.replay import replay
 from onnx_export.verify.trials import Trials
 
 _KEEPS_COORDINATES = ("Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Expand", "Slice")
@@ -48,26 +49,53 @@ def verify(
     request = replace(request, inputs=feeds, dims=None, vary=not others, reference=example)
     report = examine(model, request).report
 
-    steps = steps_to_watch(model, samplers)
-    if any(steps.values()) and _mismatches(report):
-        with (
-            suppress(Refusal, Breakdown),
-            replaying(example, model, steps, request.providers) as reference,
-        ):
-            second = examine(model, replace(request, reference=reference)).report
-            excused = _mismatches(report) - _mismatches(second)
-            message = (
-                "it differs from torch only through ties and rounding in a sampler's coordinates "
-                "or in a ranking; with those alike, it agrees"
-            )
-            report = second.with_findings(
-                *(
-                    Finding("note", "near-tie", *place, message)
-                    for place in sorted(excused, key=str)
-                )
-            )
-    findings = [_with_cause(finding, trials, dynamic) for finding in report.findings]
+    findings = report.findings
+    ranks = any(node.op_type == "TopK" for node in model.graph.node)
+    if (samplers or ranks) and any(map(_is_in_doubt, findings)):
+        if not others:
+            feeds += [trials.at(sizes) for sizes in report.runs if sizes != trials.sizes]
+        results = list(replay(model, example, samplers, feeds, request.providers))
+        runs = [(signature.sizes_of(feed), each) for feed, each in zip(feeds, results, strict=True)]
+        tolerance = _with_floor(request.tolerance, report)
+        findings = [_retried(x, runs, tolerance) if _is_in_doubt(x) else x for x in findings]
+    findings = [_with_cause(finding, trials, dynamic) for finding in findings]
     return replace(report, findings=[*_merged_sizes(trials, dynamic, assumptions), *findings])
+
+
+def _is_in_doubt(finding: Finding) -> bool:
+    """Whether a tie may be behind it. The checker's own excuse for a TopK is only a guess."""
+    swapped = finding.kind == "near-tie" and "TopK" in finding.message
+    return finding.value is not None and (swapped or finding.kind == "reference-mismatch")
+
+
+def _retried(finding: Finding, runs: Sequence[tuple[Sizes, Any]], tolerance: Tolerance) -> Finding:
+    """The verdict on an output once torch has broken ties as onnxruntime did."""
+    compared = [(sizes, outputs[finding.value]) for sizes, outputs in runs if outputs]
+    for sizes, (actual, expected) in compared:
+        if found := difference(actual, expected, tolerance):
+            message = f"it differs from torch{at_sizes(sizes)}, ties aside: {found.description}"
+            details = {"sizes": sizes, **found.details}
+            return replace(
+                finding,
+                severity="error",
+                kind="reference-mismatch",
+                message=message,
+                details=details,
+            )
+    if len(compared) < len(runs):
+        return finding
+    message = (
+        "it differs from torch only through ties and rounding in a sampler's coordinates or in a "
+        "ranking; with those alike, it agrees"
+    )
+    return Finding("note", "near-tie", finding.value, finding.node, message)
+
+
+def _with_floor(tolerance: Tolerance, report: Report) -> Tolerance:
+    """No output is more exact than the coarsest type that the model computes in."""
+    dtypes = {leaf(views.declared).dtype for views in report.values.values()}
+    computing = [each for each in dtypes if dtype_name(each) in ("float32", "float16", "bfloat16")]
+    return replace(tolerance, floor=max(map(default_tolerance, computing), default=0.0))
 
 
 def _require_accepted(example: Example, signature: Signature, feed: Feed) -> None:
@@ -78,10 +106,6 @@ def _require_accepted(example: Example, signature: Signature, feed: Feed) -> Non
         raise ValueError(
             f"inputs and dims must suit the model, but{sizes} it raises {error!r}"
         ) from error
-
-
-def _mismatches(report: Report) -> set[tuple[str | None, str | None]]:
-    return {(each.value, each.node) for each in report.errors if each.kind == "reference-mismatch"}
 
 
 def _grid_inputs(samplers: Sequence[Sampler]) -> Iterator[str]:
@@ -100,14 +124,20 @@ def _with_cause(finding: Finding, trials: Trials, dynamic: DynamicSizes) -> Find
     broken = trials.broken(sizes) if finding.severity == "error" and isinstance(sizes, dict) else []
     if not broken:
         return finding
-    broken.sort(key=lambda each: each.line is None)
-    conditions = " and ".join(f"{each.show(dynamic.names)}{each.where}" for each in broken[:3])
-    message = f"the graph holds only the case {conditions}, and is wrong{at_sizes(sizes or {})}"
-    fix = (
-        "compute it without a Python branch on the size, or exclude such sizes with "
-        "torch.export.Dim(name, min=..., max=...), or name the sizes that matter in dims"
+    first = min(broken, key=lambda each: each.line is None)
+    alike = [each for each in broken if each.line == first.line]
+    conditions = " and ".join(each.show(dynamic.names) for each in alike[:2])
+    message = (
+        f"the code{first.where} was traced only for {conditions}, "
+        f"so the graph is wrong{at_sizes(sizes or {})}"
     )
-    details = {"sizes": sizes, "line": broken[0].line}
+    fix = (
+        "keep the size out of `if`, int() and torch.tensor(); or exclude such sizes with "
+        "torch.export.Dim(name, min=..., max=...), or name those that matter in dims"
+    )
+    symbols = {symbol.name for each in alike for symbol in each.condition.free_symbols}
+    names = sorted({dynamic.names[symbol] for symbol in symbols & set(dynamic.names)})
+    details = {"sizes": sizes, "line": first.line, "frozen": names}
     return Finding(
         "error", "frozen-size", finding.value, finding.node, message, fix, details
     ).causing(finding)

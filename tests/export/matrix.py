@@ -6,6 +6,7 @@ fall on the same side everywhere.
 
 import math
 import random
+import warnings
 from functools import cache
 from itertools import combinations, product
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+import onnx_export
 import torch_ext
 
 FLOATS = ("float32", "float64", "float16", "bfloat16")
@@ -95,13 +97,23 @@ def pairwise_cases():
     """Few cases in which every two option values that can meet do meet."""
     cases = all_cases(shared=("neither", "data", "grid"))
     random.Random(0).shuffle(cases)
-    pairs = {case: set(combinations(enumerate(case), 2)) for case in cases}
-    missing, chosen = set().union(*pairs.values()), []
-    while missing:
-        best = max(cases, key=lambda case: len(pairs[case] & missing))
-        chosen.append(best)
-        missing -= pairs[best]
+    missing, chosen = set().union(*map(_pairs, cases)), []
+    for least in (30, 24, 18, 12, 8, 5, 3, 2, 1):  # first those that cover most
+        for case in cases:
+            if len(missing.intersection(_pairs(case))) >= least:
+                chosen.append(case)
+                missing.difference_update(_pairs(case))
     return chosen
+
+
+def in_32_bits(cases):
+    """For a runtime without 64-bit arithmetic."""
+    narrow = {"float64": "float32", "int64": "int32"}
+    return list(dict.fromkeys(c._replace(dtype=narrow.get(c.dtype, c.dtype)) for c in cases))
+
+
+def _pairs(case):
+    return combinations(enumerate(case), 2)
 
 
 class Samplers(torch.nn.Module):
@@ -193,3 +205,27 @@ def wrong_cases(cases, run, *, finite=False, sizes=SIZES):
             except AssertionError as error:
                 wrong.setdefault(case, f"at {size}: {error}")
     return wrong
+
+
+def export_cases(cases, path, exporter="gridwarp", **options):
+    """With `onnx_export.export`, or with torch's "dynamo" or "torchscript" exporter alone."""
+    rank = cases[0].rank
+    model, args = Samplers(cases).eval(), tuple(make_inputs(rank, SIZES[0]).values())
+    axes = dynamic_axes(rank)
+    if exporter == "gridwarp":
+        return onnx_export.export(model, args, path, dynamic_shapes=axes, validate=False, **options)
+    dynamic = {"dynamic_shapes" if exporter == "dynamo" else "dynamic_axes": axes}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about the exporters themselves
+        warnings.simplefilter("error", torch.jit.TracerWarning)
+        torch.onnx.export(
+            model,
+            args,
+            path,
+            input_names=list(axes),
+            opset_version=options.get("opset"),
+            dynamo=exporter == "dynamo",
+            verbose=False,
+            **dynamic,
+        )
+    return None

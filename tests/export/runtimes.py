@@ -33,7 +33,8 @@ def openvino_runner(model):
     # On newer processors it would otherwise compute float32 models in bfloat16.
     config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
     compiled = core.compile_model(core.read_model(_source(model)), "CPU", config)
-    return lambda feed: compiled([feed[each.any_name] for each in compiled.inputs]).to_tuple()
+    names = [each.get_names() for each in compiled.inputs]  # it adds those of what it removes
+    return lambda feed: compiled([feed[min(each & set(feed))] for each in names]).to_tuple()
 
 
 def operators(model):

@@ -57,10 +57,10 @@ def pull(
 def push(
     samples: Tensor, grid: Tensor, shape: Sequence[Size], spec: Spec, runtime: Runtime
 ) -> Tensor:
-    (batch, channels, *points), sizes = samples.shape, shape[2:]
+    (batch, channels, *sizes), points = shape, samples.shape[2:]
     count = product(points)
     axes = _axes(grid, sizes, points, (grid.shape[0], 1, count), spec, runtime)
-    values = samples.reshape(batch, channels, count)
+    values = with_batch(samples, batch).reshape(batch, channels, count)
     if lost := _lost(axes):
         values = where(reduce(or_, lost), 0, values)
 
