@@ -28,7 +28,7 @@ from onnx_export.state import write_mark
 from onnx_export.targets import Target, find_target
 from onnx_export.validate.examination import Request
 from onnx_export.validate.numerics import Tolerance
-from onnx_export.validate.report import Finding, Report
+from onnx_export.validate.report import CheckError, Finding, Report
 from onnx_export.validate.sessions import Providers
 from onnx_export.validate.signature import Dims, Inputs
 from onnx_export.verify.verdict import verify
@@ -37,12 +37,8 @@ ANY_RANK_OPSET = 20
 _LONGEST_MESSAGE = 600
 
 
-class ExportError(RuntimeError):
+class ExportError(CheckError):
     """An export failed in capture, translation or validation. `report` says where and why."""
-
-    def __init__(self, report: Report) -> None:
-        super().__init__(report)
-        self.report = report
 
 
 def export(
@@ -99,9 +95,6 @@ def export(
         holders = initializer_holders(example.module, graph)
         with _failing_as("translation-failed"):
             tidy(graph, set(holders.values()))
-        holders = {
-            key: name if name in graph.graph.initializers else None for key, name in holders.items()
-        }
         rename_ends(graph, *names)
         dynamic.bind(captured, graph.graph.inputs)
         frozen = list(dynamic.frozen(assumptions))

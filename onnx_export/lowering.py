@@ -5,7 +5,7 @@ import onnx_ir as ir
 import onnx_ir.passes.common as common
 
 from onnx_export.files import Model, load_model
-from onnx_export.passes.annotate import annotate
+from onnx_export.passes.annotate import all_values, annotate
 from onnx_export.passes.lower_nodes import is_sampling, lower_nodes
 from onnx_export.passes.set_opset import set_opset
 from onnx_export.state import read_mark, write_mark
@@ -28,24 +28,31 @@ def lower(
     holders = read_mark(proto)
     rewritten = ir.from_proto(proto)
     current = rewritten.opset_imports.get("", OLDEST_OPSET)
-    bodies = [rewritten.graph, *rewritten.functions.values()]
-    if any(
-        is_sampling(node) for body in bodies for node in ir.traversal.RecursiveGraphIterator(body)
-    ):
+    if _samples(rewritten, rewritten.graph):
         opset = opset or min(max(current, OLDEST_OPSET), row.newest_opset)
-    elif opset in (None, current):
+    elif opset is None or opset == current:
         return proto
-    assert opset is not None
 
     rewritten.opset_imports[""] = current
-    common.InlinePass()(rewritten)
+    common.InlinePass(lambda function: _samples(rewritten, function))(rewritten)
+    common.NameFixPass()(rewritten)
+    declared = {value.name: (value.type, value.shape) for value in all_values(rewritten)}
     annotate(rewritten)
     set_opset(rewritten, max(current, opset))
     lower_nodes(rewritten, row, opset)
     set_opset(rewritten, opset)
+    for value in all_values(rewritten):  # inference would spread a stale size further
+        value.type, value.shape = declared.get(value.name, (value.type, value.shape))
     common.NameFixPass()(rewritten)
 
     result = ir.to_proto(rewritten)
     if holders is not None:
         write_mark(result, holders)
     return result
+
+
+def _samples(model: ir.Model, body: ir.Graph | ir.Function) -> bool:
+    """Whether it has a node to lower, in its subgraphs and the functions that it calls too."""
+    nodes = list(ir.traversal.RecursiveGraphIterator(body))
+    called = {node.op_identifier() for node in nodes} & set(model.functions)
+    return any(map(is_sampling, nodes)) or any(_samples(model, model.functions[f]) for f in called)

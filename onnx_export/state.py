@@ -74,6 +74,8 @@ def is_extra_state(name: object) -> bool:
 
 def write_mark(proto: onnx.ModelProto, holders: Mapping[str, str | None]) -> None:
     """Records that no weight is folded, and which initializer, if any, holds each entry."""
+    used = {each.name for each in proto.graph.initializer}
+    holders = {key: name if name in used else None for key, name in holders.items()}
     mark = {"version": MARK_VERSION, "graph": _fingerprint(proto), "holders": holders}
     properties = {entry.key: entry.value for entry in proto.metadata_props}
     onnx.helper.set_model_props(proto, {**properties, MARK: json.dumps(mark)})

@@ -1,7 +1,9 @@
 """Exports real architectures with random weights, and holds each verdict against a separate run.
 
 An export must either pass and agree with torch at a size that validation did not see, or fail
-with a finding that names the line at fault. Needs the `peers` extra. Usage: python -m scripts.export_architectures [NAME...]
+with a finding that names the line at fault. Needs the `peers` extra.
+
+Usage: python -m scripts.export_architectures [NAME...]
 """
 
 import sys
@@ -106,7 +108,7 @@ ARCHITECTURES = {
 
 
 def is_judged_right(name: str, path: Path) -> bool:
-    """Axes that the export calls frozen are left out, one attempt after another, until it passes."""
+    """Axes that the export calls frozen are left out, attempt by attempt, until it passes."""
     torch.manual_seed(0)
     model, make_args, axes = ARCHITECTURES[name]()
     dynamic = list(EXAMPLE)

@@ -52,10 +52,16 @@ class DynamicSizes:
                 example.model, example.args, example.kwargs
             )
         self._given = dynamic_shapes
-        self._wishes = {
-            (id(tensor), axis): dim
-            for tensor, axis, dim in _pair(example.arguments, dynamic_shapes, "dynamic_shapes")
-        }
+        self._wishes: dict[tuple[int, int], Any] = {}
+        sizes: dict[str | None, int] = {}
+        for tensor, axis, dim in _pair(example.arguments, dynamic_shapes, "dynamic_shapes"):
+            self._wishes[id(tensor), axis] = dim
+            name, size = _name(dim), tensor.shape[axis]
+            if name and sizes.setdefault(name, size) != size:
+                raise ValueError(
+                    f"dynamic_shapes calls two sizes {name!r}, but they are {sizes[name]} and "
+                    f"{size} in the example; give them different names"
+                )
         self.axes: list[Axis] = []
         self.names: dict[str, str] = {}  # by torch's symbol
         self.bounds: dict[str, range] = {}  # by name
@@ -88,7 +94,7 @@ class DynamicSizes:
         ranges = {str(symbol): values for symbol, values in program.range_constraints.items()}
         self.fixed = {text: int(r.lower) for text, r in ranges.items() if r.lower == r.upper}
         shapes = self._example.traced_shapes
-        # A module's traced ranges may be narrower than the user's, and are among the things in doubt.
+        # A module's traced ranges may be narrower than the user's, and are in doubt.
         is_program = self._example.model is not self._example.module
         unnamed: dict[str, str] = {}
         for index, value in zip(self._example.fed, inputs, strict=True):

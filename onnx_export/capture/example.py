@@ -50,7 +50,7 @@ class Example:
         leaves, self._structure = pytree.tree_flatten(
             (args, {name: kwargs[name] for name in order})
         )
-        # Copies, since torch takes one tensor passed twice for one input, and a model may write to them.
+        # Copies: torch takes a tensor passed twice for one input, and a model may write to it.
         self.leaves = [x.detach().clone() if isinstance(x, torch.Tensor) else x for x in leaves]
         self.args, self.kwargs = pytree.tree_unflatten(self.leaves, self._structure)
         self.arguments = signature.bind(*self.args, **self.kwargs).arguments

@@ -74,6 +74,7 @@ def _call_factory(name: str) -> Source:
 
 def _load_checkpoint(model: Exportable, path: str) -> None:
     os.stat(path)  # a missing file is said plainly
+    state: Any
     with _one_line(f"{path} is not a checkpoint of plain tensors"):
         if path.endswith(".safetensors"):
             from safetensors.torch import load_file

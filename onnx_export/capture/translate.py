@@ -113,8 +113,9 @@ def _torch_pull(image: Any, grid: Any, mode: int, padding: int, align_corners: b
 
 def torch_spec(rank: int, mode: int, padding: int, align_corners: bool) -> Spec:
     """The Spec of a call to `torch.grid_sampler`."""
-    fields: Any = ATEN_MODES[mode], (ATEN_PADDINGS[padding],) * rank, bool(align_corners)
-    return Spec(*fields, "normalized", "xy", 0.0, (0,) * rank, False)
+    paddings = (ATEN_PADDINGS[padding],) * rank
+    aligned = bool(align_corners)
+    return Spec(ATEN_MODES[mode], paddings, aligned, "normalized", "xy", 0.0, (0,) * rank, False)
 
 
 def _affine_grid(theta: torch.Tensor, size: Sequence[int], align_corners: bool) -> torch.Tensor:

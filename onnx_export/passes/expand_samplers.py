@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnx_export.capture.translate import DOMAIN
 from onnx_export.dtypes import to_torch_dtype
-from onnx_export.emit import Emitter
+from onnx_export.emitter import Emitter
 from onnx_export.targets import Target
 from torch_ext import stock
 from torch_ext.spec import Spec, decode

@@ -8,7 +8,8 @@ from typing import Any
 import onnx_ir as ir
 
 from onnx_export.dtypes import to_torch_dtype
-from onnx_export.emit import ONNX_PADDINGS, RENAMED_MODES_OPSET, Emitter, onnx_mode
+from onnx_export.emitter import Emitter
+from onnx_export.symbol import ONNX_PADDINGS, RENAMED_MODES_OPSET, onnx_mode
 from onnx_export.targets import Target
 from torch_ext import stock
 from torch_ext.spec import Spec
@@ -81,15 +82,12 @@ def _lower_grid_sample(node: ir.Node, target: Target, opset: int) -> None:
 
 def _lower_affine_grid(node: ir.Node, opset: int) -> None:
     theta, size = _typed_inputs(node)
-    hints = [(theta, 3, 1, 0), (size, 1, 0, 2)]
-    ranks = [
-        value.shape[axis] - extra  # type: ignore[operator]
-        for value, count, axis, extra in hints
-        if value.shape is not None and len(value.shape) == count and value.shape.is_static(axis)
-    ]
-    if not ranks or ranks[0] not in (2, 3):
+    rows = theta.shape[1] if theta.shape is not None and len(theta.shape) == 3 else None
+    count = size.shape[0] if size.shape is not None and len(size.shape) == 1 else None
+    rank = count - 2 if isinstance(count, int) else rows
+    if not isinstance(rank, int) or rank not in (2, 3):
         raise _refusal(node, "theta must be declared as (N, 2, 3) or (N, 3, 4)")
-    rank, emitter = ranks[0], Emitter(node, opset)
+    emitter = Emitter(node, opset)
     sizes = emitter.input(size, [rank + 2])
     points = [sizes.narrow(0, 2 + axis, 1) for axis in range(rank)]
     matrix: Any = emitter.input(theta, [_UNKNOWN, rank, rank + 1])

@@ -5,6 +5,8 @@ differ in where an argument goes, and operators that did not exist yet are expan
 definitions.
 """
 
+from typing import Any
+
 import onnx
 import onnx_ir as ir
 import onnx_ir.passes.common as common
@@ -74,7 +76,7 @@ def _call_definition(model: ir.Model, node: ir.Node, current: int, opset: int) -
     """Makes the node a call of a local function that holds the operator's definition."""
     if not onnx.defs.has(node.op_type, current):
         raise _refusal(node, opset, "onnx does not know it")
-    schema = onnx.defs.get_schema(node.op_type, current)
+    schema: Any = onnx.defs.get_schema(node.op_type, current)  # its stubs lack the functions
     for name, attribute in schema.attributes.items():
         if name not in node.attributes and attribute.default_value.type:
             node.attributes.add(ir.serde.deserialize_attribute(attribute.default_value))

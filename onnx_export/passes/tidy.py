@@ -45,10 +45,8 @@ def _initializers_to_constants(graph: ir.Graph) -> None:
         assert value.const_value is not None
         node = ir.node("Constant", [], {"value": value.const_value})
         constant = node.outputs[0]
-        constant.type, constant.shape = (
-            ir.TensorType(value.const_value.dtype),
-            value.const_value.shape,
-        )  # type: ignore[assignment]
+        constant.type = ir.TensorType(value.const_value.dtype)
+        constant.shape = ir.Shape(value.const_value.shape.numpy())
         constant.name = value.name
         ir.convenience.replace_all_uses_with(value, constant, replace_graph_outputs=True)
         nodes.append(node)

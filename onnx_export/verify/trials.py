@@ -20,10 +20,8 @@ from onnx_export.validate.value_info import is_float
 USUAL_TRIALS = 2
 MOST_PROBES = 4  # trials at which an assumption is false
 MOST_ATTEMPTS = 40
-GROWTH, SMALL_INPUT = (
-    6,
-    2**20,
-)  # a trial has at most this many times the example's elements, or so few
+GROWTH = 6  # a trial has at most this many times the example's elements,
+SMALL_INPUT = 2**20  # or else this many
 REACH = 1.5  # a normalized grid leaves the image at 1
 
 
@@ -62,7 +60,7 @@ class Trials:
         return [each for each in self._assumptions if not each.holds(symbols | self._dynamic.fixed)]
 
     def other_sizes(self) -> list[Feed]:
-        """Sizes that torch runs at: two ordinary ones, and some at which tracing's assumptions fail."""
+        """Sizes that torch runs at: two ordinary ones, and some that break an assumption."""
         usual: list[Feed] = []
         probes: list[Feed] = []
         probed: set[Assumption] = set()
@@ -84,7 +82,7 @@ class Trials:
         return usual + probes
 
     def stirred(self, feed: Feed) -> Feed | None:
-        """With noise for a blank example, which shows nothing, and for a grid, to reach the padding."""
+        """With noise for a blank example, which shows nothing, and for a grid, to reach outside."""
         random = np.random.default_rng(0)
         noisy = dict(feed)
         for name, x in feed.items():
@@ -107,7 +105,7 @@ class Trials:
                 yield sizes
 
     def _guesses(self) -> Iterator[Sizes]:
-        """Likeliest to show a fault first, then likeliest to suit a fussy model, then single changes."""
+        """Those that show faults, then those that suit a fussy model, then single changes."""
         own, leading = self.sizes, self.signature.leading
         near = sizes_near(self.signature, own)
         yield from near

@@ -168,7 +168,7 @@ def test_a_model_that_may_be_folded_is_refused(exported):
     optimized = onnxscript.optimizer.optimize(onnx.load(exported.path))
     assert optimized.metadata_props and "BatchNormalization" not in operators(optimized)
     for model in (unmarked, optimized):
-        with pytest.raises(ValueError, match="not written by onnx_export.export"):
+        with pytest.raises(ValueError, match=r"not written by onnx_export.export"):
             onnx_export.write_state(model, exported.before)
     assert torch.equal(onnx_export.read_state(unmarked)["gain"], exported.before["gain"])
 

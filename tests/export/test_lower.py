@@ -157,7 +157,8 @@ def test_nearest_ties_under_reflection_keep_onnxs_side():
 
 
 NESTED = """
-nested (float[n,c,s] x, float[n,p,1] grid, bool flag, int64 count) => (float[n,c,p] y, float[k,n,c,p] z) {
+nested (float[n,c,s] x, float[n,p,1] grid, bool flag, int64 count)
+    => (float[n,c,p] y, float[k,n,c,p] z) {
     y = If(flag) <
         then_branch = a () => (t) { t = GridSample<mode="cubic">(x, grid) },
         else_branch = b () => (e) { e = local.sample<how="nearest">(x, grid) }>

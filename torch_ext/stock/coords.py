@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from torch_ext.spec import Spec
-from torch_ext.stock.plan import Runtime
 from torch_ext.stock.primitives import Number, Size, as_number, at_least_one, positions, stack_last
 
 
@@ -21,7 +20,7 @@ def wrap(x: Tensor, period: Number) -> Tensor:
 
 
 def pixel_coordinates(
-    grid: Tensor, sizes: Sequence[Size], points: Sequence[Size], spec: Spec, runtime: Runtime
+    grid: Tensor, sizes: Sequence[Size], points: Sequence[Size], spec: Spec
 ) -> list[Tensor]:
     """One `(N, *points)` tensor per axis of an image of spatial `sizes`."""
     lengths = [as_number(size, grid) for size in sizes]
@@ -34,9 +33,7 @@ def pixel_coordinates(
     if spec.source == "flow":
         return [x + _positions(grid, points, axis) for axis, x in enumerate(coordinates)]
     if spec.source == "normalized":
-        return [
-            _unnormalize(x, size, spec, runtime) for x, size in zip(coordinates, sizes, strict=True)
-        ]
+        return [_unnormalize(x, n, spec) for x, n in zip(coordinates, lengths, strict=True)]
     return coordinates
 
 
@@ -69,13 +66,9 @@ def _affine(
     return components
 
 
-def _unnormalize(x: Tensor, size: Size, spec: Spec, runtime: Runtime) -> Tensor:
-    shifted = x + 1
-    if spec.align_corners:
-        return shifted * ((as_number(size, x) - 1) / 2)
-    if spec.mode == "nearest" and spec.rank < 3 and runtime.has_float64:
-        shifted = shifted.to(torch.float64)  # rounds once, like the kernels' fused multiply-add
-    return (shifted * (as_number(size, shifted) / 2) - 0.5).to(x.dtype)
+def _unnormalize(x: Tensor, length: Number, spec: Spec) -> Tensor:
+    scaled = (x + 1) * (extent(length, spec.align_corners) / 2)
+    return scaled if spec.align_corners else scaled - 0.5
 
 
 def _positions(like: Tensor, points: Sequence[Size], axis: int) -> Tensor:

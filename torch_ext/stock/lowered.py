@@ -88,7 +88,7 @@ def _axes(
     spec: Spec,
     runtime: Runtime,
 ) -> list[Axis]:
-    coordinates = pixel_coordinates(grid, sizes, points, spec, runtime)
+    coordinates = pixel_coordinates(grid, sizes, points, spec)
     return [
         axis_taps(x.reshape(*flat), size, padding, spec, runtime)
         for x, size, padding in zip(coordinates, sizes, spec.padding, strict=True)

@@ -30,7 +30,7 @@ def pull(
 ) -> Tensor:
     sizes, batch = image.shape[2:], common_batch(image.shape[0], grid.shape[0])
     if spec.source != "normalized":
-        coordinates = pixel_coordinates(grid, sizes, points, spec, runtime)
+        coordinates = pixel_coordinates(grid, sizes, points, spec)
         # For pixels it only places the mirrors, and onnxruntime is faster without it.
         spec = spec._replace(align_corners=spec.align_corners and "reflection" in spec.padding)
         components = [_normalize(x, size, spec) for x, size in zip(coordinates, sizes, strict=True)]

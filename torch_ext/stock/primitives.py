@@ -13,19 +13,21 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from torch_ext.spec import Spec
+from torch_ext.spec import Mode, Padding, Spec
 
+Array = Any  # a tensor or a stand-in
 Size = Any
 Number = Any  # a float where it is fixed, else a tensor of one element
 
-ATEN_MODES = ("linear", "nearest", "cubic")
-ATEN_PADDINGS = ("constant", "border", "reflection")
+ATEN_MODES: tuple[Mode, ...] = ("linear", "nearest", "cubic")
+ATEN_PADDINGS: tuple[Padding, ...] = ("constant", "border", "reflection")
 
 
 def as_number(size: Size, like: Tensor) -> Number:
     if isinstance(size, torch.SymInt):
         return like.new_full((), size)
-    return float(size) if isinstance(size, int) else size.to(like.dtype)
+    # With an axis, since the TorchScript exporter computes lone numbers in float32.
+    return float(size) if isinstance(size, int) else size.to(like.dtype).reshape(1)
 
 
 def at_least_one(number: Number) -> Number:
@@ -67,7 +69,7 @@ def with_batch(x: Tensor, batch: Size) -> Tensor:
 
 
 @singledispatch
-def where(condition: Tensor, chosen: Any, other: Tensor) -> Tensor:
+def where(condition: Array, chosen: Any, other: Array) -> Array:
     """`chosen` may be a Python number, which takes the type of `other`."""
     if isinstance(chosen, int | float):
         chosen = _constant(chosen, other)
@@ -75,18 +77,18 @@ def where(condition: Tensor, chosen: Any, other: Tensor) -> Tensor:
 
 
 @singledispatch
-def stack_last(first: Tensor, *others: Tensor) -> Tensor:
+def stack_last(first: Array, *others: Array) -> Array:
     return torch.stack((first, *others), -1)
 
 
 @singledispatch
-def positions(like: Tensor, count: Size) -> Tensor:
+def positions(like: Array, count: Size) -> Array:
     """0, 1, ... in the type of `like`."""
     return torch.arange(count, device=like.device).to(like.dtype)
 
 
 @singledispatch
-def frame(image: Tensor, axes: Sequence[bool], fill: float) -> Tensor:
+def frame(image: Array, axes: Sequence[bool], fill: float) -> Array:
     """Adds one pixel of `fill` at both ends of the chosen spatial axes."""
     widths = [int(chosen) for chosen in reversed(axes) for _ in range(2)]
     framed = torch.constant_pad_nd(image, widths)
@@ -98,7 +100,7 @@ def frame(image: Tensor, axes: Sequence[bool], fill: float) -> Tensor:
 
 
 @singledispatch
-def grid_sample(image: Tensor, grid: Tensor, spec: Spec) -> Tensor:
+def grid_sample(image: Array, grid: Array, spec: Spec) -> Array:
     """The runtime's own sampler, on a normalized grid in "xy" order."""
     mode, padding = ATEN_MODES.index(spec.mode), ATEN_PADDINGS.index(spec.padding[0])
     return torch.ops.aten.grid_sampler(image, grid, mode, padding, spec.align_corners)
