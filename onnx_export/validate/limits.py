@@ -29,9 +29,13 @@ def function_id(proto: onnx.NodeProto | onnx.FunctionProto) -> FunctionId:
 def enforce_limits(model: onnx.ModelProto) -> None:
     """Refuse absurd sizes, names that are not text, and functions that recurse or explode."""
     values = [value for function in model.functions for value in function.value_info]
+    names = [opset.domain for part in (model, *model.functions) for opset in part.opset_import]
+    for function in model.functions:
+        names += [function.name, *function.input, *function.output]
     for graph in all_graphs(model):
+        names.append(graph.name)
         values += [*graph.input, *graph.output, *graph.value_info]
-    names = [value.name for value in values]
+    names += [value.name for value in values]
     for value in values:
         info = from_proto(value.type)
         if len(list(layers(info))) > MAX_NESTING:

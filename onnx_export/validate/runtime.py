@@ -5,10 +5,11 @@ from __future__ import annotations
 import atexit
 import os
 import pickle
-import select
 import signal
 import subprocess
 import sys
+import threading
+from contextlib import suppress
 from typing import Any
 
 # Not multiprocessing: its spawn runs the user's script again, and a fork is unsafe beside torch.
@@ -18,9 +19,10 @@ _START = (
 _TICK = 0.25  # seconds
 _DEFAULT_TIMEOUT = 60.0
 _START_TIMEOUT = 300.0
+_EXIT_TIMEOUT = 5.0
 
-#: At most one worker waits here for the next check, which saves its start-up time.
-_idle: list[subprocess.Popen[bytes]] = []
+#: A worker waits here for the next check, under its parent's id: a forked child needs its own.
+_idle: dict[int, subprocess.Popen[bytes]] = {}
 
 
 class Refusal(Exception):
@@ -45,10 +47,7 @@ class Runtime:
             raise ValueError(
                 f"the timeout must be a positive number of seconds, got {self.timeout}"
             )
-        try:
-            self._process = _idle.pop()
-        except IndexError:
-            self._process = _start()
+        self._process = _idle.pop(os.getpid(), None) or _start()
         self._busy = False
         self._providers: list[str] | None = None
         if self._process.poll() is not None:
@@ -68,7 +67,7 @@ class Runtime:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._busy or _idle:
+        if self._busy:
             _stop(self._process)
             return
         try:
@@ -76,7 +75,8 @@ class Runtime:
                 self.call("close")
         except Breakdown:
             return
-        _idle.append(self._process)
+        if _idle.setdefault(os.getpid(), self._process) is not self._process:
+            _stop(self._process)
 
     def providers(self) -> list[str]:
         """The available execution providers. The first call waits for the worker to start."""
@@ -96,27 +96,35 @@ class Runtime:
         return self._exchange(method, arguments, self.timeout)
 
     def _exchange(self, method: str, arguments: tuple[Any, ...], timeout: float) -> Any:
-        process = self._process
-        assert process.stdin is not None and process.stdout is not None
+        process, replies = self._process, []
+        request = pickle.dumps((method, arguments), protocol=5)
+
+        def talk() -> None:
+            assert process.stdin is not None and process.stdout is not None
+            with suppress(OSError, EOFError, ValueError, pickle.UnpicklingError):  # the worker died
+                process.stdin.write(request)
+                process.stdin.flush()
+                replies.append(pickle.load(process.stdout))
+
         self._busy = True
-        try:
-            pickle.dump((method, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)
-            process.stdin.flush()
-            poller = select.poll()
-            poller.register(process.stdout, select.POLLIN)
-            waited = 0.0  # counted in ticks, so that time spent suspended is no hang
-            while not poller.poll(_TICK * 1000):
-                waited += _TICK
-                if waited >= timeout:
-                    _stop(process)
-                    raise Breakdown(True, f"did not finish in {timeout:g} s")
-            result, error = pickle.load(process.stdout)
-        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
-            status = process.wait()
+        talker = threading.Thread(target=talk, daemon=True)
+        talker.start()
+        waited = 0.0  # counted in ticks, so that time spent suspended is no hang
+        while talker.is_alive():
+            if waited >= timeout:
+                _stop(process)
+                raise Breakdown(True, f"did not finish in {timeout:g} s")
+            talker.join(_TICK)
+            waited += _TICK
+        if not replies:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_EXIT_TIMEOUT)
             _stop(process)
+            status = process.returncode
             cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
-            raise Breakdown(False, f"died with {cause}") from None
+            raise Breakdown(False, f"died with {cause}")
         self._busy = False
+        result, error = replies[0]
         if error is not None:
             raise Refusal(error)
         return result
@@ -150,10 +158,5 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 
 @atexit.register
 def _stop_idle() -> None:
-    while _idle:
-        _stop(_idle.pop())
-
-
-os.register_at_fork(
-    after_in_child=_idle.clear
-)  # a forked child must not talk to its parent's worker
+    if process := _idle.pop(os.getpid(), None):
+        _stop(process)

@@ -77,7 +77,7 @@ class Search:
         guesses = chain(working, [known] if known else [], self._guesses(wanted[0], pins), wanted)
         anchor = self._first_working(guesses)
         if anchor is None:
-            return [], [self._nothing_ran()]
+            return [], [] if known else [self._nothing_ran()]  # the user's own run tells more
         moves, frozen = self._explore(anchor)
         varied = self._variations(anchor, moves)
         if pins:

@@ -57,9 +57,9 @@ class Verdict:
     def _judge_failures(self) -> None:
         exam = self._exam
         failures = [
-            failure.as_run_failure(trial.run.sizes)
+            outcome.as_run_failure(trial.run.sizes)
             for trial in exam.trials
-            if not trial.result and isinstance(failure := trial.bare or trial.deployed, Failure)
+            if not trial.result and isinstance(outcome := trial.bare or trial.deployed, Failure)
         ]
         working = next((trial.run.sizes for trial in exam.trials if trial.result), None)
         diagnosed = any(finding.kind == "frozen-size" for finding in self._findings)

@@ -118,13 +118,13 @@ def resnet(folder: Path) -> None:
 
 def nodes(folder: Path) -> None:
     inputs = {"x": np.ones((2, 8), np.float32)}
-    for length in (200, 2_000, 20_000):
+    for length in (100, 1_000, 10_000):
         names = ["x", *(f"v{index}" for index in range(length))]
         chain = [
             make_node(("Sin", "Cos")[i % 2], [names[i]], [names[i + 1]]) for i in range(length)
         ]
         model, seconds = _model(chain, ["batch", 8], []), []
-        for _ in range(3 if length < 10_000 else 1):
+        for _ in range(3):
             start = time.perf_counter()
             check(model, inputs).raise_if_failed()
             seconds.append(time.perf_counter() - start)

@@ -16,8 +16,11 @@ from tqdm import tqdm
 
 from onnx_export import check
 
-#: The models declare 3 outputs, as ONNX specifies, and onnxruntime returns 2.
 TRUE_DISAGREEMENTS = {
+    # These run unoptimized, and fail in a Reshape of an empty tensor at default settings.
+    "test_groupedmatmul_transB_empty_2_0_expanded",
+    "test_groupedmatmul_zero_selections_expanded",
+    # These declare a length of 3, as ONNX specifies, and onnxruntime returns 2.
     "test_averagepool_1d_dilations_same_lower",
     "test_averagepool_1d_dilations_same_upper",
 }

@@ -130,7 +130,7 @@ FAULTS = [
         "g (float[N, 5] x) => (optional(float[N, $4|5$]) y) { y = Optional(x) }",
     ),
     Fault("map's keys", "wrong-type", "y", zip_map("seq(map($string|int64$, float))")),
-    Fault("maps as a tensor", "wrong-container", "y", zip_map("$float[]|seq(map(int64, float))$")),
+    Fault("maps as tensor", "wrong-container", "y", zip_map("$float[N]|seq(map(int64, float))$")),
     # Subgraphs and functions
     Fault("size in an If", "wrong-size", "a", branch("float[N, $4|5$]")),
     Fault("type in an If", "wrong-type", "a", branch("$int64|float$[N, 5]")),

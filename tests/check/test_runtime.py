@@ -27,7 +27,7 @@ def test_a_hang_is_a_finding_and_the_next_check_works(monkeypatch):
 @pytest.mark.parametrize("moment", ["running the model", "observing values"])
 def test_a_crash_is_a_finding_beside_the_others(moment):
     check(model(RELU))
-    (worker,) = runtime._idle
+    worker = runtime._idle[os.getpid()]
 
     def crash_at_the_moment(activity):
         if activity.startswith(moment) and worker.poll() is None:
