@@ -1,0 +1,1 @@
+"""Short training scripts, one for each layer that learns."""
