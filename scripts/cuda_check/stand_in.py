@@ -5,6 +5,7 @@ a `libcuda.so.1` built here, which records each launch.
 """
 
 import ctypes
+import ctypes.util
 import os
 import re
 import subprocess
@@ -51,8 +52,9 @@ class StandIn(CudaDriver):
     """Becomes Triton's driver for a card of `capability`, such as 90, and reports to `observe`."""
 
     def __init__(self, capability: int, observe: Callable[[Launch], None]) -> None:
-        if torch.cuda.is_available() or triton.knobs.runtime.interpret:
-            raise RuntimeError("hide any GPU with CUDA_VISIBLE_DEVICES= and unset TRITON_INTERPRET")
+        # torch must look for a driver before the stand-in is there to be found.
+        if torch.cuda.is_available() or has_real_driver() or triton.knobs.runtime.interpret:
+            raise RuntimeError("this needs a machine with no CUDA driver, and no TRITON_INTERPRET")
         self._observe = observe
         self._binaries: list[tuple[str, bytes, list[int]]] = []
         self._install_library()
@@ -98,6 +100,10 @@ class StandIn(CudaDriver):
             Launch(name, cubin, tuple(config.programs), config.threads[0], config.stream, values)
         )
         return 0
+
+
+def has_real_driver() -> bool:
+    return ctypes.util.find_library("cuda") is not None
 
 
 def dump(cubin: bytes, option: str) -> str:

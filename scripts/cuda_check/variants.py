@@ -29,6 +29,7 @@ class Variant(NamedTuple):
     fill: float = 0.0
     derivative: int = 0
     wide: bool = False  # whether offsets pass 2^31
+    offset: int = 0  # of the image in its storage
 
     def __str__(self) -> str:
         changed = [
@@ -54,7 +55,9 @@ class Variant(NamedTuple):
         batch *= 2**31 // size**self.rank if self.wide else 1
         sizes = (size,) * self.rank
         points = (2**16 + size,) if self.layout == "scattered" else sizes
-        image = torch.empty(batch, *sizes, self.channels, dtype=self.dtype, device="meta")
+        count = self.offset + batch * self.channels * size**self.rank
+        storage = torch.empty(count, dtype=self.dtype, device="meta")
+        image = storage[self.offset :].view(batch, *sizes, self.channels)
         image = image.movedim(-1, 1) if last else image.movedim(-1, 1).contiguous()
         shape = (self.rank, self.rank + 1) if self.source == "affine" else (*points, self.rank)
         grid = torch.empty(batch, *shape, dtype=self.grid_dtype, device="meta")
@@ -94,6 +97,7 @@ HUNGRIEST = [
         {"channels": 12},
         {"channels": 64, "layout": "channels-last"},
         {"channels": 64, "layout": "channels-last", "dtype": torch.bfloat16},
+        {"channels": 64, "layout": "channels-last", "dtype": torch.bfloat16, "offset": 1},
         {"channels": 12, "dtype": torch.float32},
     )
 ]

@@ -115,8 +115,4 @@ def from_centre(job: Job, axis: tl.constexpr, position: tl.tuple, real: tl.const
 
 @device_function
 def _divide(n: tl.tensor, divisor: Divisor) -> tl.tensor:
-    if n.dtype == tl.int64:
-        quotient = n // divisor.value
-    else:
-        quotient = (tl.umulhi(n.to(tl.uint32) << 1, divisor.magic) >> divisor.shift).to(tl.int32)
-    return quotient
+    return (tl.umulhi(n.to(divisor.magic.dtype) << 1, divisor.magic) >> divisor.shift).to(n.dtype)

@@ -16,7 +16,7 @@ NARROW_LIMIT = 2**31 - 2**16  # leaves room for a tile that hangs over the end
 
 
 class Divisor(NamedTuple):
-    """`n // value` is `(2 * n * magic) >> (32 + shift)` for n below 2^31. Wide jobs divide."""
+    """GPUs have no integer division: `n // value` is the top half of `2 * n * magic` >> `shift`."""
 
     value: Any
     magic: Any
@@ -184,11 +184,10 @@ class Planner:
         )
 
     def _divisor(self, value: int) -> Divisor:
-        if self.index is np.int64:
-            return Divisor(np.int64(value), None, None)
+        unsigned, bits = (np.uint64, 64) if self.index is np.int64 else (np.uint32, 32)
         shift = (value - 1).bit_length()
-        magic = _ceil_div(1 << (31 + shift), value)
-        return Divisor(np.int32(value), np.uint32(magic), np.uint32(shift))
+        magic = _ceil_div(1 << (bits - 1 + shift), value)
+        return Divisor(self.index(value), unsigned(magic), unsigned(shift))
 
     def _axis(self, axis: int) -> Axis:
         spec, size = self.spec, self.sizes[axis]

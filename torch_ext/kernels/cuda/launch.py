@@ -31,6 +31,7 @@ _TYPE_NAMES = {
     "int32": "i32",
     "int64": "i64",
     "uint32": "u32",
+    "uint64": "u64",
     "float16": "fp16",
     "bfloat16": "bf16",
     "float32": "fp32",

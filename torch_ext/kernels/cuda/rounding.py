@@ -26,6 +26,6 @@ def store(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
         values = values.to(tl.float32)
     if INTERPRETED and pointers.dtype.element_ty == tl.bfloat16:  # it truncates
         bits = values.to(tl.int32, bitcast=True)
-        bits += 0x7FFF + ((bits >> 16) & 1)
-        values = tl.where(values == values, bits.to(tl.float32, bitcast=True), values)
+        bits = tl.where(values == values, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
+        values = bits.to(tl.int16).to(tl.bfloat16, bitcast=True)
     tl.store(pointers, values, mask)

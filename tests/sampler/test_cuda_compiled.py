@@ -1,0 +1,105 @@
+"""The Triton kernels, compiled for real cards and launched into a stand-in driver.
+
+Compiling needs a process of its own, since this one holds the interpreter's kernels.
+"""
+
+import multiprocessing
+import re
+import struct
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+import torch
+
+from scripts.cuda_check import stand_in
+from scripts.cuda_check.variants import HUNGRIEST, Variant
+
+pytestmark = pytest.mark.skipif(
+    torch.cuda.is_available() or stand_in.has_real_driver(), reason="the real driver is here"
+)
+VECTORS = Variant(channels=64, layout="channels-last")
+_launches = []
+
+
+def _install(capability):
+    stand_in.StandIn(capability, _launches.append)
+
+
+def _run(variant, name, *sizes):
+    _launches.clear()
+    variant.run(name, *sizes)
+    return _launches
+
+
+@pytest.fixture(scope="module")
+def launches(tmp_path_factory):
+    """`launches(capability, variant, pass, size, batch)` is what reaches the driver."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context) as sm_80, ProcessPoolExecutor(1, context) as sm_90:
+        workers = {80: sm_80, 90: sm_90}
+        with pytest.MonkeyPatch.context() as patch:
+            patch.delenv("TRITON_INTERPRET")
+            patch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton")))
+            for capability, worker in workers.items():
+                worker.submit(_install, capability).result()
+        yield lambda capability, *call: workers[capability].submit(_run, *call).result()
+
+
+def instructions(launch, pattern):
+    return re.findall(rf"\s({pattern}\S*)", stand_in.dump(launch.cubin, "-sass"))
+
+
+@pytest.mark.parametrize(
+    ("capability", "variant", "name"),
+    [
+        (80, HUNGRIEST[0], "backward"),
+        (90, HUNGRIEST[0], "backward"),
+        (80, Variant(3, padding="reflection", source="flow", dtype=torch.float16), "pull"),
+        (80, Variant(mode="nearest", dtype=torch.bool, padding="circular"), "pull"),
+        (90, Variant(1, "cubic", "border", derivative=1), "deterministic"),
+    ],
+    ids=str,
+)
+def test_no_registers_spill(capability, variant, name, launches):
+    stacks = [stand_in.resources(each.cubin)[1] for each in launches(capability, variant, name)]
+    assert set(stacks) == {0}
+
+
+def test_points_in_the_lanes_need_no_shared_memory_or_division(launches):
+    (launch,) = launches(90, Variant(), "pull")
+    assert len(instructions(launch, "LDG")) == 2 + 3 * 4
+    assert not instructions(launch, "(?:STS|BAR|MUFU|CALL)")
+
+
+def test_channels_in_the_lanes_move_16_bytes_at_once(launches):
+    (pull,) = launches(90, VECTORS, "pull")
+    assert len(instructions(pull, r"(?:LDG|STG)\.E\.128")) == 4 + 1
+    (push,) = launches(90, VECTORS, "push")
+    assert ["F32x4" in each for each in instructions(push, "RED")] == [True] * 4
+
+
+def test_an_unaligned_image_gets_a_kernel_without_vectors(launches):
+    (launch,) = launches(90, VECTORS._replace(offset=1), "pull")
+    assert launch.parameters[0] % 16 == 4
+    assert not instructions(launch, r"LDG\.E\.(?:64|128)")
+
+
+@pytest.mark.parametrize("variant", [Variant(), VECTORS], ids=str)
+def test_a_new_size_does_not_compile(variant, launches):
+    sizes = [(64, 2), (2, 1), (17, 16), (1000, 3), (5, 70_000)]
+    assert len({launches(90, variant, "pull", *each)[0].cubin for each in sizes}) == 1
+
+
+def test_a_launch_has_the_stream_and_a_thread_for_each_point(launches):
+    (launch,) = launches(90, Variant(), "pull", 100, 3)
+    assert (launch.stream, launch.threads) == (stand_in.STREAM, 128)
+    assert launch.programs == (235, 1, 1)
+
+
+def test_wide_fills_arrive_exactly(launches):
+    row = Variant(rank=1, channels=1)
+    (launch,) = launches(90, row._replace(dtype=torch.float64, fill=0.1), "pull")
+    assert struct.unpack("<Q", struct.pack("<d", 0.1))[0] in launch.parameters
+    label = 2**63 - 3
+    (launch,) = launches(90, row._replace(mode="nearest", dtype=torch.int64, fill=label), "pull")
+    assert label in launch.parameters
