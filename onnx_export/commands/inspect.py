@@ -7,7 +7,7 @@ from collections import Counter
 from onnx_export.commands.common import Subparsers
 from onnx_export.text import plain, table
 from onnx_export.validate.infer import ShapeInferenceOptions, infer_declared
-from onnx_export.validate.program import build_program
+from onnx_export.validate.rebuild import build_program
 from onnx_export.validate.report import JSON_VERSION, ValueViews
 from onnx_export.validate.runtime import Runtime
 from onnx_export.validate.signature import Signature

@@ -13,7 +13,7 @@ from onnx_export.validate.infer import STRICT, ShapeInferenceOptions, infer_afre
 from onnx_export.validate.messages import tidy
 from onnx_export.validate.numerics import Array, Tolerance
 from onnx_export.validate.observation import Observer, Trial
-from onnx_export.validate.program import build_program
+from onnx_export.validate.rebuild import build_program
 from onnx_export.validate.reference import call_reference
 from onnx_export.validate.report import Finding
 from onnx_export.validate.runtime import Breakdown, Refusal, Runtime

@@ -7,7 +7,8 @@ import onnx
 from onnx_export.files import Model, ModelError
 from onnx_export.protos import all_graphs
 from onnx_export.validate.messages import tidy
-from onnx_export.validate.program import Program, build_program
+from onnx_export.validate.program import Program
+from onnx_export.validate.rebuild import build_program
 from onnx_export.validate.runtime import Breakdown, Refusal, Runtime
 from onnx_export.validate.staging import staged
 from onnx_export.validate.value_info import ValueInfo, from_proto

@@ -7,7 +7,8 @@ from onnx_export.validate.annotations import Views
 from onnx_export.validate.checking import examine
 from onnx_export.validate.claims import Judge, contradiction
 from onnx_export.validate.examination import Request
-from onnx_export.validate.program import Site, build_program
+from onnx_export.validate.program import Site
+from onnx_export.validate.rebuild import build_program
 from onnx_export.validate.signature import Inputs
 from onnx_export.validate.value_info import (
     Size,

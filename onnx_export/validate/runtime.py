@@ -47,7 +47,8 @@ class Runtime:
             raise ValueError(
                 f"the timeout must be a positive number of seconds, got {self.timeout}"
             )
-        self._process = _idle.pop(os.getpid(), None) or _start()
+        waiting = _idle.pop(os.getpid(), None)
+        self._process = waiting or _start()
         self._busy = False
         self._providers: list[str] | None = None
         if self._process.poll() is not None:

@@ -13,33 +13,8 @@ from onnx_export.validate.signature import Signature, Sizes
 from onnx_export.validate.value_info import leaf
 
 _COMMON = (
-    32,
-    64,
-    224,
-    128,
-    256,
-    16,
-    8,
-    4,
-    2,
-    96,
-    28,
-    48,
-    56,
-    112,
-    299,
-    384,
-    512,
-    640,
-    3,
-    5,
-    6,
-    7,
-    10,
-    12,
-    20,
-    24,
-    60,
+    *(32, 64, 224, 128, 256, 16, 8, 4, 2, 96, 28, 48, 56, 112, 299, 384, 512, 640, 65),
+    *(3, 5, 6, 7, 10, 12, 20, 24, 60),
 )
 _MOST_HINTS = 24
 _LARGEST_HINT = 2**16

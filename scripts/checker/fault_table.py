@@ -15,7 +15,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx_export import check
 from onnx_export.text import table
 from onnx_export.validate.feeds import FeedMaker
-from onnx_export.validate.program import build_program
+from onnx_export.validate.rebuild import build_program
 from onnx_export.validate.signature import Feed, Signature
 from onnx_export.validate.sizes import revealing_sizes
 from tests.check.faults import FAULTS, Fault

@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +57,9 @@ def test_a_caller_can_add_findings():
 def test_every_kind_is_documented():
     root = Path(__file__).parents[2]
     manual = (root / "docs/checking.md").read_text()
-    assert all(f"| `{fault.kind}` |" in manual for fault in FAULTS)
+    source = "".join(file.read_text() for file in (root / "onnx_export/validate").glob("*.py"))
+    used = set(re.findall(r'"([a-z]+(?:-[a-z]+)+|unobserved)"', source))
+    assert used == set(re.findall(r"^\| `([a-z-]+)` \| (?:error|warning|note) ", manual, re.M))
 
 
 def test_repair_keeps_what_was_true_and_what_is_dynamic():
