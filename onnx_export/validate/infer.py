@@ -1,5 +1,6 @@
 """ONNX's own shape inference, for every value of a model."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import onnx
@@ -73,14 +74,21 @@ def infer_afresh(
 ) -> tuple[dict[str, ValueInfo], str | None]:
     """What inference derives from the main inputs alone, by key, and its error if it had one."""
     first_error = None
+    infos: dict[str, ValueInfo] = {}
     for attempt in dict.fromkeys(
         [options, replace(options, check_type=False, error_mode=0), LENIENT]
     ):
         try:
-            return _infer(runtime, program.model, program, attempt), first_error
+            infos = _infer(runtime, program.model, program, attempt)
+            break
         except Refusal as error:
             first_error = first_error or str(error)
-    return {}, first_error
+    if first_error is not None:
+        # Past an op without a schema, a subgraph's outputs have types only by their annotations.
+        with suppress(Refusal):
+            _infer(runtime, program.as_declared(), program, options)
+            first_error = None
+    return infos, first_error
 
 
 def require_options(options: object) -> None:

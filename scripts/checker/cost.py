@@ -141,7 +141,8 @@ def large(folder: Path) -> None:
             entries = {"location": "large.data", "offset": file.tell(), "length": 4 * size**2}
             for key, value in entries.items():
                 weight.external_data.add(key=key, value=str(value))
-            np.eye(size, dtype=np.float32).tofile(file)
+            # They must differ, or onnxruntime keeps one copy.
+            ((1 + index) * np.eye(size, dtype=np.float32)).tofile(file)
             weights.append(weight)
     chain = [make_node("MatMul", [names[i], f"w{i}"], [names[i + 1]]) for i in range(9)]
     onnx.save(_model(chain, ["batch", size], weights), folder / "large.onnx")

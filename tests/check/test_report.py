@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from onnx_export import CheckError, Finding, ModelError, TensorInfo, check, repair, value_infos
-from tests.check.faults import FAULTS
+from tests.check.faults import FAULTS, scan
 from tests.check.models import RELU, STALE, function, kinds, model
 
 
@@ -37,6 +37,20 @@ def test_wrong_numbers_are_folded_under_the_stale_size_that_causes_them():
 def test_a_model_that_only_onnx_rejects_gets_a_warning():
     unsorted = model("g (float[2] x) => (float[2] y) { y = Neg(a)  a = Relu(x) }")
     assert kinds(check(unsorted), "warning") == ["nonstandard-model"]
+
+
+def test_an_op_without_a_schema_in_a_subgraph_is_no_failure_of_inference():
+    text = scan("float[5]").replace("Neg", "com.microsoft.Gelu")
+    assert check(model(text)).findings == []
+
+
+def test_a_failure_of_strict_inference_is_reported_at_its_node():
+    # Inference takes the resized length for 6, where onnxruntime makes it 7.
+    resized = model("""g (float[1, 1, 10] x, float[7] b) => (float[1, 1, ?] y)
+        <float[3] s = {1, 1, 0.7}> { a = Resize(x, , s)  y = Add(a, b) }""")
+    report = check(resized)
+    every = [f for finding in report.findings for f in (finding, *finding.consequences)]
+    assert ("warning", "inference-failed", "y") in [(f.severity, f.kind, f.value) for f in every]
 
 
 def test_version_1_of_the_json_report_is_unchanged():
