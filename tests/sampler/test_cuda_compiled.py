@@ -53,7 +53,7 @@ def instructions(launch, pattern):
     ("capability", "variant", "name"),
     [
         (80, HUNGRIEST[0], "backward"),
-        (90, HUNGRIEST[0], "backward"),
+        (90, HUNGRIEST[-1], "backward"),
         (80, Variant(3, padding="reflection", source="flow", dtype=torch.float16), "pull"),
         (80, Variant(mode="nearest", dtype=torch.bool, padding="circular"), "pull"),
         (90, Variant(1, "cubic", "border", derivative=1), "deterministic"),
@@ -66,9 +66,10 @@ def test_no_registers_spill(capability, variant, name, launches):
 
 
 def test_points_in_the_lanes_need_no_shared_memory_or_division(launches):
-    (launch,) = launches(90, Variant(), "pull")
-    assert len(instructions(launch, "LDG")) == 2 + 3 * 4
-    assert not instructions(launch, "(?:STS|BAR|MUFU|CALL)")
+    for name, loads in (("pull", 2 + 3 * 4), ("backward", 2 + 3 * 5)):
+        (launch,) = launches(90, Variant(), name)
+        assert len(instructions(launch, "LDG")) == loads
+        assert not instructions(launch, "(?:STS|BAR|MUFU|CALL)")
 
 
 def test_channels_in_the_lanes_move_16_bytes_at_once(launches):
@@ -76,6 +77,12 @@ def test_channels_in_the_lanes_move_16_bytes_at_once(launches):
     assert len(instructions(pull, r"(?:LDG|STG)\.E\.128")) == 4 + 1
     (push,) = launches(90, VECTORS, "push")
     assert ["F32x4" in each for each in instructions(push, "RED")] == [True] * 4
+
+
+def test_contiguous_samples_of_a_repacked_image_are_transposed(launches):
+    """Threads that load along the channels must trade values to load along the points."""
+    (launch,) = launches(90, Variant(channels=32, layout="scattered"), "push")
+    assert instructions(launch, "STS")
 
 
 def test_an_unaligned_image_gets_a_kernel_without_vectors(launches):

@@ -3,8 +3,7 @@
 import pytest
 import torch
 
-from tests.sampler.cases import Case, check, laid_out
-from torch_ext import kernels
+from tests.sampler.cases import Case, check, laid_out, with_gradients
 from torch_ext.kernels.cuda import job, tiling
 from torch_ext.shapes import samples_of
 from torch_ext.spec import Operand, Spec, describe
@@ -18,7 +17,6 @@ def as_on_a_gpu(monkeypatch):
     """The interpreter's programs are so wide that these sizes would fit in one."""
     monkeypatch.setattr(tiling, "THREADS", 128)
     monkeypatch.setattr(job, "BUSY_PROGRAMS", 6)
-    kernels.plan_pull.cache_clear()
 
 
 def tile_for(shape, points, layout="contiguous", dtype=torch.float32, atomics=None):
@@ -110,6 +108,22 @@ def test_a_repacked_image(function, backend, monkeypatch):
 def test_64_bit_offsets(function, backend, monkeypatch):
     monkeypatch.setattr(job, "NARROW_LIMIT", 0)
     check(Case(function, sizes=(11, 3), points=(7, 2), padding_mode="circular"), backend)
+
+
+@on_triton
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize(("width", "padding"), [(45, "zeros"), (32, "circular"), (1, "circular")])
+def test_neighbours_in_a_smooth_warp_merge_their_atomics(width, padding, deterministic, backend):
+    case = Case("warp", (3, width), padding_mode=padding, dtypes=(torch.float64,) * 2)
+    image, flow = case.tensors()
+    flow = 0.3 + flow / 20  # most neighbours share a pixel, and some do not
+    expected = with_gradients(case.expected, image, flow, torch.sin)
+    torch.use_deterministic_algorithms(deterministic)
+    try:
+        ours = with_gradients(case.ours, image.to(backend), flow.to(backend), torch.sin)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    torch.testing.assert_close(ours, expected, rtol=0, atol=1e-12, check_device=False)
 
 
 @on_triton

@@ -3,6 +3,8 @@
 Tiles are `(channels, points)`. What belongs to a point has the shape `(1, points)`.
 """
 
+# Triton code grows its tuples.
+# mypy: disable-error-code="assignment"
 # ruff: noqa: RUF005 (Triton cannot unpack into a tuple)
 
 import triton.language as tl

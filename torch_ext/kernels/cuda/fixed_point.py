@@ -6,6 +6,9 @@ of a fixed fraction of that peak. Each element has its own scale, so a huge grad
 other element its precision. A float64 sum takes a second integer for its lower bits.
 """
 
+# Triton code grows its tuples.
+# mypy: disable-error-code="assignment"
+
 import math
 
 import numpy as np
@@ -13,10 +16,11 @@ import torch
 import triton
 import triton.language as tl
 
-from torch_ext.kernels.cuda.job import scalar, sum_dtype
+from torch_ext.kernels.cuda.job import scalar
 from torch_ext.kernels.cuda.launch import THREADS, Kernel, Pointer, device_function
 from torch_ext.kernels.cuda.rounding import store
 from torch_ext.kernels.cuda.taps import sum_type
+from torch_ext.kernels.reference.pull import sum_dtype
 from torch_ext.spec import Operand
 
 BLOCK = tl.constexpr(8 * THREADS)
@@ -41,39 +45,29 @@ def plan_to_float(image: Operand, units: np.floating) -> Kernel:
 
 
 @device_function
-def raise_peaks(peaks: tl.tensor, shares: tl.tensor, mask: tl.tensor) -> None:
+def to_peak(shares: tl.tensor) -> tl.tensor:
     """A magnitude's top 32 bits order as it does, with infinity and then NaN above all."""
     if shares.dtype == tl.float64:
         bits = (shares.to(tl.int64, bitcast=True) >> 32).to(tl.int32)
     else:
         bits = shares.to(tl.int32, bitcast=True)
-    tl.atomic_max(peaks, bits & 0x7FFFFFFF, mask, sem="relaxed")
+    return bits & 0x7FFFFFFF
 
 
 @device_function
-def add_units(
-    sums: tl.tensor,
-    peaks: tl.tensor,
-    offset: tl.tensor,
-    shares: tl.tensor,
-    mask: tl.tensor,
-    units: tl.tensor,
-) -> None:
+def to_units(shares: tl.tensor, peaks: tl.tensor, units: tl.tensor) -> tl.tuple:
+    """The limbs of each share, on the scale of its element's peak."""
     dtype: tl.constexpr = shares.dtype
     special: tl.constexpr = 2 * dtype.exponent_bias + 1
-    exponent = _exponent(tl.load(peaks + offset, mask, other=0), dtype)
+    exponent = _exponent(peaks, dtype)
     scaled = shares * _power_of_two(special - exponent, dtype) * units
     scaled = tl.where(exponent == special, 0, scaled)
     whole = scaled.to(tl.int64)
     # Under an infinite peak, the sum's two halves count the infinities of each sign.
-    whole = tl.where(tl.abs(shares) == math.inf, tl.where(shares > 0, 1, 1 << 32), whole)
+    words = (tl.where(tl.abs(shares) == math.inf, tl.where(shares > 0, 1, 1 << 32), whole),)
     if dtype == tl.float64:
-        pair = sums + 2 * offset.to(tl.int64)
-        rest = (scaled - scaled.to(tl.int64).to(dtype)) * units
-        tl.atomic_add(pair, whole, mask, sem="relaxed")
-        tl.atomic_add(pair + 1, rest.to(tl.int64), mask, sem="relaxed")
-    else:
-        tl.atomic_add(sums + offset, whole, mask, sem="relaxed")
+        words += (((scaled - whole.to(dtype)) * units).to(tl.int64),)
+    return words
 
 
 @triton.jit

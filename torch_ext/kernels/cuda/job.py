@@ -76,10 +76,6 @@ class Job(NamedTuple):
     grid: GridStrides
 
 
-def sum_dtype(dtype: torch.dtype) -> torch.dtype:
-    return torch.promote_types(dtype, torch.float32)
-
-
 def scalar(value: float, dtype: torch.dtype) -> np.floating:
     """A run-time argument of float32 or float64."""
     return np.float64(value) if dtype == torch.float64 else np.float32(value)

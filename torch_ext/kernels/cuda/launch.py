@@ -6,6 +6,7 @@ run time, a tuple holds further arguments, and anything else is compiled in.
 """
 
 import functools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -37,6 +38,8 @@ _TYPE_NAMES = {
     "float32": "fp32",
     "float64": "fp64",
 }
+
+_interpreter_lock = threading.Lock()  # the interpreter's state is global
 
 Path = tuple[int, ...]
 
@@ -137,7 +140,7 @@ class Kernel:
         # Outside debug mode these checks assert nothing, and they take half of the time.
         builder.options = replace(builder.options, sanitize_overflow=False)
         views = [t.detach().view(p.dtype) for t, p in zip(tensors, self.pointers, strict=True)]
-        with np.errstate(all="ignore"):
+        with _interpreter_lock, np.errstate(all="ignore"):
             self.function[self.programs](*views, *_map(_interpreted, self.arguments))
 
 
@@ -159,6 +162,7 @@ def _load(
     # Only a written `tl.fma` fuses, so all kernels round a coordinate alike and agree on its cell.
     compiled = triton.compile(source, options={"num_warps": WARPS, "enable_fp_fusion": False})
     compiled[1, 1, 1]  # loads it, before another thread can see it
+    compiled.module = None  # and for good: Triton's unloading prints errors as Python exits
     return compiled
 
 

@@ -1,5 +1,8 @@
 """Gather: each sample is the weighted sum of its taps."""
 
+# Triton code grows its tuples.
+# mypy: disable-error-code="assignment"
+
 import math
 from typing import Any
 
@@ -18,11 +21,12 @@ from torch_ext.kernels.cuda.coords import (
     sample_pointers,
     tile_channels,
 )
-from torch_ext.kernels.cuda.job import Job, Planner, Strides, scalar, sum_dtype
+from torch_ext.kernels.cuda.job import Job, Planner, Strides, scalar
 from torch_ext.kernels.cuda.launch import Kernel, Pointer, device_function
 from torch_ext.kernels.cuda.rounding import store
 from torch_ext.kernels.cuda.taps import plane_taps, sample_taps, sum_type
 from torch_ext.kernels.cuda.tiling import choose_tile
+from torch_ext.kernels.reference.pull import sum_dtype
 from torch_ext.spec import Operand, Spec
 
 BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}

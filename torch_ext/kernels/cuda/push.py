@@ -1,5 +1,8 @@
 """Scatter: the adjoint of pull, by atomic addition."""
 
+# Triton code grows its tuples.
+# mypy: disable-error-code="assignment"
+
 import functools
 import math
 from collections.abc import Callable
@@ -11,6 +14,7 @@ from torch import Tensor
 
 from torch_ext.kernels.backend import Launcher
 from torch_ext.kernels.cuda import fixed_point
+from torch_ext.kernels.cuda.atomics import commit, commit_pair, encode
 from torch_ext.kernels.cuda.coords import (
     channel_steps,
     image_offsets,
@@ -19,11 +23,11 @@ from torch_ext.kernels.cuda.coords import (
     sample_pointers,
     tile_channels,
 )
-from torch_ext.kernels.cuda.fixed_point import add_units, raise_peaks
-from torch_ext.kernels.cuda.job import Job, Planner, Strides, sum_dtype
+from torch_ext.kernels.cuda.job import Job, Planner, Strides
 from torch_ext.kernels.cuda.launch import Kernel, Pointer, device_function
 from torch_ext.kernels.cuda.taps import plane_taps, sample_taps, sum_type
 from torch_ext.kernels.cuda.tiling import Tile, choose_tile, tap_count
+from torch_ext.kernels.reference.pull import sum_dtype
 from torch_ext.spec import Operand, Spec
 
 
@@ -148,18 +152,15 @@ def scatter_step(
     values: tl.tuple,
     fixed: tl.tuple,
 ) -> None:
-    """Spreads a step's `values` over their taps. The target's type says what to do there.
-
-    Floats are added. In int32 the peaks are raised. In int64 units are added, for which `fixed`
-    holds the peaks and the resolution.
-    """
+    """Spreads a step's `values` over their taps. `atomics` says what that does to `target`."""
+    merge: tl.constexpr = job.mode == "linear" and job.tile_channels == 1
     for tile in tl.static_range(job.unroll):
         channel, exists = tile_channels(job, step, tile)
         start, offset = image_offsets(job, strides, channel, batch)
         mask = exists & kept
         for plane in range(job.planes):
             some = plane_taps(taps, plane) if job.planes > 1 else taps
-            _spread(target, start, offset, mask, values[tile], some, strides.axes, fixed)
+            _spread(target, start, offset, mask, values[tile], some, strides.axes, fixed, merge)
 
 
 @device_function
@@ -172,6 +173,7 @@ def _spread(
     taps: tl.tuple,
     strides: tl.tuple,
     fixed: tl.tuple,
+    merge: tl.constexpr,
     axis: tl.constexpr = 0,
 ) -> None:
     """Scatters over `axis` and later axes, at the `offset` that the earlier ones have reached."""
@@ -179,13 +181,15 @@ def _spread(
         pixel, inside, weight, _ = taps[axis][k]
         here, inside, share = offset + pixel * strides[axis], mask & inside, shares * weight
         if axis + 1 < len(taps):
-            _spread(target, start, here, inside, share, taps, strides, fixed, axis + 1)
-        elif target.dtype.element_ty == tl.int32:
-            raise_peaks(target + start + here, share, inside)
-        elif target.dtype.element_ty == tl.int64:
-            add_units(target, fixed[0], start + here, share, inside, fixed[1])
+            _spread(target, start, here, inside, share, taps, strides, fixed, merge, axis + 1)
         else:
-            tl.atomic_add(target + start + here, share, inside, sem="relaxed")
+            update = (here, inside, encode(target, start + here, share, inside, fixed))
+            if not merge:
+                commit(target, start, update)
+            elif k == 0:
+                left = update
+            else:
+                commit_pair(target, start, left, update)
 
 
 @triton.jit

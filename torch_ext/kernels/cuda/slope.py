@@ -1,5 +1,8 @@
 """The backward of pull: the grid's gradient and, in the same pass, the image's."""
 
+# Triton code grows its tuples.
+# mypy: disable-error-code="assignment"
+
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -68,9 +71,9 @@ def plan_slope(
             image: Tensor, samples: Tensor, grid: Tensor, grid_grad: Tensor, image_grad: Tensor
         ) -> None:
             image = repack(image, source) if repacks else image
-            parts = (
-                grid.new_empty(slopes.shape, dtype=slopes.dtype) if planner.affine else grid_grad
-            )
+            parts = grid_grad
+            if planner.affine:
+                parts = grid.new_empty(slopes.shape, dtype=slopes.dtype)
             if pusher is None:
                 kernel(image, samples, grid, parts)
             else:

@@ -4,6 +4,9 @@ A tap along one axis is `(pixel, inside, weight, slope)`. Where it is not `insid
 fill and `pixel` must not be used. `slope` is the weight's derivative by the grid.
 """
 
+# Triton code grows its tuples.
+# mypy: disable-error-code="assignment"
+
 import math
 
 import triton
@@ -13,6 +16,7 @@ from torch_ext.kernels.cuda.coords import pixel_coordinate
 from torch_ext.kernels.cuda.job import Axis, Job
 from torch_ext.kernels.cuda.launch import device_function
 from torch_ext.kernels.reference.taps import WEIGHTS
+from torch_ext.spec import Mode
 
 
 @triton.constexpr_function
@@ -54,17 +58,17 @@ def plane_taps(taps: tl.tuple, plane: tl.tensor) -> tl.tuple:
 
 
 @triton.constexpr_function
-def _tap_count(mode: str) -> int:
+def _tap_count(mode: "Mode") -> int:
     return len(WEIGHTS[mode])
 
 
 @triton.constexpr_function
-def _first_offset(mode: str) -> int:
+def _first_offset(mode: "Mode") -> int:
     return min(WEIGHTS[mode])
 
 
 @triton.constexpr_function
-def _coefficient(mode: str, tap: int, order: int, power: int) -> float:
+def _coefficient(mode: "Mode", tap: int, order: int, power: int) -> float:
     """Of `t**power` in a tap's weight, differentiated `order` times."""
     polynomial = list(WEIGHTS[mode].values())[tap]
     power += order
