@@ -10,7 +10,7 @@ from onnx_export.passes.lower_nodes import is_sampling, lower_nodes
 from onnx_export.passes.set_opset import set_opset
 from onnx_export.state import read_mark, write_mark
 from onnx_export.targets import OLDEST_OPSET, find_target
-from onnx_export.validate.program import build_program
+from onnx_export.validate.rebuild import build_program
 
 
 def lower(

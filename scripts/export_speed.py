@@ -1,6 +1,6 @@
 """Times the exported forms of one sampler in onnxruntime, beside torch's own export.
 
-python -m scripts.export_speed [--row frame] [--threads 1] [--seconds 3]
+python -m scripts.export_speed [--row frame] [--align-corners] [--threads 1] [--seconds 3]
 """
 
 import argparse
@@ -9,6 +9,7 @@ import tempfile
 import warnings
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,23 +28,22 @@ FORMS = {
 
 
 class Stock(torch.nn.Module):
-    def __init__(self, padding: str) -> None:
+    def __init__(self, padding: str, align_corners: bool) -> None:
         super().__init__()
-        self.padding = padding
+        self.options: dict[str, Any] = {"padding_mode": padding, "align_corners": align_corners}
 
     def forward(self, input: torch.Tensor, grid: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.grid_sample(input, grid, "bilinear", self.padding, False)
+        return torch.nn.functional.grid_sample(input, grid, **self.options)
 
 
 def measure(padding: str, folder: Path, arguments: argparse.Namespace) -> list[tuple[str, ...]]:
     args = workloads.make_tensors(workloads.rows("cpu")[arguments.row], "cpu")
     spatial = range(args[0].dim() - 2)
     axes = ({2 + i: f"size{i}" for i in spatial}, {1 + i: f"points{i}" for i in spatial})
+    stock = Stock(padding, arguments.align_corners).eval()
     paths = {name: folder / f"{index}.onnx" for index, name in enumerate(("stock", *FORMS))}
-    torch.onnx.export(
-        Stock(padding).eval(), args, paths["stock"], dynamic_shapes=axes, verbose=False
-    )
-    layer = torch_ext.nn.GridSample(padding_mode=padding)
+    torch.onnx.export(stock, args, paths["stock"], dynamic_shapes=axes, verbose=False)
+    layer = torch_ext.nn.GridSample(**stock.options)
     for name, options in FORMS.items():
         onnx_export.export(layer, args, paths[name], dynamic_shapes=axes, validate=False, **options)
 
@@ -53,7 +53,7 @@ def measure(padding: str, folder: Path, arguments: argparse.Namespace) -> list[t
         for name, path in paths.items()
     }
     for call in calls.values():
-        np.testing.assert_allclose(call()[0], Stock(padding)(*args), atol=1e-3)
+        np.testing.assert_allclose(call()[0], stock(*args), atol=1e-3)
     times = timing.interleave(calls, "cpu", arguments.seconds)
     rows = []
     for name, path in paths.items():
@@ -69,6 +69,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--row", default="frame", choices=workloads.rows("cpu"))
     parser.add_argument("--padding", nargs="+", default=["zeros", "border", "reflection"])
+    parser.add_argument("--align-corners", action="store_true")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=3)
     arguments = parser.parse_args()

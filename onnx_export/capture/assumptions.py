@@ -49,6 +49,15 @@ class Assumption(NamedTuple):
         return TORCH_SYMBOL.sub(lambda match: names.get(match[0], match[0]), text)
 
     @property
+    def pins(self) -> bool:
+        """Whether it holds sizes to one number, as `height*width == 784` does."""
+        condition = self.condition
+        is_fixed = (
+            isinstance(condition, sympy.Eq) and condition.rhs.is_Integer and condition.rhs > 1
+        )
+        return bool(is_fixed) and "Mod" not in str(condition)
+
+    @property
     def where(self) -> str:
         return f" at {self.line}" if self.line else ""
 

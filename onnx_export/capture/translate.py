@@ -3,10 +3,7 @@
 Placeholders wait for `passes.expand_samplers`, because the opset depends on all of them.
 """
 
-import logging
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 from unittest import mock
 
@@ -14,8 +11,10 @@ import onnx
 import onnxscript
 import torch
 
+from onnx_export.passes.set_opset import ONNXSCRIPT_OPSETS
+from onnx_export.quiet import quiet
 from torch_ext import stock
-from torch_ext.spec import Spec
+from torch_ext.spec import Spec, decode
 from torch_ext.stock.coords import affine_grid
 from torch_ext.stock.primitives import ATEN_MODES, ATEN_PADDINGS
 
@@ -35,19 +34,21 @@ def translate(
     table: dict[Any, Any] = {
         ours.pull.default: _pull,
         ours.push.default: _push,
+        ours.slope.default: _refuse_gradient,
+        ours.push_and_slope.default: _refuse_gradient,
         aten.grid_sampler.default: _torch_pull,
         aten.grid_sampler_2d.default: _torch_pull,
         aten.grid_sampler_3d.default: _torch_pull,
     }
     # torch's own affine grid fixes its sizes as soon as it is captured.
     own_affine_grid = mock.patch.object(torch, "affine_grid_generator", _affine_grid)
-    with stock.deferred(), own_affine_grid, _quiet():
+    with stock.deferred(), own_affine_grid, quiet():
         program = torch.onnx.export(
             model,
             (*args, {}) if not kwargs else args,  # a last dict would be taken for kwargs
             kwargs=kwargs,
             dynamic_shapes=dynamic_shapes,
-            opset_version=max(opset or TORCH_OPSET, TORCH_OPSET),
+            opset_version=min(max(opset or TORCH_OPSET, TORCH_OPSET), ONNXSCRIPT_OPSETS[-1]),
             custom_translation_table=table,
             dynamo=True,
             optimize=False,
@@ -55,20 +56,6 @@ def translate(
         )
     assert program is not None
     return program
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Hides the exporter's remarks on itself, such as that torchvision is not installed."""
-    logger = logging.getLogger("torch.onnx._internal.exporter")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*(LeafSpec|The axis name|axes will not be renamed)")
-            yield
-    finally:
-        logger.setLevel(level)
 
 
 def _placeholder(name: str) -> onnxscript.values.Op:
@@ -99,11 +86,19 @@ _PULL, _PUSH = _placeholder("Pull"), _placeholder("Push")
 
 
 def _pull(image: Any, grid: Any, points: Sequence[Any], spec: str) -> Any:
+    if any(decode(spec).derivative):
+        _refuse_gradient()
     return _PULL(image, grid, *points, spec=spec)
 
 
 def _push(samples: Any, grid: Any, shape: Sequence[Any], spec: str) -> Any:
+    if any(decode(spec).derivative):
+        _refuse_gradient()
     return _PUSH(samples, grid, *shape[2:], spec=spec)
+
+
+def _refuse_gradient(*_: Any) -> Any:
+    raise ValueError("a sampler's gradient for its grid cannot be exported, only its result")
 
 
 def _torch_pull(image: Any, grid: Any, mode: int, padding: int, align_corners: bool) -> Any:

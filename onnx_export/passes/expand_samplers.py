@@ -37,8 +37,6 @@ def placeholders(model: ir.Model) -> Iterator[tuple[ir.Node, Sampler]]:
             data, grid, *_ = node.inputs
             assert data is not None and grid is not None
             spec = decode(node.attributes["spec"].as_string())
-            if any(spec.derivative):
-                raise ValueError("the gradient of a sampler cannot be exported, only its result")
             yield node, Sampler(node.op_type == "Push", spec, data, grid, node.outputs[0])
 
 

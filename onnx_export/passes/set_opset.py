@@ -1,6 +1,6 @@
 """Moves a model to another opset, or says which node cannot go there.
 
-onnx's converter only reliably goes up. Going down, most nodes are valid as they stand, a few
+The converters only reliably go up. Going down, most nodes are valid as they stand, a few
 differ in where an argument goes, and operators that did not exist yet are expanded into their
 definitions.
 """
@@ -13,6 +13,7 @@ import onnx_ir.passes.common as common
 from onnxscript import version_converter
 
 from onnx_export.passes.annotate import annotate
+from onnx_export.quiet import quiet
 
 #: The opset that brought an attribute's value.
 NEW_VALUES = {
@@ -26,29 +27,33 @@ NEW_VALUES = {
 }
 #: The opset at which an operator's arguments changed their meaning.
 REDEFINED = {"DFT": 20, "GroupNormalization": 21}
+#: Those that onnxscript converts between. Later ones only add types, options and operators.
+ONNXSCRIPT_OPSETS = range(18, 26)
 DEFINITIONS = "gridwarp.definitions"
 
 
 def set_opset(model: ir.Model, opset: int) -> None:
     """GridSample nodes are left to the caller when going down."""
-    current = model.opset_imports[""]
-    if current < opset:
-        version_converter.convert_version(model, opset, fallback=True)
-        if model.opset_imports[""] != opset:
-            raise ValueError(f"onnx cannot convert this model from opset {current} to {opset}")
-    elif current > opset:
-        _go_down(model, current, opset)
+    start = model.opset_imports[""]
+    for stop in (min(opset, each) for each in (ONNXSCRIPT_OPSETS[0], ONNXSCRIPT_OPSETS[-1])):
+        if (current := model.opset_imports[""]) < stop:
+            with quiet():
+                version_converter.convert_version(model, stop, fallback=True)
+            if model.opset_imports[""] != stop:
+                raise ValueError(f"onnx cannot convert this model from opset {current} to {stop}")
+    if (current := model.opset_imports[""]) != opset:
+        _restate(model, current, opset)
     for node in ir.traversal.RecursiveGraphIterator(model.graph):
         node.version = None
     needed = ir_version_for(opset)
-    model.ir_version = max(model.ir_version, needed) if current <= opset else needed
+    model.ir_version = max(model.ir_version, needed) if start <= opset else needed
 
 
 def ir_version_for(opset: int) -> int:
     return onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
 
 
-def _go_down(model: ir.Model, current: int, opset: int) -> None:
+def _restate(model: ir.Model, current: int, opset: int) -> None:
     while True:
         common.InlinePass()(model)
         annotate(model)

@@ -13,7 +13,7 @@ def tidy(model: ir.Model, weights: Collection[str]) -> None:
     hidden = {
         value: value.const_value for value in graph.initializers.values() if value.name in weights
     }
-    names = {value: value.name for value in hidden}
+    names = {value: value.name for value in (*graph.inputs, *hidden)}
     for value in hidden:  # nothing folds an input
         graph.initializers.pop(value.name)  # type: ignore[arg-type]
         value.const_value = None
@@ -32,10 +32,12 @@ def tidy(model: ir.Model, weights: Collection[str]) -> None:
     common.RemoveUnusedNodesPass()(model)
     common.RemoveUnusedOpsetsPass()(model)
 
+    for value in graph.inputs:  # one that is also an output has been renamed
+        value.name = names[value]
     while len(graph.inputs) > count:
         value = graph.inputs.pop(count)
         if value.uses():
-            value.name, value.const_value = names[value], hidden[value]
+            value.const_value = hidden[value]
             graph.register_initializer(value)
 
 

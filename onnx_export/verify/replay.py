@@ -22,7 +22,7 @@ from onnx_export.capture.translate import torch_spec
 from onnx_export.dtypes import to_tensor
 from onnx_export.passes.expand_samplers import Sampler
 from onnx_export.validate.numerics import Array
-from onnx_export.validate.program import build_program
+from onnx_export.validate.rebuild import build_program
 from onnx_export.validate.runtime import Runtime
 from onnx_export.validate.sessions import Providers, Result, Sessions
 from onnx_export.validate.signature import Feed

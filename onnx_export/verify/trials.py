@@ -12,14 +12,14 @@ from onnx_export.capture.assumptions import Assumption
 from onnx_export.capture.dynamic import DynamicSizes
 from onnx_export.capture.example import Example
 from onnx_export.validate.feeds import FeedMaker
-from onnx_export.validate.program import build_program
+from onnx_export.validate.rebuild import build_program
 from onnx_export.validate.signature import Feed, Signature, Sizes
 from onnx_export.validate.sizes import sizes_near
 from onnx_export.validate.value_info import is_float
 
 USUAL_TRIALS = 2
 MOST_PROBES = 4  # trials at which an assumption is false
-MOST_ATTEMPTS = 40
+MOST_REFUSALS = 60
 GROWTH = 6  # a trial has at most this many times the example's elements,
 SMALL_INPUT = 2**20  # or else this many
 REACH = 1.5  # a normalized grid leaves the image at 1
@@ -41,6 +41,7 @@ class Trials:
         self.first = dict(zip(signature.inputs, example.arrays(), strict=True))
         self.sizes = signature.sizes_of(self.first)
         self._maker = FeedMaker(program, signature, {}, self.first)
+        self.refused: list[Sizes] = []  # by torch
 
     def at(self, sizes: Sizes) -> Feed:
         """The example, repeated or cropped, which keeps its contents valid."""
@@ -64,22 +65,23 @@ class Trials:
         usual: list[Feed] = []
         probes: list[Feed] = []
         probed: set[Assumption] = set()
-        attempts = 0
         for sizes in self._candidates():
             broken = set(self.broken(sizes))
-            wanted = (
-                len(probes) < MOST_PROBES and broken - probed
-                if broken
-                else len(usual) < USUAL_TRIALS
-            )
-            if (
-                wanted
-                and (attempts := attempts + 1) <= MOST_ATTEMPTS
-                and self.accepts(feed := self.at(sizes))
-            ):
-                (probes if broken else usual).append(feed)
+            feeds, most = (probes, MOST_PROBES) if broken else (usual, USUAL_TRIALS)
+            if len(feeds) == most or (broken and broken <= probed):
+                continue
+            if self.accepts(feed := self.at(sizes)):
+                feeds.append(feed)
                 probed |= broken
+            elif len(self.refused) < MOST_REFUSALS:
+                self.refused.append(sizes)
+            else:
+                break
         return usual + probes
+
+    def varies_every_size(self, feeds: Sequence[Feed]) -> bool:
+        tried = [self.signature.sizes_of(feed) for feed in feeds]
+        return all(any(each[name] != size for each in tried) for name, size in self.sizes.items())
 
     def stirred(self, feed: Feed) -> Feed | None:
         """With noise for a blank example, which shows nothing, and for a grid, to reach outside."""

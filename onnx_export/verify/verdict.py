@@ -17,6 +17,7 @@ from onnx_export.validate.examination import Request
 from onnx_export.validate.numerics import Tolerance, default_tolerance, difference
 from onnx_export.validate.report import Finding, Report
 from onnx_export.validate.signature import Feed, Signature, Sizes
+from onnx_export.validate.sizes import sizes_near
 from onnx_export.validate.value_info import dtype_name, leaf
 from onnx_export.verify.replay import replay
 from onnx_export.verify.trials import Trials
@@ -45,21 +46,25 @@ def verify(
     others = pinned or trials.other_sizes()
     stirred = trials.stirred(others[0] if others else trials.first)
     feeds = [trials.first, *given, *others, *([stirred] if stirred else [])]
-    # Where none of our guesses suits torch, the checker searches further and reports on it.
-    request = replace(request, inputs=feeds, dims=None, vary=not others, reference=example)
+    # Where torch took no other value for some size, the checker searches further and reports on it.
+    searches = not pinned and not trials.varies_every_size(others)
+    request = replace(request, inputs=feeds, dims=None, vary=searches, reference=example)
     report = examine(model, request).report
 
     findings = report.findings
     ranks = any(node.op_type == "TopK" for node in model.graph.node)
     if (samplers or ranks) and any(map(_is_in_doubt, findings)):
-        if not others:
-            feeds += [trials.at(sizes) for sizes in report.runs if sizes != trials.sizes]
+        fed = [signature.sizes_of(feed) for feed in feeds]
+        feeds += [trials.at(sizes) for sizes in report.runs if sizes not in fed]
         results = list(replay(model, example, samplers, feeds, request.providers))
         runs = [(signature.sizes_of(feed), each) for feed, each in zip(feeds, results, strict=True)]
         tolerance = _with_floor(request.tolerance, report)
         findings = [_retried(x, runs, tolerance) if _is_in_doubt(x) else x for x in findings]
     findings = [_with_cause(finding, trials, dynamic) for finding in findings]
-    return replace(report, findings=[*_merged_sizes(trials, dynamic, assumptions), *findings])
+    findings += _merged_sizes(trials, dynamic, assumptions)
+    if not searches:
+        findings += _restrictions(trials, dynamic)
+    return replace(report, findings=findings)
 
 
 def _is_in_doubt(finding: Finding) -> bool:
@@ -135,12 +140,34 @@ def _with_cause(finding: Finding, trials: Trials, dynamic: DynamicSizes) -> Find
         "keep the size out of `if`, int() and torch.tensor(); or exclude such sizes with "
         "torch.export.Dim(name, min=..., max=...), or name those that matter in dims"
     )
-    symbols = {symbol.name for each in alike for symbol in each.condition.free_symbols}
-    names = sorted({dynamic.names[symbol] for symbol in symbols & set(dynamic.names)})
-    details = {"sizes": sizes, "line": first.line, "frozen": names}
+    details = _frozen_details(alike, dynamic, sizes)
     return Finding(
         "error", "frozen-size", finding.value, finding.node, message, fix, details
     ).causing(finding)
+
+
+def _restrictions(trials: Trials, dynamic: DynamicSizes) -> Iterator[Finding]:
+    """Says so if the model itself refuses sizes near the example's, which the file allows."""
+    near = sizes_near(trials.signature, trials.sizes)
+    for sizes in [each for each in trials.refused if each in near][:1]:
+        broken = sorted(trials.broken(sizes), key=lambda each: not each.pins)
+        needs = f": it needs {broken[0].show(dynamic.names)}{broken[0].where}" if broken else ""
+        message = f"torch runs the model at some sizes only, not{at_sizes(sizes)}{needs}"
+        if broken and broken[0].pins:
+            fix = "leave these axes out of dynamic_shapes, or pool to a fixed size first"
+            details = _frozen_details(broken[:1], dynamic, sizes)
+            yield Finding("error", "frozen-size", None, None, message, fix, details)
+        else:
+            fix = "feed the ONNX model only sizes that torch takes"
+            yield Finding("warning", "restricted-size", None, None, message, fix, {"sizes": sizes})
+
+
+def _frozen_details(
+    causes: Sequence[Assumption], dynamic: DynamicSizes, sizes: Any
+) -> dict[str, Any]:
+    symbols = {symbol.name for each in causes for symbol in each.condition.free_symbols}
+    names = sorted({dynamic.names[symbol] for symbol in symbols & set(dynamic.names)})
+    return {"sizes": sizes, "line": causes[0].line, "frozen": names}
 
 
 def _merged_sizes(

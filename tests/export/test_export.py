@@ -189,6 +189,7 @@ def test_a_model_that_may_be_folded_is_refused(exported):
         ({"dynamic_shapes": {"x": {0: "n"}}}, ValueError, r"the inputs are \['input'\]"),
         ({"dynamic_shapes": ({5: "n"},)}, ValueError, r"axis 5, but the tensor has shape \(2,\)"),
         ({"dynamic_shapes": ({0: "n"}, None)}, ValueError, "2 entries for 1 inputs"),
+        ({"args": torch.ones(2, 3), "dynamic_shapes": (["n", "n"],)}, ValueError, "two sizes 'n'"),
         ({"dynamic_shapes": ({0: 1.5},)}, TypeError, "must be a name"),
     ],
 )
@@ -197,3 +198,14 @@ def test_bad_arguments_are_refused_before_any_work(tmp_path, change, error, word
     with pytest.raises(error, match=words):
         onnx_export.export(**arguments | change)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_weights_past_2_gb_go_to_external_data(tmp_path):
+    model = torch_ext.nn.FeatureGrid(16, (330, 330, 330), mode="nearest")
+    points = torch.rand(5, 3)
+    report = onnx_export.export(model, (points,), tmp_path / "big.onnx")
+    assert report.ok and {each.name for each in tmp_path.iterdir()} == {"big.onnx", "big.onnx.data"}
+    (actual,) = onnxruntime_runner(tmp_path / "big.onnx")({"points": points.numpy()})
+    np.testing.assert_array_equal(actual, model(points).detach())
+    assert torch.equal(onnx_export.read_state(tmp_path / "big.onnx")["weight"], model.weight)

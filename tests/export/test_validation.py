@@ -8,6 +8,7 @@ from torch.nn import functional
 
 import onnx_export
 import torch_ext
+from tests.export.runtimes import operators
 
 AXES = {0: "batch", 2: "height", 3: "width"}
 
@@ -60,6 +61,15 @@ def test_a_frozen_size_is_blamed_on_its_line(tmp_path):
     assert "int(x.shape[3])" in second.message
 
 
+def test_a_layer_that_needs_one_area_freezes_height_and_width(tmp_path):
+    def classify(x):
+        return x.flatten(1) @ torch.ones(20, 2)
+
+    (error,) = refusal(classify, (torch.randn(2, 1, 4, 5),), tmp_path, (AXES,))
+    assert error.kind == "frozen-size" and error.details["frozen"] == ["height", "width"]
+    assert "x.flatten(1) @" in error.message
+
+
 def test_a_branch_on_a_size_is_tried_on_its_other_side(tmp_path):
     def branching(x):
         if x.shape[2] > 100:
@@ -77,10 +87,12 @@ def test_a_model_for_multiples_of_32_is_validated_at_such_sizes(tmp_path):
     def pyramid(x):
         return x + functional.interpolate(functional.avg_pool2d(x, 32), scale_factor=32)
 
-    axes = ({2: "height", 3: 32 * Dim("columns", max=8)},)
+    axes = ({2: "height", 3: 32 * Dim("columns", max=16)},)
     report = export(pyramid, (torch.randn(1, 1, 64, 64),), tmp_path / "m.onnx", axes)
     assert len({run["height"] for run in report.runs}) >= 3
-    assert all(run["height"] % 32 == 0 and run["columns"] <= 8 for run in report.runs)
+    assert all(run["height"] % 32 == 0 and run["columns"] <= 16 for run in report.runs)
+    (warning,) = report.findings
+    assert warning.kind == "restricted-size" and "avg_pool2d" in warning.message
 
 
 def test_a_blank_example_and_a_tame_grid_hide_nothing(tmp_path):
@@ -145,3 +157,19 @@ def test_one_tensor_passed_twice_is_two_inputs_and_dims_are_obeyed(tmp_path):
     axes = ({0: "n"}, {0: "m"})
     report = export(torch.sub, (x, x), tmp_path / "m.onnx", axes, inputs=inputs, dims={"n": [9]})
     assert report.runs == [{"n": 4}, {"n": 3}, {"n": 9}]
+
+
+def test_samplers_in_both_branches_of_a_cond(tmp_path):
+    def either(x, grid):
+        branches = (
+            lambda x, grid: torch_ext.grid_sample(x, grid, padding_mode="circular"),
+            lambda x, grid: functional.grid_sample(x, grid, align_corners=True),
+        )
+        return torch.cond(x.sum() > 0, *branches, (x, grid))
+
+    x, grid = torch.rand(2, 1, 4, 5), torch.randn(2, 3, 3, 2)
+    report = export(
+        either, (x, grid), tmp_path / "m.onnx", inputs={"args_0": -x}, target="portable"
+    )
+    assert report.ok and not any(finding.severity == "warning" for finding in report.findings)
+    assert "GridSample" not in operators(tmp_path / "m.onnx")
