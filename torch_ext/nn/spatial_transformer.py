@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from torch_ext.functional import affine_sample
-from torch_ext.nn.checks import MAX_RANK, check_count, check_image, check_lengths
+from torch_ext.nn.checks import MAX_RANK, check_count, check_image, check_lengths, holds
 from torch_ext.nn.layer import Device, PaddingMode, SamplingLayer
 
 
@@ -91,10 +91,10 @@ class SpatialTransformer(SamplingLayer):
         features = self.localization(input)
         if not isinstance(features, torch.Tensor):
             raise TypeError(f"localization must return a tensor, got {type(features).__name__}")
-        if features.shape != (input.shape[0], self.features):
+        wanted = input.shape[0], self.features
+        if features.ndim != 2 or any(holds(features.shape[i] != wanted[i]) for i in range(2)):
             raise ValueError(
-                f"localization must return (N, features) = ({input.shape[0]}, {self.features}), "
-                f"got {tuple(features.shape)}"
+                f"localization must return (N, features) = {wanted}, got {tuple(features.shape)}"
             )
         return self.head(features).reshape(-1, self.rank, self.rank + 1)
 

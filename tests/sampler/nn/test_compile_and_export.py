@@ -73,6 +73,14 @@ def test_the_inverse_and_the_jacobian_compile_and_export(tmp_path):
     assert_exports(FieldMethods(), "DeformationField", 2, tmp_path / "methods.onnx")
 
 
+@each_kind
+@pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
+def test_a_traced_layer_runs_at_another_size(kind):
+    layer, other = perturb(build(kind, 2)), inputs(kind, OTHER_SIZES[2], batch=2)
+    traced = torch.jit.trace(layer, inputs(kind, SIZES[2]))
+    assert_close(traced(*other), layer(*other))
+
+
 @pytest.mark.slow
 def test_inductor_trains_a_model_of_all_layers():
     model, arguments = perturb(Everything()), inputs("GridSample", SIZES[2])
