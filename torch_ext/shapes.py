@@ -14,6 +14,8 @@ def known(condition: Any) -> bool:
     """A condition on sizes. One that depends on data, and so cannot be decided, counts as false."""
     if isinstance(condition, bool):
         return condition
+    if isinstance(condition, torch.Tensor):  # a size under torch.jit.trace
+        return False
     from torch.fx.experimental.symbolic_shapes import guard_or_false  # slow: it imports sympy
 
     return guard_or_false(condition)

@@ -60,6 +60,13 @@ def test_coordinates_that_are_not_ordinary(mode, padding, coords, backend):
 
 
 @pytest.mark.parametrize("mode", MODES)
+def test_infinity_finds_the_border_of_a_single_pixel(mode, backend):
+    grid = torch.tensor([[[math.inf], [-math.inf], [-3.0], [math.nan]]], device=backend)
+    samples = grid_sample(ROW[..., :1].to(backend), grid, mode, "border", True, fill=7)
+    assert samples.flatten().tolist() == [10, 10, 10, 7]
+
+
+@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("padding", PADDINGS)
 def test_a_lost_sample_passes_no_gradient(mode, padding, backend):
     """Not even a NaN, whether it comes from a pixel or from further on."""

@@ -190,7 +190,7 @@ class Planner:
         padding, span = spec.padding[axis], extent(size, spec)
         mirror = 0.0 if spec.align_corners else -0.5
         period = size if padding == "circular" else max(2 * span, 1)
-        bias, scale, shift, stretch = 0.0, pixels_per_unit(size, spec), 0.0, None
+        bias, scale, shift, stretch = 0.0, pixels_per_unit(size, axis, spec), 0.0, None
         if spec.source == "normalized":
             bias, shift = 1.0, mirror
         elif self.affine:

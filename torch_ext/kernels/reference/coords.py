@@ -7,15 +7,21 @@ from torch import Tensor
 
 from torch_ext.spec import Spec
 
+ALMOST_ZERO = 2.0**-100  # in place of a scale of 0, which would turn an infinity into NaN
+
 
 def extent(size: int, spec: Spec) -> int:
     """The length in pixels that normalized -1..1 spans, and that reflection mirrors."""
     return size - 1 if spec.align_corners else size
 
 
-def pixels_per_unit(size: int, spec: Spec) -> float:
+def pixels_per_unit(size: int, axis: int, spec: Spec) -> float:
     """How far a pixel coordinate moves when the grid's component grows by 1."""
-    return extent(size, spec) / 2 if spec.source == "normalized" else 1.0
+    if spec.source != "normalized":
+        return 1.0
+    if extent(size, spec) == 0 and spec.padding[axis] == "border":
+        return ALMOST_ZERO
+    return extent(size, spec) / 2
 
 
 def pixel_coordinates(
@@ -28,7 +34,7 @@ def pixel_coordinates(
     for axis, size in enumerate(sizes):
         x = grid[..., spec.component(axis)]
         if spec.source == "normalized":
-            x = _unnormalize(x, size, spec)
+            x = _unnormalize(x, pixels_per_unit(size, axis, spec), spec)
         elif spec.source == "flow":
             x = x + _positions(points, axis, x)
         coordinates.append(x)
@@ -65,10 +71,9 @@ def theta_gradient(pixel_gradient: Tensor, sizes: Sequence[int], spec: Spec) -> 
     return torch.stack([(pixel_gradient * effect).sum(point_axes) for effect in effects], -1)
 
 
-def _unnormalize(x: Tensor, size: int, spec: Spec) -> Tensor:
+def _unnormalize(x: Tensor, scale: float, spec: Spec) -> Tensor:
     # Rounds as torch does, or ties go to other pixels: its 2-D CPU kernel fuses the multiply
     # with the add, as addcmul does, and its 3-D one does not.
-    scale = pixels_per_unit(size, spec)
     if spec.align_corners:
         return (x + 1) * scale
     if spec.rank == 3:

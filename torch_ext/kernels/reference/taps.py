@@ -94,7 +94,7 @@ def _axis_taps(x: Tensor, size: int, axis: int, spec: Spec) -> list[Tap]:
     for offset, polynomial in WEIGHTS[spec.mode].items():
         weight = _derivative(polynomial, order, x - first)
         if order:
-            weight = weight * (direction * pixels_per_unit(size, spec)) ** order
+            weight = weight * (direction * pixels_per_unit(size, axis, spec)) ** order
         index = first.long() + offset
         if padding == "circular":
             index = index.remainder(size)
