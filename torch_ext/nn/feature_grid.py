@@ -67,7 +67,8 @@ class FeatureGrid(SamplingLayer):
                 f"points must be (..., {rank}) for a grid of size {self.size}, "
                 f"got {tuple(points.shape)}"
             )
-        image = self.weight.unsqueeze(0).movedim(-1, 1)
+        # Not movedim(-1, ...), which the TorchScript ONNX exporter translates wrongly.
+        image = self.weight.permute(rank, *range(rank)).unsqueeze(0)
         samples = grid_sample(image, points.reshape(1, -1, rank), **self._options())
         return samples.transpose(1, 2).reshape(*points.shape[:-1], self.channels)
 
