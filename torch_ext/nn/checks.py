@@ -15,11 +15,6 @@ from torch_ext.shapes import known
 MAX_RANK = 3
 
 
-def holds(condition: Any) -> bool:
-    """A condition on sizes. Under `torch.jit.trace` it is a tensor, which is not looked at."""
-    return not isinstance(condition, torch.Tensor) and known(condition)
-
-
 def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool):
         raise TypeError(f"{name} must be an int, got {value!r}")
@@ -37,7 +32,7 @@ def check_lengths(name: str, size: Sequence[int], rank: int | None = None) -> tu
     except TypeError:
         raise TypeError(f"{name} must be a sequence of ints, one per axis, got {size!r}") from None
     fits = len(size) == rank if rank else 1 <= len(size) <= MAX_RANK
-    if not fits or any(holds(length < 1) for length in size):
+    if not fits or any(known(length < 1) for length in size):
         raise ValueError(
             f"{name} must hold {rank or f'1 to {MAX_RANK}'} spatial lengths of at least 1, "
             f"without N and C, got {size}"

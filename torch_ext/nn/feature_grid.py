@@ -8,8 +8,9 @@ import torch
 
 from torch_ext.arguments import check_tensors
 from torch_ext.functional import grid_sample
-from torch_ext.nn.checks import check_count, check_lengths, holds
+from torch_ext.nn.checks import check_count, check_lengths
 from torch_ext.nn.layer import Device, PaddingMode, SamplingLayer
+from torch_ext.shapes import known
 
 INITIAL_STD = 0.01  # not 0, where the norm in an eikonal loss has no gradient
 
@@ -62,7 +63,7 @@ class FeatureGrid(SamplingLayer):
         """The features `(..., channels)` at `points` `(..., D)`."""
         check_tensors(points=points)
         rank = len(self.size)
-        if points.ndim == 0 or holds(points.shape[-1] != rank):
+        if points.ndim == 0 or known(points.shape[-1] != rank):
             raise ValueError(
                 f"points must be (..., {rank}) for a grid of size {self.size}, "
                 f"got {tuple(points.shape)}"

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import torch
 
 from torch_ext.functional import affine_sample
-from torch_ext.nn.checks import MAX_RANK, check_count, check_image, check_lengths, holds
+from torch_ext.nn.checks import MAX_RANK, check_count, check_image, check_lengths
 from torch_ext.nn.layer import Device, PaddingMode, SamplingLayer
+from torch_ext.shapes import known
 
 
 class AffineHead(torch.nn.Linear):
@@ -92,7 +93,7 @@ class SpatialTransformer(SamplingLayer):
         if not isinstance(features, torch.Tensor):
             raise TypeError(f"localization must return a tensor, got {type(features).__name__}")
         wanted = input.shape[0], self.features
-        if features.ndim != 2 or any(holds(features.shape[i] != wanted[i]) for i in range(2)):
+        if features.ndim != 2 or any(known(features.shape[i] != wanted[i]) for i in range(2)):
             raise ValueError(
                 f"localization must return (N, features) = {wanted}, got {tuple(features.shape)}"
             )
