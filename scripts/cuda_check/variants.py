@@ -97,7 +97,6 @@ HUNGRIEST = [
         {"channels": 12},
         {"channels": 64, "layout": "channels-last"},
         {"channels": 64, "layout": "channels-last", "dtype": torch.bfloat16},
-        {"channels": 64, "layout": "channels-last", "dtype": torch.bfloat16, "offset": 1},
         {"channels": 12, "dtype": torch.float32},
     )
 ]

@@ -85,10 +85,11 @@ def test_contiguous_samples_of_a_repacked_image_are_transposed(launches):
     assert instructions(launch, "STS")
 
 
-def test_an_unaligned_image_gets_a_kernel_without_vectors(launches):
+def test_an_unaligned_image_is_copied_for_the_vectors(launches):
     (launch,) = launches(90, VECTORS._replace(offset=1), "pull")
-    assert launch.parameters[0] % 16 == 4
-    assert not instructions(launch, r"LDG\.E\.(?:64|128)")
+    assert launch.parameters[0] % 16 == 0
+    (launch,) = launches(90, Variant(layout="channels-last", offset=1), "pull")
+    assert launch.parameters[0] % 16 == 4  # with no vectors, it is read where it lies
 
 
 @pytest.mark.parametrize("variant", [Variant(), VECTORS], ids=str)

@@ -65,7 +65,7 @@ class Multiple:
 
 @dataclass(frozen=True)
 class Pointer:
-    """A tensor argument, read as `dtype`. A `vectorized` one gains from being aligned."""
+    """A tensor argument, read as `dtype`. A `vectorized` one must be aligned."""
 
     dtype: torch.dtype
     vectorized: bool = False
@@ -92,7 +92,7 @@ class Kernel:
         self.arguments = arguments
         self._vectorized = [i for i, pointer in enumerate(pointers) if pointer.vectorized]
         self._values = _values(arguments)
-        self._compiled: dict[bool, CompiledKernel] = {}
+        self._compiled: CompiledKernel | None = None
 
     def __call__(self, *tensors: Tensor) -> None:
         if INTERPRETED:
@@ -102,12 +102,13 @@ class Kernel:
             with torch.cuda.device(self.device):
                 return self(*tensors)
         addresses = [tensor.data_ptr() for tensor in tensors]
-        aligned = True
         for position in self._vectorized:
-            aligned &= addresses[position] % VECTOR_BYTES == 0
-        compiled = self._compiled.get(aligned)
+            if addresses[position] % VECTOR_BYTES:
+                aligned = _aligned_copy(tensors[position])
+                return self(*tensors[:position], aligned, *tensors[position + 1 :])
+        compiled = self._compiled
         if compiled is None:
-            compiled = self._compiled[aligned] = self._load(aligned)
+            compiled = self._compiled = self._load()
         compiled.run(
             *self.programs,
             1,
@@ -121,13 +122,13 @@ class Kernel:
             *self._values,
         )
 
-    def _load(self, aligned: bool) -> CompiledKernel:
+    def _load(self) -> CompiledKernel:
         arguments = (*self.pointers, *self.arguments)
         constants, factors = [], []
         for path, leaf in _leaves(arguments):
             if isinstance(leaf, Multiple):
                 factors.append((path, leaf.factor))
-            elif isinstance(leaf, Pointer) and leaf.vectorized and aligned:
+            elif isinstance(leaf, Pointer) and leaf.vectorized:
                 factors.append((path, VECTOR_BYTES))
             elif _type_name(leaf) == "constexpr":
                 constants.append((path, leaf))
@@ -164,6 +165,13 @@ def _load(
     compiled[1, 1, 1]  # loads it, before another thread can see it
     compiled.module = None  # and for good: Triton's unloading prints errors as Python exits
     return compiled
+
+
+def _aligned_copy(tensor: Tensor) -> Tensor:
+    """The same values and strides in new memory. Only inputs need it: results are new already."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    span = tensor.as_strided((1 + sum((size - 1) * step for size, step in steps),), (1,))
+    return span.clone().as_strided(tensor.shape, tensor.stride())
 
 
 def _map(convert: Callable[[Any], Any], tree: Any) -> Any:
