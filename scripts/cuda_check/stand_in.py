@@ -87,7 +87,8 @@ class StandIn(CudaDriver):
         widths = {int(ordinal, 16): int(width, 16) for ordinal, width in found}
         self._binaries.append((name, cubin, [widths[i] for i in range(len(widths))]))
         handle = len(self._binaries)
-        return handle, handle, 0, 0, 1024  # module, function, registers, spills, most threads
+        registers, stack = resources(cubin)
+        return handle, handle, registers, stack // 4, 1024  # the last is the most threads
 
     def _on_launch(self, config: Any, function: int, parameters: Any) -> int:
         name, cubin, widths = self._binaries[function - 1]

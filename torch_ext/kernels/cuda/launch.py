@@ -25,6 +25,7 @@ WARPS = 4
 THREADS = 2048 if INTERPRETED else 32 * WARPS
 BUSY_PROGRAMS = 1 if INTERPRETED else 8192  # several waves on the largest cards
 VECTOR_BYTES = 16
+MAX_REGISTERS = 255
 
 _TYPE_NAMES = {
     "int8": "i8",
@@ -161,9 +162,14 @@ def _load(
         attrs={path: [["tt.divisibility", factor]] for path, factor in factors},
     )
     # Only a written `tl.fma` fuses, so all kernels round a coordinate alike and agree on its cell.
-    compiled = triton.compile(source, options={"num_warps": WARPS, "enable_fp_fusion": False})
-    compiled[1, 1, 1]  # loads it, before another thread can see it
-    compiled.module = None  # and for good: Triton's unloading prints errors as Python exits
+    options = {"num_warps": WARPS, "enable_fp_fusion": False}
+    # Left to itself, ptxas now and then spills a register to fit more threads.
+    for register_limit in (None, MAX_REGISTERS):
+        compiled = triton.compile(source, options=options | {"maxnreg": register_limit})
+        compiled[1, 1, 1]  # loads it, before another thread can see it
+        compiled.module = None  # and for good: Triton's unloading prints errors as Python exits
+        if not compiled.n_spills:
+            break
     return compiled
 
 
