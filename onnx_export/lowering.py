@@ -39,10 +39,12 @@ def lower(
     declared = {value.name: (value.type, value.shape) for value in all_values(rewritten)}
     annotate(rewritten)
     set_opset(rewritten, max(current, opset))
+    originals = [value for value in all_values(rewritten) if value.name in declared]
+    annotations = [declared[value.name] for value in originals]
     lower_nodes(rewritten, row, opset)
     set_opset(rewritten, opset)
-    for value in all_values(rewritten):  # inference would spread a stale size further
-        value.type, value.shape = declared.get(value.name, (value.type, value.shape))
+    for value, annotation in zip(originals, annotations, strict=True):
+        value.type, value.shape = annotation  # inference would spread a stale size further
     common.NameFixPass()(rewritten)
 
     result = ir.to_proto(rewritten)

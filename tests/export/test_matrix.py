@@ -26,6 +26,7 @@ NATIVE = [
 LOWERED = [
     Case("warp", 2, "bilinear", "mixed", True, "pixel", "xy", "float64", "data"),
     Case("affine_sample", 2, "bilinear", "nan", True, "normalized", "xy", "float64"),
+    Case("grid_sample", 2, "nearest", "border", True, "normalized", "xy", "int32"),
     Case("grid_sample", 2, "nearest", "reflection", False, "normalized", "xy", "float32"),
     Case("grid_sample", 2, "nearest", "constant", False, "pixel", "ij", "int64"),
     Case("splat", 2, "bilinear", "zeros", False, "pixel", "xy", "float32", "grid"),
@@ -77,7 +78,7 @@ def test_openvino_keeps_a_slice_before_the_gather_and_is_told_of_casts(tmp_path)
 
 @pytest.mark.parametrize(
     ("exporter", "cases"),
-    [("dynamo", NATIVE[::4] + LOWERED[2:]), ("torchscript", NATIVE + LOWERED)],
+    [("dynamo", NATIVE[::4] + LOWERED[3:]), ("torchscript", NATIVE + LOWERED)],
 )
 def test_plain_torch_onnx_export(tmp_path, exporter, cases):
     matrix.export_cases(cases, path := tmp_path / "m.onnx", exporter)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torch_ext.spec import Spec
+from torch_ext.spec import Padding, Spec
 from torch_ext.stock.primitives import Number, Size, as_number, at_least_one, positions, stack_last
 
 
@@ -33,7 +33,8 @@ def pixel_coordinates(
     if spec.source == "flow":
         return [x + _positions(grid, points, axis) for axis, x in enumerate(coordinates)]
     if spec.source == "normalized":
-        return [_unnormalize(x, n, spec) for x, n in zip(coordinates, lengths, strict=True)]
+        axes = zip(coordinates, lengths, spec.padding, strict=True)
+        return [_unnormalize(x, length, padding, spec) for x, length, padding in axes]
     return coordinates
 
 
@@ -66,8 +67,11 @@ def _affine(
     return components
 
 
-def _unnormalize(x: Tensor, length: Number, spec: Spec) -> Tensor:
-    scaled = (x + 1) * (extent(length, spec.align_corners) / 2)
+def _unnormalize(x: Tensor, length: Number, padding: Padding, spec: Spec) -> Tensor:
+    span = extent(length, spec.align_corners)
+    if spec.align_corners and padding == "border":
+        span = at_least_one(span)  # infinity times 0 would be NaN, and miss a lone pixel
+    scaled = (x + 1) * (span / 2)
     return scaled if spec.align_corners else scaled - 0.5
 
 

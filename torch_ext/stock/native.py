@@ -61,12 +61,10 @@ def _guard(grid: Tensor, sizes: Sequence[Size], spec: Spec) -> tuple[Tensor, Ten
     padding = spec.padding[0]
     if padding == "reflection":
         grid = wrap(grid, REFLECTION_PERIOD)
-    nan = grid.isnan()
-    ordinary = where(nan, FAR, grid).clamp(-FAR, FAR)
-    may_collapse = spec.align_corners and not all(isinstance(n, int) and n > 1 for n in sizes)
-    if may_collapse and padding != "reflection":
-        # An axis of length 1 has no outside, and the kernels turn its infinities into NaN.
-        spans = [as_number(size, grid) - 1 for size in reversed(sizes)]
-        lost = [(x * span).isnan() for x, span in zip(grid.unbind(-1), spans, strict=True)]
-        return ordinary, reduce(or_, lost)
-    return ordinary, None if padding == "constant" else reduce(or_, nan.unbind(-1))
+    # With align_corners, an axis of length 1 has no outside: only infinity misses its pixel.
+    has_outside = not spec.align_corners or all(isinstance(n, int) and n > 1 for n in sizes)
+    bad = (grid * 0 if padding == "constant" and not has_outside else grid).isnan()
+    grid = where(bad, FAR, grid).clamp(-FAR, FAR)
+    if padding == "constant" and has_outside:
+        return grid, None
+    return grid, reduce(or_, bad.unbind(-1))
