@@ -53,6 +53,7 @@ class FeedMaker:
         self._index_limits: dict[str, list[int | str | None]] = {}
         self._divisors: set[str] = set()
         self._grids: set[str] = set()
+        self._sparse: set[str] = set()  # without zeros, NonZero and Unique would keep everything
         origins = {name: name for name in program.inputs}
         for step in program.steps.values():
             node = step.proto
@@ -63,6 +64,8 @@ class FeedMaker:
                 and node.input[0] in origins
             ):
                 origins[node.output[0]] = origins[node.input[0]]
+            if node.op_type in ("NonZero", "Unique"):
+                self._sparse.update(origins[key] for key in node.input if key in origins)
             if len(node.input) < 2 or (name := origins.get(node.input[1])) is None:
                 continue
             if node.op_type in ("Gather", "GatherElements", "ScatterElements"):
@@ -158,6 +161,8 @@ class FeedMaker:
                 if constant
                 else random.random(shape, np.float32) * (high - low) + low
             )
+            if name in self._sparse and style == "varied":
+                values = np.where(random.random(shape) < 0.5, 0, values)
         elif style in ("ones", "zeros"):
             values = np.full(shape, style == "ones")
         elif dtype.kind == "b":

@@ -1,5 +1,6 @@
 """Finds inputs that a model accepts, and learns which of its dynamic sizes can really change."""
 
+import copy
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -24,6 +25,7 @@ _MOST_GUESS_BYTES = 2**26
 _UNSUPPORTED = re.compile(
     r"(?i)not (yet |currently )?(supported|implemented)|only support|unsupported"
 )
+_ABOUT_SIZES = re.compile("(?i)mismatch|shape|multiple of|divisible")
 _REAL_INPUTS = "pass real inputs (--inputs file.npz), or sizes that work (--dim name=size)"
 
 
@@ -59,6 +61,8 @@ class Search:
         self._styles = list(STYLES)  # the last one that ran comes first
         #: The sizes tried, each with the style that ran or the failure.
         self._tried: dict[tuple[int, ...], tuple[Sizes, str | Failure]] = {}
+        self._seed = 0  # of the contents that are tried
+        self._detour: int | None = None  # a seed whose contents enter a branch that fails
 
     def plan(
         self, choices: list[Sizes], pins: list[Sizes], known: Sizes | None
@@ -68,6 +72,19 @@ class Search:
         `pins` has the sizes that the user asked for, one entry per run; such a run is planned even
         if it fails. `known` has the sizes of the user's own inputs.
         """
+        runs, findings = self._plan(choices, pins, known)
+        if self._detour is not None:
+            branch = copy.copy(self)
+            branch._seed, branch._tried, branch._styles = self._detour, {}, self._styles[:1]
+            more_runs, more_findings = branch._plan(choices, pins, known)
+            told = {(finding.kind, finding.node) for finding in findings}
+            runs += more_runs
+            findings += [f for f in more_findings if (f.kind, f.node) not in told]
+        return runs, findings
+
+    def _plan(
+        self, choices: list[Sizes], pins: list[Sizes], known: Sizes | None
+    ) -> tuple[list[Run], list[Finding]]:
         wanted = [{**choices[run % len(choices)], **pin} for run, pin in enumerate(pins)] or choices
         working = list(filter(self._runs_at, wanted))
         if len(working) == len(wanted):
@@ -110,6 +127,9 @@ class Search:
     def _influence(self) -> Influence:
         return Influence(self._program)
 
+    def _feed(self, sizes: Sizes, style: str = "varied") -> Feed:
+        return self._maker.make(sizes, style, self._seed)
+
     def _key(self, sizes: Sizes) -> tuple[int, ...]:
         return tuple(sizes[name] for name in self._signature.free)
 
@@ -121,11 +141,11 @@ class Search:
 
     def _try(self, sizes: Sizes) -> str | Failure:
         for style in list(self._styles):
-            outcome = self._sessions.run(self._maker.make(sizes, style))
+            outcome = self._sessions.run(self._feed(sizes, style))
             if isinstance(outcome, Result):
                 # NaN, as from the root of a negative number, would hide every difference.
                 if style == "varied" and _has_nan(outcome):
-                    positive = self._sessions.run(self._maker.make(sizes, "positive"))
+                    positive = self._sessions.run(self._feed(sizes, "positive"))
                     style = (
                         "positive"
                         if isinstance(positive, Result) and not _has_nan(positive)
@@ -166,11 +186,22 @@ class Search:
         runs = []
         for seed, sizes in enumerate(planned):
             style = outcome if isinstance(outcome := self._outcome(sizes), str) else self._styles[0]
-            feed = self._maker.make(sizes, style, seed)
-            if seed and isinstance(self._sessions.run(feed), Failure):
-                feed = self._maker.make(sizes, style)  # the contents that were tried
+            feed = self._maker.make(sizes, style, self._seed or seed)
+            if seed and isinstance(failure := self._sessions.run(feed), Failure):
+                feed = self._feed(sizes, style)
+                if self._detour is None and self._runs_at(sizes) and self._is_detour(failure.step):
+                    self._detour = seed
             runs.append(Run(feed, sizes, made_up=True))
         return runs
+
+    def _is_detour(self, step: Step | None) -> bool:
+        """True if the contents only led the run into this node's branch, and did not fail it."""
+        if step is None or self._influence.may_fail_on_contents(step):
+            return False
+        return any(
+            other.proto.op_type == "If" and step.path.startswith(f"{other.path}/")
+            for other in self._program.steps.values()
+        )
 
     def _explore(self, anchor: Sizes) -> tuple[list[Sizes], list[str]]:
         """Changes to `anchor` that run, and the names that no change could move."""
@@ -220,7 +251,7 @@ class Search:
         failure = self._failure_at(refused)
         story = f"only{at_sizes(fixed)}; it fails{at_sizes(refused)}"
         by_contents = self._influence.may_fail_on_contents(failure.step)
-        if by_contents and not self._is_valid(self._maker.make(refused)):
+        if by_contents and not self._is_valid(self._feed(refused)):
             lead = f"on made-up inputs, which may be to blame, the model runs {story}"
             return failure.finding("warning", "needs-inputs", lead, _REAL_INPUTS, sizes=refused)
         inputs = list(dict.fromkeys(self._signature.free[name][0] for name in fixed))
@@ -247,9 +278,9 @@ class Search:
         varies = len({other.message for _, other in failures if other.step is failure.step}) > 1
         by_shape = self._rankless or varies
         unsupported = _UNSUPPORTED.search(failure.message) and not by_shape
-        by_shape = by_shape or bool(sizes and re.search("(?i)mismatch|shape", failure.message))
+        by_shape = by_shape or bool(sizes and _ABOUT_SIZES.search(failure.message))
         innocent = by_shape or self._influence.may_fail_on_contents(failure.step)
-        if unsupported or not innocent or self._is_valid(self._maker.make(sizes)):
+        if unsupported or not innocent or self._is_valid(self._feed(sizes)):
             return failure.as_run_failure(sizes)
         takes = some([f"{name}: {info}" for name, info in self._signature.inputs.items()])
         lead = f"no made-up inputs ran. The model takes {takes}, and fails{at_sizes(sizes)}"

@@ -83,7 +83,20 @@ def changes_to(signature: Signature, sizes: Sizes, name: str) -> Iterator[Sizes]
 
 
 def fallback_sizes(program: Program, signature: Signature, start: Sizes) -> Iterator[Sizes]:
-    """Guesses for a model that refused `start`, likeliest first."""
+    """Guesses for a model that refused `start`, likeliest first.
+
+    Apart from a batch, a size of 1 comes last: it broadcasts, so a model may run there by accident.
+    """
+    doubtful = []
+    for sizes in _guesses(program, signature, start):
+        if any(size == 1 for name, size in sizes.items() if name not in signature.leading):
+            doubtful.append(sizes)
+        else:
+            yield sizes
+    yield from doubtful
+
+
+def _guesses(program: Program, signature: Signature, start: Sizes) -> Iterator[Sizes]:
     leading = [name for name in signature.free if name in signature.leading]
     others = [name for name in signature.free if name not in signature.leading]
     shapes = _shapes_in(program)

@@ -232,3 +232,30 @@ def test_functions_take_attributes_defaults_and_other_functions():
 def test_bad_arguments_are_named(arguments, error, words):
     with pytest.raises(error, match=words):
         check(model(RELU), **arguments)
+
+
+@pytest.mark.parametrize("stride", [7, 64])
+def test_multiples_are_found_before_a_size_of_one_that_broadcasts(stride):
+    report = check(
+        model(f"""g (float[N, 1, H, W] x) => (float[N, 1, H, W] y)
+            <float[4] s = {{1, 1, {stride}, {stride}}}> {{
+            a = MaxPool<kernel_shape = [{stride}, {stride}], strides = [{stride}, {stride}]>(x)
+            b = Resize(a, , s)  y = Add(x, b) }}""")
+    )
+    assert report.ok
+    assert kinds(report) == ["restricted-size"]
+    assert all(run["H"] % stride == run["W"] % stride == 0 for run in report.runs)
+
+
+def test_a_multiple_that_the_search_misses_is_no_error():
+    report = check(model(BLOCKS.replace("32", "101")))
+    assert kinds(report) == ["needs-inputs", "unobserved"]
+
+
+def test_a_branch_that_takes_only_some_sizes_is_observed_at_those():
+    report = check(
+        model("""g (float[N] x, bool c) => (float[?] y) <int64[2] s = {-1, 4}, int64[1] f = {-1}> {
+            y = If(c) <then_branch = t () => (float[N] p) { p = Abs(x) },
+                else_branch = e () => (float[N] q) { a = Reshape(x, s)  q = Reshape(a, f) }> }""")
+    )
+    assert [(f.kind, f.value) for f in report.findings] == [("restricted-size", "a")]
