@@ -23,6 +23,7 @@ _PROTOBUF_LIMIT = 2**31 - 1
 _LARGEST_INLINE_WEIGHTS = _PROTOBUF_LIMIT - 2**27  # leaves room for the graph
 _SMALLEST_WEIGHT = 256  # elements
 _ALIGNMENT = 64
+_LFS_HEADER = b"version https://git-lfs."
 
 
 class ModelError(ValueError):
@@ -176,10 +177,19 @@ def _parse(path: Path) -> onnx.ModelProto:
         raise ModelError(
             f"{path} is not an ONNX model: those are under 2 GiB, apart from external data"
         )
+    _refuse_lfs_pointer(path)
     try:
         return onnx.ModelProto.FromString(path.read_bytes())
     except DecodeError:
         raise ModelError(f"{path} is truncated, nested too deeply or not an ONNX model") from None
+
+
+def _refuse_lfs_pointer(path: Path) -> None:
+    with open(path, "rb") as file:
+        if file.read(len(_LFS_HEADER)) == _LFS_HEADER:
+            raise ModelError(
+                f"{path} is a Git LFS pointer and not an ONNX model or its data; run `git lfs pull`"
+            )
 
 
 def _limit_nesting(model: onnx.ModelProto) -> None:
@@ -253,6 +263,7 @@ def _locate_external_data(model: onnx.ModelProto, path: Path | None) -> Path | N
                 f"{path}: external data {location!r} is missing; keep it beside the model"
             )
         if offset + (length or 0) > file.stat().st_size:
+            _refuse_lfs_pointer(file)
             raise ModelError(
                 f"{path}: external data {location!r} is truncated: {tensor.name!r} does not fit"
             )

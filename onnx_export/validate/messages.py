@@ -11,8 +11,8 @@ _NOISE = re.compile(
     r"|Load model from .{1,4096}? failed:"
     r"|Exception during initialization: "
     # A C++ source position and the signature that follows it.
-    r"|(?<!\S)\S+\.(?:cc|h|cpp):\d+ "
-    r"(?:[^()]{0,400}\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])?|\w+) "
+    r"|(?:(?<!\S)|(?<=failed:))\S+\.(?:cc|h|cpp):\d+ "
+    r"(?:[^()]{0,400}(?<! )\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])?|\w+) "
 )
 
 

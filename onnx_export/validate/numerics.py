@@ -114,6 +114,11 @@ def difference(actual: Array, expected: Array, tolerance: Tolerance) -> Differen
     )
 
 
+def needed_atol(details: dict[str, Any]) -> float:
+    """The `atol` at which a difference with these details passes; infinite if there is none."""
+    return details.get("passing_atol") or math.inf
+
+
 def _summary(actual: Array, expected: Array, wrong: Array, badness: Array) -> str:
     worst = tuple(int(index) for index in np.unravel_index(np.argmax(badness), wrong.shape))
     return (

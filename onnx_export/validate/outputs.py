@@ -11,6 +11,7 @@ from onnx_export.validate.numerics import (
     Tolerance,
     default_tolerance,
     difference,
+    needed_atol,
 )
 from onnx_export.validate.program import Program, Site, Step
 from onnx_export.validate.reference import flatten
@@ -18,7 +19,7 @@ from onnx_export.validate.report import Finding
 from onnx_export.validate.search import Run
 from onnx_export.validate.sessions import Result, Sessions
 from onnx_export.validate.ties import RANKING_OPS, Ranking
-from onnx_export.validate.value_info import ValueInfo, dtype_name, leaf
+from onnx_export.validate.value_info import TensorInfo, ValueInfo, dtype_name, leaf
 
 OPTIMIZER_FIX = "deploy with a lower graph_optimization_level, or rewrite the nodes concerned"
 
@@ -81,6 +82,16 @@ class Outputs:
         self, run: Run, result: Result, expected: list[Array]
     ) -> Iterator[Finding]:
         """A finding for each output that differs from the reference's."""
+        for site in self._program.outputs:
+            if result.outputs[site.key] is None and isinstance(
+                result.infos[site.key][0], TensorInfo
+            ):
+                message = (
+                    "no output was compared with the reference: onnxruntime does not return this "
+                    "type to Python when an input is a string or a container"
+                )
+                yield site.finding("warning", "unobserved", message, "cast the output to float32")
+                return
         counts = [len(list(flatten(result.outputs[site.key]))) for site in self._program.outputs]
         if sum(counts) != len(expected):
             returned = count(sum(counts), "array")
@@ -139,10 +150,13 @@ class Outputs:
                     Difference(f"it has {len(actual)} items, expected {len(expected)}"),
                 )
                 continue
-            for have, want in zip(actual, expected, strict=True):
-                if found := difference(have, want, tolerance):
-                    yield _Mismatch(site, have, want, found)
-                    break
+            mismatches = [
+                _Mismatch(site, have, want, found)
+                for have, want in zip(actual, expected, strict=True)
+                if (found := difference(have, want, tolerance))
+            ]
+            if mismatches:
+                yield max(mismatches, key=lambda entry: needed_atol(entry.difference.details))
 
     def _finding(self, mismatch: _Mismatch, run: Run, kind: str, lead: str, fix: str) -> Finding:
         message = f"{lead}{at_sizes(run.sizes)}: {mismatch.difference.description}"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -93,7 +94,6 @@ class Sessions:
             else list(providers or ["CPUExecutionProvider"])
         )
         self._require_providers(runtime.providers(), "is not available")
-        self._bare = _without_annotations(program, inferred)
         self._kinds = {
             site.key: kind
             for site in program.sites
@@ -103,9 +103,25 @@ class Sessions:
         self._outputs = [site.key for site in program.outputs]
         self._kept = self._outputs
 
+    @cached_property
+    def _bare(self) -> onnx.ModelProto:
+        """Annotations that ONNX's inference cannot confirm stay, unless onnxruntime's objects."""
+        program, inferred = self._program, self._inferred
+        stacked = _stacked_outputs(program)
+        confirmed = {k: op for k, op in stacked.items() if leaf(inferred.get(k)).shape is not None}
+        trusting = _without_annotations(program, inferred, stacked)
+        if confirmed == stacked or self._open(trusting, optimize=False, strict=True) is None:
+            return trusting
+        wary = _without_annotations(program, inferred, confirmed)
+        return wary if self._open(wary, optimize=False, strict=True) is None else trusting
+
     def open_original(self) -> Failure | None:
         """The user's model as it is, at onnxruntime's default settings."""
-        return self._open(str(self._source.path or "") or self._source.proto, optimize=True)
+        path = str(self._source.path or "")
+        # onnxruntime takes no path with bytes that are not UTF-8, which are unprintable.
+        return self._open(
+            path if path and path.isprintable() else self._source.proto, optimize=True
+        )
 
     def open_bare(
         self, *, optimize: bool = False, extra_outputs: Sequence[str] = ()
@@ -151,12 +167,19 @@ class Sessions:
         return Result({key: outputs[key] for key in self._kept}, infos)
 
     def _open(
-        self, model: onnx.ModelProto | str, *, optimize: bool, profile: str | None = None
+        self,
+        model: onnx.ModelProto | str,
+        *,
+        optimize: bool,
+        profile: str | None = None,
+        strict: bool = False,
     ) -> Failure | None:
         payload = model if isinstance(model, str) else model.SerializeToString()
         folder, self._kept = str(self._source.data_folder), self._outputs
         try:
-            active = self._runtime.call("open", payload, self._providers, optimize, folder, profile)
+            active = self._runtime.call(
+                "open", payload, self._providers, optimize, folder, profile, strict
+            )
         except Refusal as error:
             return self._failure(str(error))
         self._require_providers(active, "did not start")
@@ -200,17 +223,24 @@ def _unpacked(value: Any) -> Any:
     )
 
 
-def _without_annotations(program: Program, inferred: Mapping[str, ValueInfo]) -> onnx.ModelProto:
-    """Only the outputs that a loop stacks keep a shape, unless inference contradicts it.
-
-    A Loop without iterations takes the shape of its result from there, and a Scan needs the rank.
-    """
+def _stacked_outputs(program: Program) -> dict[str, str]:
+    """By key, the op that stacks each of these outputs of its body."""
     stacked: dict[str, str] = {}
     for step in program.steps.values():
         node = step.proto
         for _, body in subgraphs(node.attribute) if node.op_type in ("Loop", "Scan") else ():
             first = max(len(node.input) - 1, 1) if node.op_type == "Loop" else 0
             stacked.update((value.name, node.op_type) for value in body.output[first:])
+    return stacked
+
+
+def _without_annotations(
+    program: Program, inferred: Mapping[str, ValueInfo], stacked: Mapping[str, str]
+) -> onnx.ModelProto:
+    """Only the `stacked` outputs keep a shape, unless inference contradicts it.
+
+    A Loop without iterations takes the shape of its result from there, and a Scan needs the rank.
+    """
 
     def annotation(site: Site) -> onnx.TypeProto | None:
         declared, known = site.declared if site.key in stacked else None, inferred.get(site.key)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 from onnx_export.text import at_sizes, some
 from onnx_export.validate.annotations import Views
 from onnx_export.validate.dataflow import upstream
 from onnx_export.validate.examination import Examination
+from onnx_export.validate.numerics import needed_atol
 from onnx_export.validate.observation import Trial
 from onnx_export.validate.outputs import OPTIMIZER_FIX, Outputs
 from onnx_export.validate.report import Finding, Report
@@ -32,9 +34,14 @@ class Verdict:
         self.report = self._report()
 
     def _add(self, findings: Iterable[Finding]) -> None:
-        """Keep the first finding of each kind at each value."""
-        known = set(map(_identity, self._findings))
-        self._findings.extend(finding for finding in findings if _identity(finding) not in known)
+        """Keep one finding of each kind at each value: the first that needs the widest `atol`."""
+        places = {_identity(finding): place for place, finding in enumerate(self._findings)}
+        for finding in findings:
+            place = places.get(_identity(finding))
+            if place is None:
+                self._findings.append(finding)
+            elif needed_atol(finding.details) > needed_atol(self._findings[place].details):
+                self._findings[place] = finding
 
     def _judge_runs(self) -> None:
         exam = self._exam
@@ -139,12 +146,17 @@ class Verdict:
             or _fold(causes, finding, _is_refuted)
         )
 
+    def _explains(self, complaint: Finding, cause: Finding) -> bool:
+        """Inference relies on a body's annotations, so a false one there fails the node around."""
+        inside = (cause.node or "").startswith(f"{complaint.node}/")
+        return cause.kind == "runtime-refused" or (inside and cause in self._false_declarations)
+
     def _report(self) -> Report:
         exam = self._exam
         runs = [trial.run.sizes for trial in exam.trials if trial.result]
         findings = [*self._false_declarations, *self._false_inferences, *self._findings]
         for complaint in exam.complaints:
-            if not _fold(findings, complaint, lambda cause: cause.kind == "runtime-refused"):
+            if not _fold(findings, complaint, partial(self._explains, complaint)):
                 findings.append(complaint)
         if not runs:
             findings += self.views.unobserved("the model did not run")

@@ -34,6 +34,7 @@ class Worker:
     def __init__(self) -> None:
         self._onnx = _load_onnx_extension()
         self._session: Any = None
+        self._repeats: list[bool] = []  # for each run of the session: did it repeat the last?
 
     def providers(self) -> list[str]:
         """The execution providers of this build."""
@@ -54,14 +55,20 @@ class Worker:
         optimize: bool,
         data_folder: str,
         profile: str | None,
+        strict: bool = False,
     ) -> list[str]:
-        """Load a model, and return the providers that took it."""
+        """Load a model, and return the providers that took it.
+
+        With `strict`, an annotation that onnxruntime's own inference contradicts is an error.
+        """
         self.close()
         options = ort.SessionOptions()
         options.log_severity_level = 4
         if isinstance(model, bytes):
             setting = "session.model_external_initializers_file_folder_path"
-            options.add_session_config_entry(setting, data_folder)
+            options.add_session_config_entry(setting, os.fsencode(data_folder))
+        if strict:
+            options.add_session_config_entry("session.strict_shape_type_inference", "1")
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             # Probes run as soon as they can, so they keep no tensor alive.
@@ -77,17 +84,36 @@ class Worker:
     def run(self, feed: dict[str, Any], patience: float | None) -> dict[str, tuple[str, Any]]:
         """By name, each output's type string and value. After `patience` seconds, it gives up."""
         types = {output.name: output.type for output in self._session.get_outputs()}
-        usual = [name for name, text in types.items() if not _NOT_IN_NUMPY.search(text)]
-        only_tensors = all(text.startswith("tensor") for text in types.values())
+        raw = [name for name, text in types.items() if _NOT_IN_NUMPY.search(text)]
+        # One call returns containers, and another the types that numpy lacks. The second takes
+        # only numeric tensors.
+        usual = [name for name in types if name not in raw]
+        raw = [name for name in raw if types[name].startswith("tensor")]
+        if not all(map(_can_wrap, feed.values())):
+            raw = []
+        elif raw and all(text.startswith("tensor") for text in types.values()):
+            raw, usual = list(types), []
+        values: dict[str, Any] = {}
         with _run_options(patience) as options:
-            if len(usual) < len(types) and only_tensors and all(map(_can_wrap, feed.values())):
+            self._repeats.append(False)
+            if usual or not raw:
+                mixed = {name: _wrap(x) if isinstance(x, tuple) else x for name, x in feed.items()}
+                values = self._run_usual(usual, mixed, options)
+            if raw:
+                self._repeats += [True] * bool(usual)
                 feed = {name: _wrap(value) for name, value in feed.items()}
-                wrapped = self._session.run_with_ort_values(list(types), feed, options)
-                values = dict(zip(types, map(_unwrap, wrapped), strict=True))
-            else:  # beside strings or containers, the API cannot return types that numpy lacks
-                feed = {name: _wrap(x) if isinstance(x, tuple) else x for name, x in feed.items()}
-                values = dict(zip(usual, self._session.run(usual, feed, options), strict=True))
+                wrapped = self._session.run_with_ort_values(raw, feed, options)
+                values.update(zip(raw, map(_unwrap, wrapped), strict=True))
         return {name: (text, values.get(name)) for name, text in types.items()}
+
+    def _run_usual(self, names: list[str], feed: dict[str, Any], options: Any) -> dict[str, Any]:
+        try:
+            return dict(zip(names, self._session.run(names, feed, options), strict=False))
+        except Exception as error:
+            # No names means all. The model has run by the time that those prove unreturnable.
+            if names or "No corresponding Numpy type" not in str(error):
+                raise
+            return {}
 
     def traces(self, prefix: str) -> list[dict[int, list[Any]]]:
         """For each run so far, what the nodes named `prefix` and a number saw each time."""
@@ -103,11 +129,12 @@ class Worker:
                     inputs = json.loads(line.rstrip(",\n"))["args"]["input_type_shape"]
                     seen = [(name, tuple(shape)) for x in inputs for name, shape in x.items()]
                     runs[-1].setdefault(int(event["probe"]), []).append(next(iter(seen), None))
-        return runs if runs[-1] else runs[:-1]
+        runs = runs if runs[-1] else runs[:-1]
+        return [run for run, repeat in zip(runs, self._repeats, strict=False) if not repeat]
 
     def close(self) -> None:
         """Drop the session."""
-        self._session = None
+        self._session, self._repeats = None, []
 
 
 def _load_onnx_extension() -> Any:

@@ -91,6 +91,10 @@ FAULTS = [
         "count of NonZero declared fixed", "size-varies", "y",
         "g (float[40] x) => (int64[1, $20|K$] y) { a = Relu(x)  y = NonZero(a) }",
     ),
+    Fault(
+        "count of NonZero named as the length", "size-name-conflict", "y",
+        "g (float[N] x) => (int64[1, $N|K$] y) { y = NonZero(x) }",
+    ),
     # Names and expressions
     Fault(
         "height and width swapped", "size-name-conflict", "y",
@@ -137,6 +141,17 @@ FAULTS = [
     Fault("rank in a Loop", "wrong-rank", "a", growing_loop("float[?$|, 5$]")),
     Fault("growth in a Loop", "size-name-conflict", "a", growing_loop("float[$N|unk__3$, 5]")),
     Fault("size in a Scan", "wrong-size", "a", scan("float[$6|5$]")),
+    Fault(
+        "rank in a Scan after an op without a schema", "wrong-rank", "a",
+        """g (float[T, 5] x) => (float[T, 5] y) { y = Scan(x) <num_scan_inputs = 1,
+            body = b (float[5] row) => (float[5$, 1|$] a) { a = com.microsoft.Gelu(row) }> }""",
+    ),
+    Fault(
+        "type in a Loop after an op without a schema", "wrong-type", "a",
+        """g (float[N, 5] x) => (float[3, N, 5] y) <int64 n = {3}> { y = Loop(n, "")
+            <body = b (int64 i, bool c) => (bool d, $int64|float$[N, 5] a) {
+                d = Identity(c)  a = com.microsoft.Gelu(x) }> }""",
+    ),
     Fault("size in a function", "wrong-size", "a", call("float[?, $4|5$]")),
     Fault("fixed batch in a function", "size-varies", "a", call("float[$2|?$, 5]")),
     Fault(
@@ -170,6 +185,12 @@ FAULTS = [
         """g (float[N, W] x) => (float[N, W] y)
             <$float[7] w = {1, 2, 3, 4, 5, 6, 7}|float w = {1}$> {
             y = Add(x, w) }""",
+    ),
+    Fault(
+        "reshape to the example's size in an else", "frozen-size", "q",
+        """g (float[N, 4] x, bool c) => (float[?, ?] y) <int64[2] s = {$8|-1$, 2}> {
+            y = If(c) <then_branch = t () => (float[N, 4] p) { p = Abs(x) },
+                else_branch = e () => (float[?, 2] q) { q = Reshape(x, s) }> }""",
     ),
     # Inference and the optimizer
     Fault(

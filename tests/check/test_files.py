@@ -201,3 +201,16 @@ def test_a_model_past_two_gigabytes_is_saved_checked_and_repaired(tmp_path):
     del big
     assert [finding.kind for finding in check(tmp_path / "big.onnx").errors] == ["wrong-size"]
     assert check(repair(tmp_path / "big.onnx")).findings == []
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "weights"])
+def test_a_git_lfs_pointer_is_called_one(external, name):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 6400\n"
+    external.with_name(name).write_text(pointer)
+    with pytest.raises(ModelError, match=f"{name} is a Git LFS pointer"):
+        check(external)
+
+
+def test_a_path_that_is_not_utf8(external):
+    folder = external.parent.rename(external.parent.with_name(os.fsdecode(b"caf\xe9")))
+    assert check(folder / external.name).findings == []

@@ -121,3 +121,27 @@ def test_random_outputs_are_not_a_mismatch():
     report = check(model(RELU.replace("Relu", "RandomUniformLike")), reference=relu)
     assert kinds(report) == ["random-output"]
     assert report.ok
+
+
+def test_the_reported_tolerance_covers_every_run_and_item():
+    pair = model("g (float[N] x) => (seq(float[N]) y) { y = SequenceConstruct(x, x) }")
+    inputs = [{"x": np.zeros(length, np.float32)} for length in (1, 4, 2)]
+    report = check(pair, inputs, reference=lambda x: [x + len(x), x + 2 * len(x)], rtol=0)
+    assert [finding.details["passing_atol"] for finding in report.findings] == [8]
+
+
+def test_a_bfloat16_output_is_compared_beside_a_sequence():
+    joined = model("""g (float[N] x) => (bfloat16[N] y) {
+        s = SequenceConstruct(x)  a = ConcatFromSequence<axis = 0>(s)  y = Cast<to = 16>(a) }""")
+    assert check(joined, reference=lambda x: x).findings == []
+    assert kinds(check(joined, reference=lambda x: x + 1)) == ["reference-mismatch"]
+
+
+def test_a_bfloat16_output_of_strings_is_observed_but_not_compared():
+    parse = model(
+        "g (string[N] x) => (bfloat16[N] y) { a = Cast<to = 1>(x)  y = Cast<to = 16>(a) }"
+    )
+    assert check(parse).findings == []
+    report = check(parse, reference=lambda x: x.astype(float))
+    assert report.ok
+    assert kinds(report) == ["unobserved"]

@@ -79,3 +79,10 @@ print(ok, os.waitpid(child, 0)[1], onnx_export.check("model.onnx").ok, "torch" i
         [sys.executable, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
     assert (done.stdout, done.stderr) == ("True\nTrue 0 True False\n", "")
+
+
+def test_a_refusal_of_a_file_has_no_cpp_signature(tmp_path):
+    onnx.save(model(RELU, opset=99), tmp_path / "model.onnx")
+    (finding,) = check(tmp_path / "model.onnx").errors
+    assert "99" in finding.message
+    assert "::" not in finding.message
