@@ -69,7 +69,7 @@ class Pull(_Kernel):
         points, terms = ctx.shape[2:], []
         with primals(ctx) as (image, grid):
             if d_image is not None:
-                terms.append(pull(d_image, grid, points, ctx.spec.without_fill()))
+                terms.append(pull(d_image.to(image.dtype), grid, points, ctx.spec.without_fill()))
             if d_grid is not None and image.is_floating_point():
                 terms.append(_pull_along(d_grid, image, grid, points, ctx.spec))
             return _total(terms)
@@ -98,7 +98,7 @@ class Push(_Kernel):
         terms = []
         with primals(ctx) as (samples, grid):
             if d_samples is not None:
-                terms.append(push(d_samples, grid, ctx.shape, ctx.spec))
+                terms.append(push(d_samples.to(samples.dtype), grid, ctx.shape, ctx.spec))
             if d_grid is not None and samples.is_floating_point():
                 terms.append(_push_along(d_grid, samples, grid, ctx.shape, ctx.spec))
             return _total(terms)
@@ -126,9 +126,9 @@ class Slope(_Kernel):
         terms = []
         with primals(ctx) as (image, samples, grid):
             if d_image is not None:
-                terms.append(slope(d_image, samples, grid, ctx.spec.without_fill()))
+                terms.append(slope(d_image.to(image.dtype), samples, grid, ctx.spec.without_fill()))
             if d_samples is not None:
-                terms.append(slope(image, d_samples, grid, ctx.spec))
+                terms.append(slope(image, d_samples.to(samples.dtype), grid, ctx.spec))
             if d_grid is not None:
                 terms.append(_slope_along(d_grid, image, samples, grid, ctx.spec))
             return _total(terms)
@@ -141,20 +141,24 @@ def _pull_along(
     direction: Tensor, image: Tensor, grid: Tensor, points: Sequence[int], spec: Spec
 ) -> Tensor:
     axes = _axes(direction, grid, image.shape[2:], points, image.dtype, spec)
-    return _total([speed * pull(image, at, points, by) for speed, at, by in axes]).to(image.dtype)
+    wide = _widened(image)
+    return _total([speed * pull(wide, at, points, by) for speed, at, by in axes]).to(image.dtype)
 
 
 def _push_along(
     direction: Tensor, samples: Tensor, grid: Tensor, shape: Sequence[int], spec: Spec
 ) -> Tensor:
     axes = _axes(direction, grid, shape[2:], samples.shape[2:], samples.dtype, spec)
-    return _total([push(_scaled(samples, speed), at, shape, by) for speed, at, by in axes])
+    wide = _widened(samples)
+    total = _total([push(_scaled(wide, speed), at, shape, by) for speed, at, by in axes])
+    return total.to(samples.dtype)
 
 
 def _slope_along(
     direction: Tensor, image: Tensor, samples: Tensor, grid: Tensor, spec: Spec
 ) -> Tensor:
     axes = _axes(direction, grid, image.shape[2:], samples.shape[2:], image.dtype, spec)
+    image, samples = _widened(image), _widened(samples)
     total = _total([slope(image, _scaled(samples, speed), at, by) for speed, at, by in axes])
     if spec.source == "affine":
         return theta_gradient(total, image.shape[2:], spec).to(grid.dtype)
@@ -180,6 +184,11 @@ def _axes(
     for axis in range(spec.rank):
         speed = direction.select(-1, spec.component(axis)).unsqueeze(1)
         yield speed, grid, spec.differentiated(axis)
+
+
+def _widened(data: Tensor) -> Tensor:
+    """A rate per normalized unit overflows float16, and a small speed underflows it."""
+    return data.to(torch.promote_types(data.dtype, torch.float32))
 
 
 def _scaled(samples: Tensor, speed: Tensor) -> Tensor:

@@ -3,11 +3,10 @@
 import math
 import numbers
 from collections.abc import Sequence
+from enum import Enum
 from typing import Any, NamedTuple
 
 import torch
-
-from torch_ext.spec import GridSampleMode
 
 MODES = {
     "bilinear": "bilinear",
@@ -36,20 +35,17 @@ def check_options(
     mode: Any, padding_mode: Any, align_corners: Any, coords: Any, order: Any, fill: Any
 ) -> Options:
     """Raises for a wrong option, naming it. torch.compile traces this function."""
-    if isinstance(mode, GridSampleMode):
-        mode = mode.value
-    _check_choice("mode", mode, tuple(MODES))
+    mode = _choice("mode", mode, tuple(MODES))
     paddings = tuple(padding_mode) if isinstance(padding_mode, tuple | list) else (padding_mode,)
     if not 1 <= len(paddings) <= 3:
         raise ValueError(
             f"padding_mode must be one name, or one per grid component, got {padding_mode!r}"
         )
-    for padding in paddings:
-        _check_choice("padding_mode", padding, PADDINGS)
+    paddings = tuple(_choice("padding_mode", padding, PADDINGS) for padding in paddings)
     if isinstance(align_corners, torch.Tensor) or align_corners not in (None, False, True):
         raise TypeError(f"align_corners must be True, False or None, got {align_corners!r}")
-    _check_choice("coords", coords, ("normalized", "pixel"))
-    _check_choice("order", order, ("xy", "ij"))
+    coords = _choice("coords", coords, ("normalized", "pixel"))
+    order = _choice("order", order, ("xy", "ij"))
     fill = _as_number(fill)
     if "zeros" in paddings and fill != 0:
         raise ValueError(
@@ -80,9 +76,12 @@ def check_fill_fits(fill: float, dtype: torch.dtype) -> float:
     return int(fill)
 
 
-def _check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
-    if not isinstance(value, str) or value not in choices:
+def _choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
+    """The plain string that `value` equals: a member of a string enum prints as something else."""
+    text = value.value if isinstance(value, Enum) else value
+    if not isinstance(text, str) or text not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+    return choices[choices.index(text)]
 
 
 def _as_number(fill: Any) -> Any:

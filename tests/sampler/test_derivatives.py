@@ -1,5 +1,6 @@
 """Derivatives of any order and mode, against finite differences and against each other."""
 
+import enum
 import math
 
 import pytest
@@ -115,6 +116,35 @@ def test_vmap_equals_a_loop(function, batches, in_dims, device):
     torch.testing.assert_close(
         vmap(results, in_dims)(*mapped), expected, check_device=False, **CLOSE
     )
+
+
+def test_float16_holds_a_tangent_whose_rate_it_does_not(device):
+    stripes = (torch.arange(2048, device=device) % 2 * 200).half().view(1, 1, -1)
+    grid = torch.tensor([[[0.5 / 1024 + 2**-12]]], device=device)  # at pixel 1024.25
+    step = torch.full_like(grid, 2**-10)  # one pixel
+    _, sampled = jvp(lambda grid: torch_ext.grid_sample(stripes, grid), (grid,), (step,))
+    assert (sampled.dtype, sampled.item()) == (torch.float16, 200)
+
+    faint = stripes.new_full((1, 1, 1), 2**-16)
+    _, splatted = jvp(lambda grid: torch_ext.splat(faint, grid, (2048,)), (grid,), (step,))
+    assert splatted[0, 0, 1024:1026].tolist() == [-(2**-16), 2**-16]
+
+
+def test_a_tangent_takes_the_type_of_its_result(device):
+    image, grid = Case().tensors(device)
+    with forward_ad.dual_level():
+        result = torch_ext.grid_sample(forward_ad.make_dual(image, image.double()), grid)
+        torch.testing.assert_close(*forward_ad.unpack_dual(result))
+
+
+def test_options_from_a_string_enum_reach_a_differentiable_backward(device):
+    Option = enum.Enum("Option", {"ORDER": "xy", "COORDS": "normalized"}, type=str)
+    case = Case(sizes=(3, 11), dtypes=(torch.float64, torch.float64))  # in no plan's cache
+    tensors = leaves(case, device)
+    result = torch_ext.grid_sample(*tensors, order=Option.ORDER, coords=Option.COORDS)
+    ours = torch.autograd.grad(result.sum(), tensors, create_graph=True)
+    expected = with_gradients(case.expected, *case.tensors(), torch.ones_like)[1:]
+    torch.testing.assert_close(ours, expected, check_device=False, **CLOSE)
 
 
 def test_a_lost_sample_has_no_tangent(device):
