@@ -1,5 +1,6 @@
 """Checks the tensors of a call against each other and its options, and makes the Spec."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,8 +39,7 @@ def check_sample(
         raise ValueError(
             f"input must be (N, C, *spatial) with 1 to 3 spatial axes, got {_show(input.shape)}"
         )
-    if any(known(length == 0) for length in input.shape[2:]):
-        raise ValueError(f"input must have no empty spatial axis, got {_show(input.shape)}")
+    check_spatial(input.shape)
 
     if name == "grid":
         _check_grid(grid, rank, f"input {_show(input.shape)}")
@@ -52,7 +52,7 @@ def check_sample(
                 f"{name} must be {_show(('N', *wanted))} for input {_show(input.shape)}, "
                 f"got {_show(grid.shape)}"
             )
-    _check_pair("input", input, name, grid, options)
+    check_pair("input", input, name, grid, options.mode)
     return _make_spec(input, rank, options, contiguous), tuple(points)
 
 
@@ -71,9 +71,14 @@ def check_splat(
             f"values must be {_show(('N', 'C', *grid.shape[1:-1]))} for grid {_show(grid.shape)}, "
             f"got {_show(values.shape)}"
         )
-    _check_pair("values", values, "grid", grid, options)
+    check_pair("values", values, "grid", grid, options.mode)
     shared = known(values.shape[0] == 1) and not known(grid.shape[0] == 1)
     return _make_spec(values, len(size), options, contiguous=False), shared
+
+
+def check_spatial(shape: Sequence[int]) -> None:
+    if any(known(length == 0) for length in shape[2:]):
+        raise ValueError(f"input must have no empty spatial axis, got {_show(shape)}")
 
 
 def _check_grid(grid: Operand, rank: int, reason: str) -> None:
@@ -90,10 +95,12 @@ def _check_size(size: Sequence[int], rank: int, smallest: int) -> Sequence[int]:
             f"size must hold {rank} spatial lengths of at least {smallest}, without N and C, "
             f"got {_show(size)}"
         )
+    if math.prod(length for length in size if isinstance(length, int)) >= 2**63:
+        raise ValueError(f"size must come to fewer than 2^63 elements, got {_show(size)}")
     return size
 
 
-def _check_pair(name: str, data: Operand, grid_name: str, grid: Operand, options: Options) -> None:
+def check_pair(name: str, data: Operand, grid_name: str, grid: Operand, mode: str) -> None:
     batch, grid_batch = data.shape[0], grid.shape[0]
     if not (known(batch == 1) or known(grid_batch == 1) or _same_shape((batch,), (grid_batch,))):
         raise ValueError(
@@ -114,9 +121,9 @@ def _check_pair(name: str, data: Operand, grid_name: str, grid: Operand, options
         raise TypeError(
             f"{name} must be float16, bfloat16, float32, float64, integer or bool, got {data.dtype}"
         )
-    if data.dtype in LABELS and options.mode != "nearest":
+    if data.dtype in LABELS and mode != "nearest":
         raise TypeError(
-            f"{name} is {data.dtype}, which mode={options.mode!r} cannot interpolate; "
+            f"{name} is {data.dtype}, which mode={mode!r} cannot interpolate; "
             f'convert it, as in {name}.float(), or use mode="nearest"'
         )
 

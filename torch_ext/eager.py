@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.function import FunctionMeta
 from torch.compiler import is_dynamo_compiling
 
 from torch_ext import composite, kernels
@@ -110,7 +111,11 @@ def _plan(input: Any, grid: Any, fields: tuple[Any, ...], backend: str | None) -
     return Plan(spec, backend, kernels.plan_pull(input, grid, points, spec, backend))
 
 
-class GridSampleFunction(torch.autograd.Function):
+class _OwnApply(FunctionMeta):
+    """torch.compile goes past the `apply` of a Function whose metaclass is exactly torch's."""
+
+
+class GridSampleFunction(torch.autograd.Function, metaclass=_OwnApply):
     """The autograd Function behind `grid_sample`, `warp` and `affine_sample`.
 
     `apply(input, grid, mode, padding_mode, align_corners)` samples `input` `(N, C, *spatial)` at
@@ -126,38 +131,24 @@ class GridSampleFunction(torch.autograd.Function):
         padding_mode: str | Sequence[str] = "zeros",
         align_corners: bool | None = None,
     ) -> Tensor:
-        return sample(input, grid, _torch_request(mode, padding_mode, align_corners))
+        options = mode, padding_mode, align_corners, "normalized", "xy", 0.0
+        return sample(input, grid, (*options, None, (), False))
 
     @staticmethod
-    def forward(ctx: Any, input: Tensor, grid: Tensor, *options: Any) -> Tensor:
-        """`options` is a Plan or, from torch.compile, which goes past `apply`, that method's."""
-        if options and type(options[0]) is Plan:
-            ctx.plan = plan = options[0]
-            ctx.save_for_backward(input, grid)
-            return plan.pull(input, grid)
-        request = Request(*_torch_request(*options))
-        input = composite.autocast(input, grid)
-        operands = Operand(*describe(input)), Operand(*describe(grid))
-        ctx.plan = check_sample(*operands, (), _options(request), contiguous=False)[0], None
+    def forward(ctx: Any, input: Tensor, grid: Tensor, plan: Plan) -> Tensor:
+        ctx.plan = plan
         ctx.save_for_backward(input, grid)
-        return _sample_by_op(input, grid, request)
+        return plan.pull(input, grid)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        (image, grid), (spec, backend) = ctx.saved_tensors, ctx.plan[:2]
-        for_image, for_grid, *others = ctx.needs_input_grad
-        nothing = (None,) * len(others)
+        (image, grid), (spec, backend, _) = ctx.saved_tensors, ctx.plan
+        for_image, for_grid, _ = ctx.needs_input_grad
         if torch.is_grad_enabled() or not are_plain(grad, image):
-            return *pull_backward(image, grad, grid, spec, for_image, for_grid), *nothing
+            return *pull_backward(image, grad, grid, spec, for_image, for_grid), None
         if for_grid:
-            return *kernels.slope(image, grad, grid, spec, backend, for_image), *nothing
-        return kernels.push(grad, grid, image.shape, spec, backend), None, *nothing
-
-
-def _torch_request(
-    mode: Any = "bilinear", padding_mode: Any = "zeros", align_corners: Any = None
-) -> tuple[Any, ...]:
-    return mode, padding_mode, align_corners, "normalized", "xy", 0.0, None, (), False
+            return *kernels.slope(image, grad, grid, spec, backend, for_image), None
+        return kernels.push(grad, grid, image.shape, spec, backend), None, None
 
 
 _record = direct_apply(GridSampleFunction)

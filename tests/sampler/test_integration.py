@@ -61,13 +61,20 @@ def test_a_compiled_function_follows_its_fill_and_keeps_nan_pixels_in(device):
 
 def test_the_public_function_compiles(device):
     def sample(image, grid):
-        return torch_ext.GridSampleFunction.apply(image, grid, "bicubic", "border", True)
+        options = {"padding_mode": "border", "align_corners": True}
+        return torch_ext.GridSampleFunction.apply(image, grid, "bicubic", **options)
 
-    case = Case(mode="bicubic", padding_mode="border", align_corners=True)
-    compiled = torch.compile(sample, fullgraph=True, backend="aot_eager")
+    def sample_and_tangent(image, grid):
+        return sum(torch.func.jvp(lambda image: sample(image, grid), (image,), (image,)))
+
+    dtypes = torch.float64, torch.float64
+    case = Case("grid_sample", (5, 7), (2, 3, 2, 3), "bicubic", "border", True, dtypes=dtypes)
+    compiled = torch.compile(sample, fullgraph=True, dynamic=True, backend="aot_eager")
     ours = with_gradients(compiled, *case.tensors(device), torch.ones_like)
     expected = with_gradients(case.expected, *case.tensors(), torch.ones_like)
     torch.testing.assert_close(ours, expected, check_device=False)
+    doubled = torch.compile(sample_and_tangent, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(doubled(*case.tensors(device)), 2 * ours[0])
 
 
 def test_a_transform_compiles(device):
@@ -113,6 +120,20 @@ def test_the_number_of_points_may_depend_on_data(device):
     image, points = torch.rand(1, 2, 3, 4, device=device), torch.randn(9, 2, device=device)
     program = torch.export.export(Inside(), (image, points)).run_decompositions()
     torch.testing.assert_close(program.module()(image, -points), Inside()(image, -points))
+
+
+def test_a_decomposed_program_refuses_what_the_kernels_cannot_read(device):
+    image, grid = Case().tensors(device)
+    program = torch.export.export(
+        torch_ext.nn.GridSample(), (image, grid), dynamic_shapes=({2: torch.export.Dim("h")}, None)
+    )
+    sample = program.run_decompositions().module()
+    with pytest.raises(TypeError, match="grid must be float16"):
+        sample(image, grid.int())
+    with pytest.raises(TypeError, match="cannot interpolate"):
+        sample(image.int(), grid)
+    with pytest.raises(ValueError, match="no empty spatial axis"):
+        sample(image[:, :, :0], grid)
 
 
 def test_the_text_of_a_spec_is_stable():

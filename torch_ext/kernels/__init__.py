@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_ext.arguments import GRID_NAMES, check_pair, check_spatial
 from torch_ext.kernels.choice import backend_for
 from torch_ext.shapes import grid_grad_of, image_of, samples_of
 from torch_ext.spec import Operand, Spec, describe
@@ -44,9 +45,8 @@ def slope(
 def allocator(result: Operand) -> Callable[[], Tensor]:
     shape, strides, dtype, device = result
     if device.type == "cpu":
-        return partial(
-            empty_strided_cpu, shape, strides, dtype
-        )  # a third of the public call's time
+        # A third of the public call's time.
+        return partial(empty_strided_cpu, shape, strides, dtype)
     return partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
 
 
@@ -56,6 +56,7 @@ def plan_pull(
 ) -> Callable[[Tensor, Tensor], Tensor]:
     """`pull` for tensors that `describe` as given."""
     image, grid = Operand(*image), Operand(*grid)
+    _check(spec, "input", image, grid, image.shape)
     samples = samples_of(spec, image, grid, points)
     if spec.vanishes or 0 in samples.shape:
         return _zeros(samples)
@@ -68,6 +69,7 @@ def _plan_push(
     samples: Any, grid: Any, shape: tuple[int, ...], spec: Spec, backend: str | None
 ) -> Callable[[Tensor, Tensor], Tensor]:
     samples, grid = Operand(*samples), Operand(*grid)
+    _check(spec, "values", samples, grid, shape)
     image = image_of(spec, samples, shape)
     if spec.vanishes or 0 in samples.shape:
         return _zeros(image)
@@ -110,6 +112,12 @@ def _plan_slope(
         return pushed, slopes
 
     return run
+
+
+def _check(spec: Spec, name: str, data: Operand, grid: Operand, shape: Sequence[int]) -> None:
+    """A decomposed program comes straight here, with whatever tensors it was given."""
+    check_spatial(shape)
+    check_pair(name, data, GRID_NAMES[spec.source], grid, spec.mode)
 
 
 def _into_new(result: Operand, launch: Callable[..., None]) -> Callable[[Tensor, Tensor], Tensor]:
