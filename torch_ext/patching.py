@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import config as compiler_config
 from torch.compiler import is_dynamo_compiling
 from torch.nn import functional
-from torch.overrides import has_torch_function_variadic
+from torch.overrides import handle_torch_function, has_torch_function_variadic
 
 from torch_ext.composite import wants_stock_ops
 from torch_ext.eager import sample
@@ -15,11 +16,13 @@ from torch_ext.torch_private import has_own_dispatch, prepare_to_replace_builtin
 
 MODES = {0: "bilinear", 1: "nearest", 2: "bicubic"}
 PADDINGS = {0: "zeros", 1: "border", 2: "reflection"}
+CACHE_TAG = "+gridwarp"
 
 _torch_grid_sample = functional.grid_sample
 _torch_grid_sampler = torch.grid_sampler
 _lock = threading.Lock()
 _handles: set["Patch"] = set()
+_active = False  # a module imported under the patch holds our functions after it ends
 
 
 class Patch:
@@ -28,7 +31,7 @@ class Patch:
     def remove(self) -> None:
         with _lock:
             if _handles == {self}:
-                _install(_torch_grid_sample, _torch_grid_sampler)
+                _set_active(False)
             _handles.discard(self)
 
     def __enter__(self) -> "Patch":
@@ -48,13 +51,20 @@ def patch() -> Patch:
     with _lock:
         if not _handles:
             prepare_to_replace_builtin(_grid_sampler, "aten::grid_sampler")
-            _install(_grid_sample, _grid_sampler)
+            _set_active(True)
         _handles.add(handle)
     return handle
 
 
-def _install(grid_sample: Any, grid_sampler: Any) -> None:
-    functional.grid_sample, torch.grid_sampler = grid_sample, grid_sampler
+def _set_active(active: bool) -> None:
+    global _active
+    _active = active
+    functional.grid_sample = _grid_sample if active else _torch_grid_sample
+    torch.grid_sampler = _grid_sampler if active else _torch_grid_sampler  # type: ignore[assignment]
+    # A call to torch's own function looks the same to the compiler's disk cache with and without
+    # the patch, so a program that never imported us could be handed our ops.
+    tag = compiler_config.cache_key_tag.removesuffix(CACHE_TAG)
+    compiler_config.cache_key_tag = tag + CACHE_TAG if active else tag
 
 
 def _grid_sample(
@@ -64,8 +74,12 @@ def _grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool | None = None,
 ) -> Tensor:
-    # A subclass's __torch_function__ expects torch's function, which goes on to _grid_sampler.
-    if has_torch_function_variadic(input, grid) or _stays_with_torch(input, grid):
+    overridden = has_torch_function_variadic(input, grid)
+    if overridden and not is_dynamo_compiling():
+        # A subclass knows torch's function by identity, and torch's would pass it this one.
+        options = {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
+        return handle_torch_function(_torch_grid_sample, (input, grid), input, grid, **options)
+    if overridden or _stays_with_torch(input, grid):
         return _torch_grid_sample(input, grid, mode, padding_mode, align_corners)
     return _sample_contiguous(input, grid, mode, padding_mode, align_corners)
 
@@ -88,7 +102,7 @@ def _sample_contiguous(input: Tensor, grid: Tensor, *options: Any) -> Tensor:
 
 
 def _stays_with_torch(input: Any, grid: Any) -> bool:
-    if not (isinstance(input, Tensor) and isinstance(grid, Tensor)):
+    if not (_active and isinstance(input, Tensor) and isinstance(grid, Tensor)):
         return True
     if not (input.is_cpu or input.is_cuda) or has_own_dispatch(input) or has_own_dispatch(grid):
         return True

@@ -62,6 +62,26 @@ def test_torch_returns_with_the_last_handle():
     assert (F.grid_sample, torch.grid_sampler) == originals
 
 
+def test_a_function_imported_under_the_patch_returns_to_torch_too():
+    with torch_ext.patch():
+        imported_late = F.grid_sample
+    assert torch_sampler_calls(lambda: imported_late(*tensors(), align_corners=False)) == 1
+
+
+def test_the_compilers_disk_cache_does_not_outlast_the_patch():
+    def runs_our_op():
+        torch.compiler.reset()
+        compiled = torch.compile(lambda *both: imported_early(*both, "nearest", "zeros", True))
+        compiled(*tensors())
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            compiled(*tensors())
+        return any(event.name == "gridwarp::pull" for event in profile.events())
+
+    with torch_ext.patch():
+        assert runs_our_op()
+    assert not runs_our_op()
+
+
 def test_torch_still_compiles_after_the_compiler_first_met_the_patch():
     program = """
 import torch, torch_ext
@@ -103,7 +123,7 @@ def test_subclasses_see_torchs_function():
     class Watched(torch.Tensor):
         @classmethod
         def __torch_function__(cls, function, types, args=(), kwargs=None):
-            seen.append(function.__name__)
+            seen.append(function)
             return super().__torch_function__(function, types, args, kwargs)
 
     seen, (image, grid) = [], tensors()
@@ -111,5 +131,5 @@ def test_subclasses_see_torchs_function():
     with torch_ext.patch():
         watched = F.grid_sample(image.as_subclass(Watched), grid, align_corners=False)
         doubled = F.grid_sample(TwoTensor(image, image), TwoTensor(grid, grid), align_corners=False)
-    assert seen[0].endswith("grid_sample")
+    assert seen[0] is imported_early
     torch.testing.assert_close((watched.as_subclass(torch.Tensor), doubled.b), (expected, expected))
