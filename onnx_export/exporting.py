@@ -88,7 +88,9 @@ def export(
     with example.evaluating():
         dynamic = DynamicSizes(example, dynamic_shapes)
         with _failing_as("capture-failed"), recording() as assumptions:
-            program = translate(model, example.args, example.kwargs, dynamic.for_torch(), opset)
+            program = translate(
+                example.model, example.args, example.kwargs, dynamic.for_torch(), opset
+            )
         graph, captured = program.model, program.exported_program
         assert captured is not None
         example.match(captured)

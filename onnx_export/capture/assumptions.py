@@ -95,9 +95,6 @@ def users_line(frames: Iterable[traceback.FrameSummary]) -> str | None:
 
 def _within_export() -> list[traceback.FrameSummary]:
     frames = traceback.extract_stack()
-    start = max(
-        i
-        for i, frame in enumerate(frames)
-        if frame.filename == str(_HERE / "translate.py") and frame.name == "translate"
-    )
-    return frames[start:]
+    entry = (str(_HERE / "translate.py"), "translate")
+    starts = [i for i, frame in enumerate(frames) if (frame.filename, frame.name) == entry]
+    return frames[max(starts, default=0) :]

@@ -23,6 +23,7 @@ class Example:
                 "model must be a torch.nn.Module that is not scripted, or a "
                 f"torch.export.ExportedProgram, got {type(model).__name__}"
             )
+        model = getattr(model, "_orig_mod", model)  # what torch.compile wraps has the plain keys
         if isinstance(args, torch.Tensor):
             args = (args,)
         if not isinstance(args, tuple | list | None):

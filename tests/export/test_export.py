@@ -71,7 +71,7 @@ def exported(tmp_path_factory):
     before = copy.deepcopy(model.state_dict())
     with torch_ext.patch():
         report = onnx_export.export(
-            model,
+            torch.compile(model, backend="eager"),
             (torch.randn(1, 3, 8, 9), torch.randn(1, 2, 3)),
             path,
             kwargs={"scale": 2.0},
