@@ -46,10 +46,15 @@ class _Fault:
             return dtype_name(leaf(self.truth).dtype) != dtype_name(
                 leaf(other.truth).dtype
             ) or _same_dtype(self.claim, other.claim)
-        return (
-            leaf(self.truth).shape != leaf(other.truth).shape
-            or leaf(self.claim).shape == leaf(other.claim).shape
-        )
+        if leaf(self.truth).shape != leaf(other.truth).shape:
+            return True
+        if mine.kind in ("wrong-size", "size-varies", "wrong-rank"):
+            return _fixed_sizes(self.claim) == _fixed_sizes(other.claim)
+        return leaf(self.claim).shape == leaf(other.claim).shape
+
+
+def _fixed_sizes(info: ValueInfo) -> list[int | None]:
+    return [size if isinstance(size, int) else None for size in leaf(info).shape or ()]
 
 
 def _holds_scalars(info: ValueInfo) -> bool:

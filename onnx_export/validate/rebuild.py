@@ -12,11 +12,12 @@ import onnx
 
 from onnx_export.files import MAX_NESTING, ModelError
 from onnx_export.protos import subgraphs
+from onnx_export.validate.claims import contradiction
 from onnx_export.validate.limits import MAX_CALL_DEPTH, enforce_limits, function_id
 from onnx_export.validate.ordering import sorted_indices
 from onnx_export.validate.program import Program, Site, Step
 from onnx_export.validate.report import Finding
-from onnx_export.validate.value_info import from_proto, leaf
+from onnx_export.validate.value_info import from_proto, leaf, to_proto
 
 
 def build_program(model: onnx.ModelProto) -> Program:
@@ -64,6 +65,10 @@ class _Builder:
             if original.name not in program.initializers:
                 program.inputs[original.name] = from_proto(original.type)
                 main[original.name].role = "input"
+            elif declared := from_proto(original.type):
+                actual = program.initializers[original.name]
+                if contradiction(declared, actual):  # onnxruntime would not load it
+                    rebuilt.type.CopyFrom(to_proto(actual))
         program.outputs = [main[value.name] for value in graph.output if value.name in main]
         if not graph.output:
             self._fault(None, None, "the graph has no outputs", "declare its results as outputs")

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, product
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from onnx_export.validate.reference import flatten
 from onnx_export.validate.report import Finding
 from onnx_export.validate.sessions import Failure, Result, Sessions
 from onnx_export.validate.signature import Feed, Signature, Sizes
-from onnx_export.validate.sizes import changes_to, fallback_sizes
+from onnx_export.validate.sizes import changes_to, demanded_sizes, fallback_sizes
 from onnx_export.validate.value_info import is_float
 
 _MOST_GUESS_BYTES = 2**26
@@ -96,6 +96,11 @@ class Search:
         if anchor is None:
             return [], [] if known else [self._nothing_ran()]  # the user's own run tells more
         moves, frozen = self._explore(anchor)
+        for name in [name for name in frozen if anchor[name] == 1]:
+            # It may only have broadcast against the size that is really frozen.
+            if better := self._first_working(self._as_demanded(anchor, [name])):
+                anchor = better
+                moves, frozen = self._explore(anchor)
         varied = self._variations(anchor, moves)
         if pins:
             planned = [
@@ -181,6 +186,15 @@ class Search:
             for sizes in fallback_sizes(self._program, self._signature, start):
                 if self._maker.nbytes({**sizes, **pin}) <= most:
                     yield {**sizes, **pin}
+        yield from self._as_demanded(start, start)
+
+    def _as_demanded(self, sizes: Sizes, names: Iterable[str]) -> Iterator[Sizes]:
+        """`sizes`, with one of `names` set to a number that the failures so far point to."""
+        most = max(_MOST_GUESS_BYTES, self._maker.nbytes(sizes))
+        failures = [x for _, x in self._tried.values() if isinstance(x, Failure)]
+        for size, name in product(demanded_sizes(self._program, failures), names):
+            if self._maker.nbytes({**sizes, name: size}) <= most:
+                yield {**sizes, name: size}
 
     def _as_runs(self, planned: list[Sizes]) -> list[Run]:
         runs = []

@@ -1,14 +1,16 @@
 """Which dynamic sizes to try: first those that expose faults, then those fussy models accept."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import product
 
 import onnx
 
 from onnx_export.validate.program import Program
+from onnx_export.validate.sessions import Failure
 from onnx_export.validate.signature import Signature, Sizes
 from onnx_export.validate.value_info import leaf
 
@@ -18,6 +20,7 @@ _COMMON = (
 )
 _MOST_HINTS = 24
 _LARGEST_HINT = 2**16
+_MOST_DEMANDS = 6
 
 
 def revealing_sizes(signature: Signature, *, small: bool) -> list[Sizes]:
@@ -137,6 +140,18 @@ def _guesses(program: Program, signature: Signature, start: Sizes) -> Iterator[S
     yield choice(1, 1)
 
 
+def demanded_sizes(program: Program, failures: Iterable[Failure]) -> list[int]:
+    """The numbers that most often stand in these failures, or in their nodes' constant operands."""
+    tally: Counter[int] = Counter()
+    for failure in failures:
+        numbers = list(map(int, re.findall(r"\b[0-9]{1,6}\b", failure.message)))
+        for key in failure.step.proto.input if failure.step else ():
+            if (tensor := program.constants.get(key)) is not None:
+                numbers += _spelled_shape(tensor) or tensor.dims
+        tally.update(size for size in dict.fromkeys(numbers) if 1 < size <= _LARGEST_HINT)
+    return [size for size, _ in tally.most_common(_MOST_DEMANDS)]
+
+
 def _aligned(signature: Signature, shape: tuple[int, ...], from_right: bool) -> Sizes:
     """The sizes that the inputs would have if `shape` were theirs."""
     sizes: Sizes = {}
@@ -164,17 +179,21 @@ def _holding(signature: Signature, name: str, total: int) -> Iterator[Sizes]:
         yield sizes
 
 
+def _spelled_shape(tensor: onnx.TensorProto) -> tuple[int, ...]:
+    """The contents of a tensor that could be a shape; empty for any other."""
+    if (
+        tensor.data_type == onnx.TensorProto.INT64
+        and len(tensor.dims) <= 1
+        and math.prod(tensor.dims) <= 8
+    ):
+        with suppress(ValueError):  # data that does not fill its shape
+            return tuple(onnx.numpy_helper.to_array(tensor).ravel().tolist())
+    return ()
+
+
 def _shapes_in(program: Program) -> list[tuple[int, ...]]:
     """The shapes that the model mentions, where an example's sizes may survive. -1 is dynamic."""
-    shapes = []
-    for tensor in program.constants.values():
-        if (
-            tensor.data_type == onnx.TensorProto.INT64
-            and len(tensor.dims) <= 1
-            and math.prod(tensor.dims) <= 8
-        ):
-            with suppress(ValueError):  # data that does not fill its shape
-                shapes.append(tuple(onnx.numpy_helper.to_array(tensor).ravel().tolist()))
+    shapes = list(map(_spelled_shape, program.constants.values()))
     for site in (*program.outputs, *program.sites):
         shapes.append(
             tuple(size if isinstance(size, int) else -1 for size in leaf(site.declared).shape or ())

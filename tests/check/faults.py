@@ -153,6 +153,11 @@ FAULTS = [
                 d = Identity(c)  a = com.microsoft.Gelu(x) }> }""",
     ),
     Fault("size in a function", "wrong-size", "a", call("float[?, $4|5$]")),
+    Fault(
+        "size of a function's result, repeated by its caller", "wrong-size", "q",
+        "g (float[N, 5] x) => (float[N, $4|5$] y) { y = local.F(x) }"
+        + function("F (p) => (q) <float[?, $4|5$] q> { q = Neg(p) }"),
+    ),
     Fault("fixed batch in a function", "size-varies", "a", call("float[$2|?$, 5]")),
     Fault(
         "sequence in a Loop", "wrong-size", "t",
@@ -191,6 +196,15 @@ FAULTS = [
         """g (float[N, 4] x, bool c) => (float[?, ?] y) <int64[2] s = {$8|-1$, 2}> {
             y = If(c) <then_branch = t () => (float[N, 4] p) { p = Abs(x) },
                 else_branch = e () => (float[?, 2] q) { q = Reshape(x, s) }> }""",
+    ),
+    Fault(
+        "expand to the example's batch", "frozen-size", "y",
+        "g (float[N, 3] x) => (float[N, 3] y) <int64[2] s = {$4|1$, 3}> { y = Expand(x, s) }",
+    ),
+    Fault(
+        "split of the example's length", "frozen-size", "y",
+        """g (float[N, L] x) => (float[N, ?] y, float[N, ?] z) <int64[2] s = {4, 5}> {
+            y, z = $Split<axis = 1>(x, s)|Split<axis = 1, num_outputs = 2>(x)$ }""",
     ),
     # Inference and the optimizer
     Fault(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnx_export import check
+from onnx_export import check, repair
 from onnx_export.validate.checking import examine
 from onnx_export.validate.examination import Request
 from tests.check.faults import branch
@@ -259,3 +259,10 @@ def test_a_branch_that_takes_only_some_sizes_is_observed_at_those():
                 else_branch = e () => (float[N] q) { a = Reshape(x, s)  q = Reshape(a, f) }> }""")
     )
     assert [(f.kind, f.value) for f in report.findings] == [("restricted-size", "a")]
+
+
+def test_an_input_that_misstates_its_initializer_is_named_and_repaired():
+    stale = model("""g (float[N, 2] x, float[3] w) => (float[N, 2] y) <float[2] w = {1, 2}> {
+        y = Add(x, w) }""")
+    assert [(f.kind, f.value) for f in check(stale).findings] == [("wrong-size", "w")]
+    assert check(repair(stale)).findings == []
