@@ -7,6 +7,7 @@ from torch.export import Dim
 from torch.testing import assert_close
 
 import onnx_export
+from tests import needs
 from tests.sampler.nn.models import KINDS, OTHER_SIZES, SIZES, Everything, build, inputs, perturb
 
 each_rank = pytest.mark.parametrize("rank", [2, 3])
@@ -74,6 +75,7 @@ def test_the_inverse_and_the_jacobian_compile_and_export(tmp_path):
 
 
 @each_kind
+@needs.torchscript
 @pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
 def test_a_traced_layer_runs_at_another_size(kind):
     layer, other = perturb(build(kind, 2)), inputs(kind, OTHER_SIZES[2], batch=2)
