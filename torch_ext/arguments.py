@@ -43,7 +43,7 @@ def check_sample(
 
     if name == "grid":
         _check_grid(grid, rank, f"input {_show(input.shape)}")
-        points = grid.shape[1:-1]
+        points: Sequence[int] = grid.shape[1:-1]
     else:
         points = input.shape[2:] if name == "flow" else _check_size(size, rank, smallest=0)
         wanted = (rank, *points) if name == "flow" else (rank, rank + 1)

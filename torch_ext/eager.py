@@ -54,7 +54,7 @@ def sample(input: Tensor, grid: Tensor, request: tuple[Any, ...]) -> Tensor:
     if is_watched(input, grid):
         return _sample_by_op(input, grid, Request(*request))
     try:
-        key = request, input.shape, grid.shape, forced.get()
+        key: Any = request, input.shape, grid.shape, forced.get()
         shortcut = _shortcuts.get(key)
     except (AttributeError, RuntimeError, TypeError):  # no tensor, or a shape or option of no hash
         key = shortcut = None

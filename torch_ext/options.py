@@ -54,7 +54,7 @@ def check_options(
     return Options(MODES[mode], paddings, bool(align_corners), coords, order, fill)
 
 
-def check_size(size: Any) -> tuple[int, ...]:
+def check_size(size: Any) -> tuple[Any, ...]:
     """The `size` argument as ints, or as the SymInts or scalar tensors of a tracer."""
     if not isinstance(size, Sequence) or not all(_is_integer(length) for length in size):
         raise TypeError(f"size must be a sequence of ints, such as (height, width), got {size!r}")

@@ -77,7 +77,7 @@ def _grid_sample(
     overridden = has_torch_function_variadic(input, grid)
     if overridden and not is_dynamo_compiling():
         # A subclass knows torch's function by identity, and torch's would pass it this one.
-        options = {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
+        options: Any = {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
         return handle_torch_function(_torch_grid_sample, (input, grid), input, grid, **options)
     if overridden or _stays_with_torch(input, grid):
         return _torch_grid_sample(input, grid, mode, padding_mode, align_corners)
