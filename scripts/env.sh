@@ -24,13 +24,14 @@ ensure_env() {
     echo "$sources" >"$stamp"
 }
 
-# For a GPU machine, which may have no network: sets $PYTHON to the one at hand if its torch sees
-# a GPU, and otherwise does as `ensure_env`.
+# For a GPU machine, which may have no network. `ensure_cuda_env EXTRA [MODULE...]` takes the
+# Python at hand if it has those modules and its torch sees a GPU, and else does as `ensure_env`.
 ensure_cuda_env() {
-    if python3 -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null; then
+    local probe='import sys; list(map(__import__, sys.argv[1:])); import torch; assert torch.cuda.is_available()'
+    if python3 -c "$probe" "${@:2}" 2>/dev/null; then
         PYTHON=python3
         export PYTHONPATH=$ROOT${PYTHONPATH:+:$PYTHONPATH}
     else
-        ensure_env "$@"
+        ensure_env "$1"
     fi
 }
