@@ -69,6 +69,18 @@ def test_a_captured_graph_replays_on_new_values(function, either_scatter):
         assert_right(results, case, *static)
 
 
+def test_torch_compile_replays_its_graphs_on_new_values(either_scatter):
+    torch.compiler.reset()
+    compiled = torch.compile(
+        lambda *tensors: torch_ext.grid_sample(*tensors), mode="reduce-overhead", fullgraph=True
+    )
+    for seed in range(4):  # it warms up, records, and then replays
+        case = Case(seed=seed)
+        tensors = case.tensors("cuda")
+        torch.compiler.cudagraph_mark_step_begin()
+        assert_right(with_gradients(compiled, *tensors, torch.ones_like), case, *tensors)
+
+
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_kernels_run_on_the_tensors_device():
     for device in ("cuda:0", "cuda:1"):
@@ -79,6 +91,7 @@ def test_kernels_run_on_the_tensors_device():
 def test_a_new_thread_can_launch():
     case, results = Case(), []
     tensors = case.tensors("cuda")
+    both_passes(case, *tensors)  # so that no allocation or loading gives the thread a context
     thread = threading.Thread(target=lambda: results.extend(both_passes(case, *tensors)))
     thread.start()
     thread.join()
