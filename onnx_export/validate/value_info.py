@@ -94,6 +94,8 @@ ValueInfo: TypeAlias = TensorInfo | SequenceInfo | MapInfo | OptionalInfo
 
 def _as_dtype(dtype: Any) -> np.dtype[Any]:
     if isinstance(dtype, int):
+        if dtype not in _DTYPES:
+            raise ValueError(f"dtype must be a numpy dtype or a TensorProto.DataType, got {dtype}")
         return _DTYPES[dtype]
     result = np.dtype(object if isinstance(dtype, str) and dtype == "string" else dtype)
     return np.dtype(object) if result.kind in "US" else result

@@ -28,6 +28,11 @@ def test_every_element_type_survives_the_way_from_and_to_a_proto(code):
     assert runtime_dtype(TensorProto.DataType.Name(code)) is info.dtype
 
 
+def test_an_unknown_element_type_is_named():
+    with pytest.raises(ValueError, match=r"dtype must be .* got 999"):
+        TensorInfo(999, ())
+
+
 def test_containers_nest():
     scores = helper.make_map_type_proto(TensorProto.STRING, helper.make_tensor_type_proto(1, None))
     proto = helper.make_optional_type_proto(helper.make_sequence_type_proto(scores))
