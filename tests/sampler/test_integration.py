@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch._subclasses import FakeTensorMode
 
 import torch_ext
+from tests import needs
 from tests.sampler.cases import FUNCTIONS, LAYOUTS, Case, with_gradients
 from torch_ext.spec import Spec, decode
 
@@ -235,6 +236,7 @@ def test_fx_traces_a_call():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@needs.torchscript
 def test_a_torchscript_trace_runs_at_other_sizes():
     with torch.no_grad():
         traced = torch.jit.trace(EveryFunction(), inputs(4, 5, 7, "cpu"))

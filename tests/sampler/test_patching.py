@@ -9,6 +9,7 @@ from torch.nn.functional import grid_sample as imported_early
 from torch.testing._internal.two_tensor import TwoTensor
 
 import torch_ext
+from tests import needs
 from tests.sampler.cases import Case, with_gradients
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -98,9 +99,9 @@ assert torch.equal(compile_and_run(), ours)
 @pytest.mark.parametrize(
     "capture",
     [
-        torch.jit.script,
+        pytest.param(lambda model: torch.jit.script(model), marks=needs.torchscript),
         torch.fx.symbolic_trace,
-        lambda model: torch.jit.trace(model, tensors()),
+        pytest.param(lambda model: torch.jit.trace(model, tensors()), marks=needs.torchscript),
         lambda model: torch.export.export(model, tensors()).module(),
     ],
     ids=["script", "fx", "trace", "export"],

@@ -25,7 +25,9 @@ forced: ContextVar[str | None] = ContextVar("gridwarp_backend", default=None)
 def use_backend(name: str) -> Iterator[None]:
     """Runs this thread's calls on the backend "cpu", "cuda" or "reference".
 
-    Raises if that backend is not available, or cannot reach a call's device.
+    Raises if that backend is not available, or cannot reach a call's device. The choice holds for
+    the ordinary backward of an eager sampling call; any other backward on CUDA runs in torch's own
+    thread, and so on the default backend.
     """
     if name not in ("cpu", "cuda", "reference"):
         raise ValueError(f"name must be one of 'cpu', 'cuda', 'reference', got {name!r}")
