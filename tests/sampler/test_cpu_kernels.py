@@ -4,6 +4,7 @@ scripts/sanitize runs this file too, on every ISA.
 """
 
 import math
+import mmap
 import random
 
 import pytest
@@ -15,6 +16,7 @@ from torch_ext.spec import DEGREE, Spec
 
 PADDINGS = ("constant", "border", "reflection", "circular")
 INTEGERS = (torch.bool, torch.uint8, torch.int16, torch.int32, torch.int64)
+MAP_NORESERVE = 0x4000  # on Linux; mmap names it from Python 3.13
 WORK = 400_000  # taps times channels times points, which keeps the reference quick
 
 
@@ -105,8 +107,7 @@ def assert_agrees(ours, exact, operands):
     )
 
 
-def check(seed):
-    lot, spec, image, samples, grid = draw_problem(seed)
+def check(lot, spec, image, samples, grid):
     threads, points = lot.choice((1, 2, 3, 7)), samples.shape[2:]
 
     def results(backend):
@@ -132,13 +133,45 @@ def check(seed):
 
 @pytest.mark.parametrize("seed", range(150))
 def test_a_drawn_problem(seed):
-    check(seed)
+    check(*draw_problem(seed))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(150, 2000))
-def test_many_more_drawn_problems(seed):
-    check(seed)
+@pytest.mark.parametrize("first", range(150, 2150, 100))
+def test_many_more_drawn_problems(first):
+    for seed in range(first, first + 100):
+        print("seed", seed)
+        check(*draw_problem(seed))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_offsets_past_two_to_the_31(seed):
+    """The image's shortest axis is stretched over address space, of which few pages are used."""
+    lot, spec, image, samples, grid = draw_problem(seed)
+    image = image.contiguous()
+    axes = [axis for axis in range(1, image.dim()) if image.shape[axis] > 1]
+    axis = min(axes[1:] or axes, key=image.size)
+    if image.shape[axis] > 500:  # each step along it takes a page
+        image = image.narrow(axis, 0, 500).contiguous()
+    strides = list(image.stride())
+    strides[axis] += image.numel() * math.ceil(2**31 / image.numel() / (image.shape[axis] - 1))
+    length = strides[axis] * (image.shape[axis] - 1) + image.numel()
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE
+    space = mmap.mmap(-1, length * image.itemsize, flags)
+    space.madvise(mmap.MADV_NOHUGEPAGE)
+    storage = torch.frombuffer(space, dtype=image.dtype)
+    check(lot, spec, storage.as_strided(image.shape, strides).copy_(image), samples, grid)
+
+
+@pytest.mark.parametrize("padding", PADDINGS)
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("points", [(1, 1), (1, 3), (9, 9)])
+def test_small_images_in_a_stack_stay_apart(points, mode, padding):
+    lot, batch = random.Random(str((points, mode, padding))), 201
+    torch.manual_seed(0)
+    spec = Spec(mode, (padding,) * 2, False, "pixel", "xy", 1.5, (0, 0), False)
+    image, samples = torch.randn(batch, 1, 19, 23), torch.randn(batch, 1, *points)
+    check(lot, spec, image, samples, draw_grid(lot, spec, batch, (19, 23), points))
 
 
 @pytest.mark.parametrize("padding", ["reflection", "circular"])

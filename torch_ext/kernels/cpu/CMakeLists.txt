@@ -25,7 +25,7 @@ find_package(nanobind CONFIG REQUIRED)
 find_package(OpenMP)
 
 nanobind_add_module(_native NOMINSIZE binding.cpp driver/isa.cpp driver/plan.cpp driver/run.cpp
-                    driver/strategy.cpp driver/worker.cpp)
+                    driver/slopes.cpp driver/strategy.cpp driver/worker.cpp)
 if(OpenMP_CXX_FOUND)
   target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
 endif()

@@ -73,13 +73,14 @@ struct Launcher {
     std::vector<std::string> passes;
     for (const Pass& pass : plan) {
       const Schedule schedule = make_schedule(pass, threads);
-      passes.push_back(std::string(pass.strategy.packs                    ? "packed"
-                                   : pass.strategy.lanes == Lanes::points ? "planes"
-                                                                          : "pixels") +
-                       (schedule.threads == 1 ? " alone"
-                        : schedule.together   ? " by points"
-                        : schedule.splits > 1 ? " by channels"
-                                              : " by images"));
+      const Strategy& strategy = pass.strategy;
+      std::string text = strategy.lanes == Lanes::points ? "planes" : "pixels";
+      if (pass.problem.stack) text += " stacked";
+      if (strategy.copies_image || strategy.sums_in_scratch) text += " copied";
+      if (schedule.together) text += ", by points";
+      else if (schedule.splits > 1) text += ", by channels";
+      else if (schedule.threads > 1) text += ", by images";
+      passes.push_back(text);
     }
     return passes;
   }
@@ -98,6 +99,7 @@ NB_MODULE(_native, module) {
   using namespace gridwarp;
   using namespace nb::literals;
   using Optional = const std::optional<Operand>&;
+  nb::set_leak_warnings(false);  // cached plans outlive the module
   module.def("supported_isas", isa_names);
   nb::class_<Launcher>(module, "Plan")
       .def(nb::init<size_t, int, int, bool, bool, const Sizes&, const Sizes&, double,

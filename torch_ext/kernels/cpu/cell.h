@@ -1,33 +1,44 @@
 // A cell is the K^R pixels under a point's taps. This is the arithmetic on it, in either layout.
 #pragma once
 
-#include "taps.h"
+#include "table.h"
 
 namespace gridwarp::GRIDWARP_ISA {
 
 // Which of its K taps along `axis` a tap of the cell is.
 template <int R, int K>
-constexpr int tap_along(int tap, int axis) {
+constexpr int tap_along(unsigned tap, int axis) {
   for (int inner = axis + 1; inner < R; ++inner) tap /= K;
   return tap % K;
 }
 
-// The offset of each tap of points whose cells are BROKEN, negative where it is outside.
-// I is a vector of indices or a single one.
+constexpr int SAMPLES_LEAD = 1024;  // how many elements in advance samples are fetched
+
+// Whether loops over a cell's taps are worth their code.
+template <int R, int K>
+constexpr bool SMALL = TUNED&& TAPS<R, K> <= 8;
+
+// The bits of a boxed cell's state that make a tap read the fill.
+template <int R, int K>
+constexpr Index outside_bits(int tap) {
+  Index bits = 0;
+  for (int a = 0; a < R; ++a) bits |= 1 << (2 * a + tap_along<R, K>(tap, a));
+  return bits;
+}
+
+// A tap's offset, negative where it reads the fill. I is a vector of indices or a single one.
 template <int R, class I, class Real, int K>
-INLINE void broken_offsets(const Table<Real, K>& table, int64_t i, I (&offsets)[TAPS<R, K>]) {
-  I along[R][K];
+INLINE I tap_offset(const Geometry& geometry, const Table<Real, K>& table, int64_t i, int tap) {
+  const I state = load<I>(table.states + i), none = Index(-1) - I{};
+  const I corner = load<I>(table.corners + i), boxed = corner + Index(geometry.tap_offsets[tap]);
+  if (K == 1 || (K == 2 && geometry.boxed)) return state & outside_bits<R, K>(tap) ? none : boxed;
+  I sum = corner, signs = state;
   UNROLL for (int a = 0; a < R; ++a) {
-    UNROLL for (int k = 0; k < K; ++k) along[a][k] = load<I>(table.offsets(a, k) + i);
+    const I along = state == FOLDED ? load<I>(table.offsets(a, tap_along<R, K>(tap, a)) + i) : I{};
+    sum += along;
+    signs |= along;
   }
-  UNROLL for (int tap = 0; tap < TAPS<R, K>; ++tap) {
-    I sum = {}, signs = {};
-    UNROLL for (int a = 0; a < R; ++a) {
-      sum += along[a][tap_along<R, K>(tap, a)];
-      signs |= along[a][tap_along<R, K>(tap, a)];
-    }
-    offsets[tap] = sum | signs >> (8 * sizeof(Index) - 1);
-  }
+  return signs < 0 ? none : state == WHOLE ? boxed : sum;
 }
 
 template <class V, int R, int K>
@@ -69,10 +80,11 @@ class Weights {
       return blend<By, A + 1>(pixel, tap);
     } else {
       const V(&factors)[K] = A == By ? rates_[A] : weights_[A];
-      V sum = factors[0] * blend<By, A + 1>(pixel, tap);
-      UNROLL for (int k = 1; k < K; ++k) {
-        sum = multiply_add(factors[k], blend<By, A + 1>(pixel, tap + k * STEP), sum);
-      }
+      V sum = {};
+      repeat<K, UNROLLS<A>>([&](int k) INLINED {
+        const V part = blend<By, A + 1>(pixel, tap + k * STEP);
+        sum = UNROLLS<A> && k == 0 ? factors[k] * part : multiply_add(factors[k], part, sum);
+      });
       return sum;
     }
   }
@@ -88,14 +100,17 @@ class Weights {
   // Blend's adjoint: calls give(tap, weight, value) with two factors of each tap's share.
   template <int A = 0, class Give>
   INLINE void spread(V value, Give give, int tap = 0) const {
-    UNROLL for (int k = 0; k < K; ++k) {
+    repeat<K, UNROLLS<A>>([&](int k) INLINED {
       if constexpr (K == 1) give(0, splat<V>(1), value);
       else if constexpr (A == R - 1) give(tap * K + k, weights_[A][k], value);
       else spread<A + 1>(weights_[A][k] * value, give, tap * K + k);
-    }
+    });
   }
 
  private:
+  template <int A>
+  static constexpr bool UNROLLS = SMALL<R, K> || A == R - 1;
+
   V totals_[R];  // of an axis's linear weights: 1, or 0 once they are differentiated
   V weights_[R][K], rates_[R][K];
 };

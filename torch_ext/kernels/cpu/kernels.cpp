@@ -4,6 +4,9 @@
 #include "pull.h"
 #include "push.h"
 #include "slope.h"
+#include "sort.h"
+#include "stack.h"
+#include "taps.h"
 
 namespace gridwarp::GRIDWARP_ISA {
 namespace {
@@ -26,15 +29,14 @@ Kernels nearest_kernels(const Variant& variant) {
   const bool points = variant.lanes == Lanes::points;
   kernels.locate = variant.coordinate == Dtype::float32 ? locate<float, float, R, 1>
                                                         : locate<double, float, R, 1>;
-  kernels.span = span<1, 1>;
+  kernels.sort = variant.sum == Dtype::float64 ? sort_vectors<double> : sort_vectors<float>;
   kernels.pull = variant.image == Dtype::byte      ? picker<std::uint8_t>(variant.lanes)
                  : variant.image == Dtype::float32 ? picker<std::uint32_t>(variant.lanes)
                  : variant.image == Dtype::float64 ? picker<std::uint64_t>(variant.lanes)
                                                    : picker<std::uint16_t>(variant.lanes);
   if (variant.sum == Dtype::float32)
     kernels.push = points ? push_points<float, 1, 1> : push_channels<float, 1, 1>;
-  else
-    kernels.push = points ? push_points<double, 1, 1> : push_channels<double, 1, 1>;
+  else kernels.push = points ? push_points<double, 1, 1> : push_channels<double, 1, 1>;
   return kernels;
 }
 
@@ -47,7 +49,7 @@ Kernels weighted_kernels(const Variant& variant) {
     const bool points = variant.lanes == Lanes::points;
     kernels.locate = variant.coordinate == Dtype::float32 ? locate<Real, Real, R, K>
                                                           : locate<double, Real, R, K>;
-    kernels.span = span<R, K>;
+    kernels.sort = sort_vectors<Real>;
     kernels.pull = points ? pull_points<T, R, K> : pull_channels<Real, R, K>;
     kernels.push = points ? push_points<Real, R, K> : push_channels<Real, R, K>;
     kernels.slope = points ? slope_points<T, R, K> : slope_channels<Real, R, K>;
@@ -71,6 +73,8 @@ Kernels choose_kernels(const Variant& variant) {
   const bool single = variant.coordinate == Dtype::float32;
   kernels.place_flow = single ? place_flow<float> : place_flow<double>;
   kernels.place_affine = single ? place_affine<float> : place_affine<double>;
+  kernels.span = find_span;
+  kernels.stack = stack_corners;
   return kernels;
 }
 

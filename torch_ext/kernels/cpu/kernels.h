@@ -31,34 +31,50 @@ struct Axis {
 };
 
 struct Geometry {
-  int rank;
+  int rank, taps_per_axis;
   Source source;
   bool align_corners;
   bool outside_is_lost;  // the fill is not finite, so it replaces any sample that it has a share in
   double outside, lost;  // what a tap outside the image reads, and what a lost sample becomes
   std::uint64_t fill_bits;  // the fill in the image's dtype, for nearest
   Axis axes[MAX_RANK];
-  int64_t tap_offsets[MAX_TAPS];  // from the first tap of a whole cell, last axis fastest
+  bool boxed;                     // every cell is a box of pixels, so none is FOLDED
+  int64_t tap_offsets[MAX_TAPS];  // from a cell's corner, last axis fastest
+  int64_t reach, folded_reach;    // from a cell's corner to the last pixel that it may touch
 };
 
-// A point's cell is whole if its taps are a box of pixels inside the image. Otherwise it is:
-constexpr int BROKEN = -1;  // some taps are outside, or folded
-constexpr int LOST = -2;    // the sample is the fill, and passes no gradient
-
-// The taps of a chunk of points. Each field is rows of `pitch` entries, one entry per point.
-struct Taps {
-  int64_t count, pitch;
-  void* coordinates;  // [axis]
-  void* corners;      // the offset of a whole cell's first tap, or BROKEN, or LOST
-  void* offsets;      // [axis][tap], negative if outside; set only where the cell is not whole
-  void* weights;      // [axis][tap]; linear keeps only the second tap's
-  void* rates;        // [axis][tap], the derivatives of cubic weights
-  void* gains;        // [axis], pixels per unit of the grid after folding; null without slopes
-  void* slopes;       // [axis]
-};
+// A point's cell is the pixels under its taps, and its state is WHOLE if they are a box inside the
+// image. A linear cell over the edge is mirrored into a box inside, and bit 2 * axis + tap of its
+// state marks the taps that read the fill.
+constexpr int WHOLE = 0;
+constexpr int FOLDED = 1 << 2 * MAX_RANK;  // no box: `offsets` lists the taps
+constexpr int LOST = -1;                   // the sample is the fill, and passes no gradient
 
 struct Range {
   int64_t begin, end;
+};
+
+// The first point of each of some vectors.
+struct List {
+  std::int32_t* starts;
+  int64_t count;
+};
+
+// The taps of a chunk of points. Each array is rows of `pitch` entries, one entry per point.
+struct Taps {
+  int64_t count, pitch;
+  void* coordinates;  // [axis]
+  void* corners;      // the lowest offset in the cell; always within the image
+  void* states;
+  void* offsets;  // [axis][tap] from the corner, or negative; set only where the cell is FOLDED
+  void* weights;  // [axis][tap]; linear keeps only the second tap's
+  void* rates;    // [axis][tap], the derivatives of cubic weights; null without slopes
+  void* gains;    // [axis], pixels per unit of the grid after folding
+  void* slopes;   // [axis]
+  // The vectors of points, by what reading their cells takes:
+  List runs;    // whole cells, each one pixel after the last: plain loads
+  List wholes;  // whole cells anywhere: gathers
+  List edges;   // all others, and a last vector that is not full: gathers and masks
 };
 
 // Values by channel and by point or pixel. Strides count elements.
@@ -68,6 +84,13 @@ struct Matrix {
   bool padded = false;  // each point's channels may be read, or zeroed, up to a whole vector
 };
 
+// Memory that is needed next. With points in the lanes, each vector fetches two lines and steps on.
+// With channels in the lanes, each point fetches one of MAX_LANES lines, `second` apart.
+struct Ahead {
+  std::uintptr_t address;
+  int64_t second, step;  // in bytes
+};
+
 // Some channels of an image, and their samples at a chunk of points.
 struct Block {
   void* image;
@@ -75,8 +98,14 @@ struct Block {
   Matrix samples;
   void* spare_pixel;  // stands in for pixels outside the image when channels are in the lanes
   Range owned;        // the offsets that a push may write
-  Range prefetch;     // the offsets to fetch ahead in each next channel
-  bool accumulate;    // whether slopes are added to those of earlier channels
+  Ahead ahead;
+  int64_t lead;     // how far beyond a cell to fetch, guessing that the warp is smooth
+  bool accumulate;  // whether slopes are added to those of earlier channels
+};
+
+// Images that are laid end to end and sampled as one: see stack.h.
+struct Stack {
+  int64_t images, points, stride;  // the last two are per image
 };
 
 using Kernel = void (*)(const Geometry&, const Taps&, const Block&);
@@ -87,7 +116,10 @@ struct Kernels {
   void (*place_flow)(const Geometry&, const Taps&, int64_t first);
   void (*place_affine)(const Geometry&, const Taps&, int64_t first, const void* theta);
   void (*locate)(const Geometry&, const Taps&);
-  Range (*span)(const Geometry&, const Taps&);  // holds every offset that the taps touch
+  void (*stack)(const Geometry&, const Taps&, const Stack&, int64_t first, const char* image,
+                int64_t item);
+  void (*sort)(const Geometry&, Taps&, Range owned);  // sets the lists
+  Range (*span)(const Geometry&, const Taps&);        // holds every offset that the taps touch
   Kernel pull, push, slope;
   // Turns sums over channels into gradients, and stores them in `totals` or adds them to it.
   void (*finish_slopes)(const Geometry&, const Taps&, void* totals, bool accumulate);

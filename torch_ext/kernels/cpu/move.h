@@ -60,13 +60,14 @@ int64_t join_tuples(const From* from, int64_t from_stride, To* to, int64_t point
 
 // Channels from planes to pixels, no more than a vector of them; any that are missing become zero.
 template <class From, class To>
-int64_t pack_planes(const From* from, int64_t from_stride, To* to, int64_t to_stride,
-                    int64_t channels, int64_t points) {
+NOINLINE int64_t pack_planes(const From* from, int64_t from_stride, To* to, int64_t to_stride,
+                             int64_t channels, int64_t points) {
   using V = Vec<Sum<From>>;
   int64_t i = 0;
   for (; i + WIDTH<V> <= points; i += WIDTH<V>) {
     V tile[WIDTH<V>];
     UNROLL for (int c = 0; c < WIDTH<V>; ++c) {
+      prefetch(from + i, c * from_stride + 128);
       tile[c] = c < channels ? load_values(from + c * from_stride + i) : V{};
     }
     transpose(tile);
@@ -76,8 +77,8 @@ int64_t pack_planes(const From* from, int64_t from_stride, To* to, int64_t to_st
 }
 
 template <class From, class To>
-int64_t unpack_planes(const From* from, int64_t from_stride, To* to, int64_t to_stride,
-                      int64_t channels, int64_t points) {
+NOINLINE int64_t unpack_planes(const From* from, int64_t from_stride, To* to, int64_t to_stride,
+                               int64_t channels, int64_t points) {
   using V = Vec<Sum<From>>;
   int64_t i = 0;
   for (; i + WIDTH<V> <= points; i += WIDTH<V>) {
@@ -85,7 +86,9 @@ int64_t unpack_planes(const From* from, int64_t from_stride, To* to, int64_t to_
     UNROLL for (int p = 0; p < WIDTH<V>; ++p) tile[p] = load_values(from + (i + p) * from_stride);
     transpose(tile);
     UNROLL for (int c = 0; c < WIDTH<V>; ++c) {
-      if (c < channels) store_values(to + c * to_stride + i, tile[c]);
+      if (c >= channels) continue;
+      prefetch(to + i, c * to_stride + 128);
+      store_values(to + c * to_stride + i, tile[c]);
     }
   }
   return i;
@@ -118,6 +121,11 @@ int64_t move_vectors(const From* source, const Matrix& from, To* target, const M
     return pack_planes(source, from.channel_stride, target, to.point_stride, channels, points);
   if (from_pixels && to_planes && (full || from.padded))
     return unpack_planes(source, from.point_stride, target, to.channel_stride, channels, points);
+  // Each vector runs over into the pixels after its own, so the last few are left out.
+  if (from_planes && to_tuples)
+    return pack_planes(source, from.channel_stride, target, channels, channels, points - W);
+  if (from_tuples && to_planes)
+    return unpack_planes(source, channels, target, to.channel_stride, channels, points - W);
   if (from_pixels && to_pixels && full)
     return move_rows(source, from.point_stride, target, to.point_stride, points, W), points;
   if (from.channel_stride == 0 && to_pixels && full)

@@ -10,7 +10,7 @@ constexpr int TAPS_BEFORE = K == 4;  // those that come before the pixel at the 
 
 template <int K, class V>
 INLINE V first_pixel(V x) {
-  return K == 1 ? round(x) : floor(x);
+  return round<(K > 1)>(x);
 }
 
 // Exact, for 0 <= x <= EXACT_INTEGERS and a period that is 1 or even.
@@ -50,7 +50,7 @@ INLINE V fold_coordinate(V x, const Axis& axis, bool align_corners, V& direction
     x = (returning ? period - phase : phase) + mirror;
   }
   const V last = splat<V>(axis.size - 1);
-  direction = (x > 0) & (x < last) ? direction : V{};
+  direction = keep((x > 0) & (x < last), direction);
   return min(max(x, V{}), last);
 }
 

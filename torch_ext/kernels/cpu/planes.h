@@ -1,4 +1,4 @@
-// Reading cells with points in the lanes, one channel's plane at a time.
+// Reading cells with points in the lanes, from each channel's plane in turn.
 #pragma once
 
 #include "cell.h"
@@ -6,89 +6,139 @@
 
 namespace gridwarp::GRIDWARP_ISA {
 
-// Fetches part of the next plane at each step, so that scattered taps find it in the cache.
-class Prefetcher {
- public:
-  static constexpr int LINE = 64;
-
-  template <class T>
-  INLINE Prefetcher(const T* plane, const Block& block, int64_t steps)
-      : next_(reinterpret_cast<std::uintptr_t>(plane) +
-              (block.channel_stride + block.prefetch.begin) * sizeof(T)) {
-    const int64_t bytes = (block.prefetch.end - block.prefetch.begin) * sizeof(T);
-    step_ = bytes > 0 ? bytes / steps + 1 : 0;
+// Calls visit(plane, samples) for each of a block's channels.
+template <class Pixel, class Sample, class Visit>
+INLINE void for_each_plane(const Block& block, Visit visit) {
+  for (int64_t c = 0; c < block.channels; ++c) {
+    visit(static_cast<Pixel*>(block.image) + c * block.channel_stride,
+          static_cast<Sample*>(block.samples.data) + c * block.samples.channel_stride);
   }
+}
 
-  INLINE void step() {
-    for (int64_t ahead = 0; ahead < step_; ahead += LINE)
-      __builtin_prefetch(reinterpret_cast<const void*>(next_ + ahead), 0, 2);
-    next_ += step_;
+// Walks lists of vectors, and keeps memory busy meanwhile with what comes next.
+template <int R>
+class Walker {
+ public:
+  INLINE Walker(const Geometry& geometry, const Taps& taps, const Block& block)
+      : corners_(static_cast<const Index*>(taps.corners)),
+        far_(geometry.reach + block.lead),
+        near_(far_ - geometry.axes[0].stride),
+        ahead_(block.ahead) {}
+
+  // Calls visit(i) with the first point of each vector.
+  template <class Pixel, class Sample, class Visit>
+  INLINE void walk(List list, const Pixel* plane, const Sample* samples, Visit visit) {
+    for (const std::int32_t *start = list.starts, *end = start + list.count; start != end;
+         ++start) {
+      const int64_t i = *start;
+      prefetch(ahead_.address);
+      prefetch(ahead_.address + ahead_.second);
+      ahead_.address += ahead_.step;
+      prefetch(samples + i, SAMPLES_LEAD);
+      prefetch(plane + corners_[i], far_);
+      if (R == 3) prefetch(plane + corners_[i], near_);
+      visit(i);
+    }
   }
 
  private:
-  std::uintptr_t next_;
-  int64_t step_;
+  const Index* const corners_;
+  const int64_t far_, near_;  // where the last rows of a cell's slices will be, a few rows on
+  Ahead ahead_;
 };
 
-// The cells of any points from i on.
+// The cells of the points from i on, whatever they are and however the image is strided.
 template <class T, int R, int K, class V>
 NOINLINE void read_any_cells(const Geometry& geometry, const Taps& taps, const T* plane, int64_t i,
-                             V (&cells)[TAPS<R, K>]) {
+                             V* cells) {
   using I = Indices<V>;
   const Table<Sum<T>, K> table(taps);
-  const I corners = load<I>(table.corners + i);
-  if (!sign_bits(corners)) {
-    Index places[WIDTH<V>];
-    store(places, corners);
-#pragma GCC unroll 2
-    for (int tap = 0; tap < TAPS<R, K>; ++tap)
-      cells[tap] = gather(plane + geometry.tap_offsets[tap], places);
-    return;
-  }
   const V outside = splat<V>(geometry.outside);
-  if (all(corners == LOST)) {
-    for (V& cell : cells) cell = outside;
-    return;
+  const I states = load<I>(table.states + i);
+  if (all(states == WHOLE)) {
+    int64_t corners[WIDTH<V>];
+    UNROLL for (int lane = 0; lane < WIDTH<V>; ++lane) corners[lane] = table.corners[i + lane];
+    for (int tap = 0; tap < TAPS<R, K>; ++tap)
+      cells[tap] = gather(plane + geometry.tap_offsets[tap], corners);
+  } else if (all(states == LOST)) {
+    for (int tap = 0; tap < TAPS<R, K>; ++tap) cells[tap] = outside;
+  } else {
+    for (int tap = 0; tap < TAPS<R, K>; ++tap) {
+      const I offsets = tap_offset<R, I>(geometry, table, i, tap);
+      Index places[WIDTH<V>];
+      store(places, max(offsets, I{}));
+      cells[tap] = select(offsets < 0, outside, gather(plane, places));
+    }
   }
-  I offsets[TAPS<R, K>];
-  Index places[TAPS<R, K>][WIDTH<V>];
-  broken_offsets<R>(table, i, offsets);
-  for (int tap = 0; tap < TAPS<R, K>; ++tap) {
-    offsets[tap] = corners < 0 ? offsets[tap] : corners + Index(geometry.tap_offsets[tap]);
-    store(places[tap], max(offsets[tap], I{}));
-  }
-  for (int tap = 0; tap < TAPS<R, K>; ++tap)
-    cells[tap] = select(offsets[tap] < 0, outside, gather(plane, places[tap]));
 }
 
-// Calls visit(i, cell, whole) for each vector of points: cell(tap) is that tap's pixels, and
-// `whole` promises that no point is lost.
+// Calls visit(samples, i, cell, edge) for each channel and each vector of points from i on.
+// cell(tap) is that tap's pixels. Only an edge may have lost points, or fewer than a vector.
 template <class T, int R, int K, class Visit>
-INLINE void for_each_vector(const Geometry& geometry, const Taps& taps, const Block& block,
-                            const T* plane, Visit visit) {
-  using V = Vec<Sum<T>>;
-  constexpr int ROWS = TAPS<R, K> / K;
-  const Index* const corners = static_cast<const Index*>(taps.corners);
-  const int64_t count = taps.count;
-  const unsigned strided = geometry.tap_offsets[1] != 1;
-  const T* rows[ROWS];
-  UNROLL for (int row = 0; row < ROWS; ++row) rows[row] = plane + geometry.tap_offsets[row * K];
-  Prefetcher prefetcher(plane, block, count / WIDTH<V> + 1);
+INLINE void for_each_cell(const Geometry& geometry, const Taps& taps, const Block& block,
+                          Visit visit) {
+  using Real = Sum<T>;
+  using V = Vec<Real>;
+  constexpr int N = TAPS<R, K>;
+  const Table<Real, K> table(taps);
+  const bool adjacent = TUNED && geometry.tap_offsets[1] == 1;
+  constexpr bool FAST_PATHS = TUNED && K == 2 && !IS_HALF<T>;
+  const bool masks_edges = FAST_PATHS && adjacent && geometry.boxed;
+  Walker<R> walker(geometry, taps, block);
 
-  for (int64_t i = 0; i < count; i += WIDTH<V>) {
-    prefetcher.step();
-    if (__builtin_expect(sign_bits(load<Indices<V>>(corners + i)) | strided, false)) {
-      V cells[TAPS<R, K>];
-      read_any_cells<T, R, K>(geometry, taps, plane, i, cells);
-      visit(i, [&](int tap) INLINED { return cells[tap]; }, false);
-      continue;
+  for_each_plane<const T, Real>(block, [&](const T* plane, Real* samples) INLINED {
+    const T* rows[N / K];
+    repeat<N / K, SMALL<R, K>>(
+        [&](int row) INLINED { rows[row] = plane + (row ? geometry.tap_offsets[row * K] : 0); });
+    const auto read_pairs = [&](int64_t i, V* cells) INLINED {
+      repeat<N / K, SMALL<R, K>>([&](int row) INLINED {
+        UNROLL for (int k = 0; k < K; k += 2) {
+          gather_pairs(rows[row] + k, table.corners + i, cells[row * K + k],
+                       cells[row * K + k + 1]);
+        }
+      });
+    };
+    const auto walk = [&](List list, bool edge, auto read) INLINED {
+      walker.walk(list, plane, samples, [&](int64_t i) INLINED {
+        V cells[N];
+        read(i, cells);
+        const auto cell = [&](int tap) INLINED { return cells[tap]; };
+        visit(samples, i, cell, edge);
+      });
+    };
+
+    if constexpr (TUNED && K == 2) {
+      walk(taps.runs, false, [&](int64_t i, V* cells) INLINED {
+        UNROLL for (int tap = 0; tap < N; ++tap) {
+          cells[tap] = load_values(rows[tap / K] + table.corners[i] + tap % K);
+        }
+      });
     }
-    V cells[TAPS<R, K>];
-#pragma GCC unroll 4
-    for (int tap = 0; tap < TAPS<R, K>; tap += 2)
-      gather_pairs(rows[tap / K] + tap % K, corners + i, cells[tap], cells[tap + 1]);
-    visit(i, [&](int tap) INLINED { return cells[tap]; }, true);
-  }
+    if (adjacent) {
+      walk(taps.wholes, false, read_pairs);
+    } else if (FAST_PATHS) {
+      walk(taps.wholes, false, [&](int64_t i, V* cells) INLINED {
+        UNROLL for (int tap = 0; tap < N; ++tap) {
+          cells[tap] = gather(plane + geometry.tap_offsets[tap], table.corners + i);
+        }
+      });
+    }
+    if (masks_edges) {
+      const V outside = splat<V>(geometry.outside);
+      return walk(taps.edges, true, [&](int64_t i, V* cells) INLINED {
+        const auto states = load<Indices<V>>(table.states + i);
+        read_pairs(i, cells);
+        UNROLL for (int tap = 0; tap < N; ++tap) {
+          cells[tap] = select((states & outside_bits<R, K>(tap)) == 0, cells[tap], outside);
+        }
+      });
+    }
+    NO_UNROLL for (int edges = adjacent || FAST_PATHS; edges < 2; ++edges) {
+      walk(edges ? taps.edges : taps.wholes, true, [&](int64_t i, V* cells) INLINED {
+        read_any_cells<T, R, K>(geometry, taps, plane, i, cells);
+      });
+    }
+  });
 }
 
 }  // namespace gridwarp::GRIDWARP_ISA

@@ -2,37 +2,9 @@
 #pragma once
 
 #include "padding.h"
+#include "table.h"
 
 namespace gridwarp::GRIDWARP_ISA {
-
-template <int R, int K>
-constexpr int TAPS = R == 1 ? K : R == 2 ? K * K : K * K * K;
-
-// A typed view of `Taps`. As a local it stays in registers, whatever the kernels store.
-template <class Real, int K>
-struct Table {
-  int64_t count, pitch;
-  Index *corners, *offset_rows;
-  Real *weight_rows, *rate_rows, *gain_rows, *slope_rows;
-
-  INLINE explicit Table(const Taps& taps)
-      : count(taps.count),
-        pitch(taps.pitch),
-        corners(static_cast<Index*>(taps.corners)),
-        offset_rows(static_cast<Index*>(taps.offsets)),
-        weight_rows(static_cast<Real*>(taps.weights)),
-        rate_rows(static_cast<Real*>(taps.rates)),
-        gain_rows(static_cast<Real*>(taps.gains)),
-        slope_rows(static_cast<Real*>(taps.slopes)) {}
-
-  INLINE Index* offsets(int axis, int k) const { return offset_rows + (axis * K + k) * pitch; }
-  INLINE Real* weights(int axis, int k) const {
-    return weight_rows + (K == 2 ? axis : axis * K + k) * pitch;
-  }
-  INLINE Real* rates(int axis, int k) const { return rate_rows + (axis * K + k) * pitch; }
-  INLINE Real* gains(int axis) const { return gain_rows + axis * pitch; }
-  INLINE Real* slopes(int axis) const { return slope_rows + axis * pitch; }
-};
 
 template <class V>
 INLINE V polynomial(const double (&coefficients)[4], V t) {
@@ -47,59 +19,17 @@ INLINE V polynomial(const double (&coefficients)[4], V t) {
 template <class Real, int K, class V>
 INLINE void store_weights(const Table<Real, K>& table, int a, const Axis& axis, int64_t i, V t,
                           V gain) {
-  if constexpr (K == 2) {
-    store(table.weights(a, 1) + i, convert<Real>(axis.derivative ? gain : t));
-    if (table.gain_rows) store(table.gains(a) + i, convert<Real>(axis.derivative ? V{} : gain));
-  } else if constexpr (K == 4) {
-    UNROLL for (int k = 0; k < K; ++k) {
+  if constexpr (K > 1) store(table.gains(a) + i, convert<Real>(gain));
+  if constexpr (K == 2) store(table.weights(a, 1) + i, convert<Real>(t));
+  if constexpr (K == 4) {
+    for (int k = 0; k < K; ++k) {
       store(table.weights(a, k) + i, convert<Real>(polynomial(axis.weight[k], t)));
-    }
-    if (!table.gain_rows) return;
-    store(table.gains(a) + i, convert<Real>(gain));
-    UNROLL for (int k = 0; k < K; ++k) {
-      store(table.rates(a, k) + i, convert<Real>(polynomial(axis.rate[k], t)));
+      if (table.rate_rows) store(table.rates(a, k) + i, convert<Real>(polynomial(axis.rate[k], t)));
     }
   }
 }
 
-template <int K, class V>
-INLINE Mask<V> has_weight(const Axis& axis, int k, V t) {
-  return (K == 4 ? polynomial(axis.weight[k], t) : k ? t : 1 - t) != 0;
-}
-
-// The general case, for a vector of points at any pixel coordinates.
-template <class Real, int R, int K, class V>
-INLINE void locate_anywhere(const Geometry& geometry, const Table<Real, K>& table, int64_t i,
-                            const V (&pixels)[R]) {
-  using I = Indices<V>;
-  I corner = {}, broken = {}, lost = {};
-  UNROLL for (int a = 0; a < R; ++a) {
-    const Axis& axis = geometry.axes[a];
-    const Mask<V> reaches = reaches_image<K>(pixels[a], axis);
-    lost |= convert<Index>(~reaches);
-    V direction;
-    const V x =
-        fold_coordinate<K>(reaches ? pixels[a] : V{}, axis, geometry.align_corners, direction);
-    const V first = first_pixel<K>(x);
-    store_weights(table, a, axis, i, x - first, direction * Element<V>(axis.scale));
-
-    I indices[K];
-    fold_taps<K>(first, axis, geometry.align_corners, indices);
-    UNROLL for (int k = 0; k < K; ++k) {
-      const I outside = indices[k] < 0, offset = indices[k] * Index(axis.stride) | outside;
-      if (k == 0) corner += offset;
-      broken |= k ? indices[k] != indices[0] + k : outside;
-      if constexpr (K > 1) {
-        store(table.offsets(a, k) + i, offset);
-        if (geometry.outside_is_lost)
-          lost |= outside & convert<Index>(has_weight<K>(axis, k, x - first));
-      }
-    }
-  }
-  store(table.corners + i, lost ? splat<I>(LOST) : broken ? splat<I>(BROKEN) : corner);
-}
-
-// One axis's constants for the common case.
+// One axis's constants.
 template <class V, int K>
 struct Ruler {
   V before, scale, after;  // unnormalize
@@ -120,6 +50,74 @@ struct Ruler {
     stride = splat<Indices<V>>(axis.stride);
   }
 };
+
+// Linear taps anywhere, under any padding but circular. Lost points get any weights at all.
+template <class Real, int R, class V>
+INLINE void locate_boxes(const Geometry& geometry, const Table<Real, 2>& table, int64_t i,
+                         const Ruler<V, 2> (&rulers)[R], const V (&pixels)[R]) {
+  using M = Mask<V>;
+  Indices<V> corner = {};
+  M state = {}, found = ~M{};
+  UNROLL for (int a = 0; a < R; ++a) {
+    const Axis& axis = geometry.axes[a];
+    V x = pixels[a], gain = rulers[a].scale;
+    if (axis.padding != Padding::constant) {
+      V direction;
+      found &= reaches_image<2>(x, axis);
+      x = fold_coordinate<2>(x, axis, geometry.align_corners, direction);
+      gain *= direction;
+    }
+    const V first = floor(x), t = x - first, last = rulers[a].high;
+    found &= (first >= -1) & (first <= last);
+
+    // Over an edge the cell is mirrored, so that both of its taps are in the image.
+    const M before = first < 0, after = first >= last, mirrored = before | after;
+    store_weights(table, a, axis, i, mirrored ? 1 - t : t, mirrored ? -gain : gain);
+    corner += convert<Index>(max(min(first, last - 1), V{})) * rulers[a].stride;
+    state |= (before & 2 << 2 * a) | (after & 1 << 2 * a);
+    if (geometry.outside_is_lost) state |= (before & (t != 1)) | (after & (t != 0));
+  }
+  store(table.corners + i, corner);
+  store(table.states + i, convert<Index>(state | ~found));
+}
+
+// Any taps anywhere.
+template <class Real, int K, class V>
+NOINLINE void locate_folded(const Geometry& geometry, const Taps& taps, int64_t i,
+                            const V* pixels) {
+  using I = Indices<V>;
+  const Table<Real, K> table(taps);
+  I corner = {}, state = {};
+  for (int a = 0; a < geometry.rank; ++a) {
+    const Axis& axis = geometry.axes[a];
+    const Mask<V> reaches = reaches_image<K>(pixels[a], axis);
+    state |= convert<Index>(~reaches);
+    V direction;
+    const V x =
+        fold_coordinate<K>(reaches ? pixels[a] : V{}, axis, geometry.align_corners, direction);
+    const V first = first_pixel<K>(x), t = x - first;
+    store_weights(table, a, axis, i, t, direction * Element<V>(axis.scale));
+
+    I indices[K];
+    fold_taps<K>(first, axis, geometry.align_corners, indices);
+    I lowest = splat<I>(axis.size - 1);
+    UNROLL for (I index : indices) lowest = index < 0 ? lowest : min(lowest, index);
+    UNROLL for (int k = 0; k < K; ++k) {
+      const I outside = indices[k] < 0;
+      if constexpr (K > 1) {
+        state |= (k ? indices[k] != indices[0] + k : outside) & FOLDED;
+        store(table.offsets(a, k) + i, (indices[k] - lowest) * Index(axis.stride) | outside);
+        if (geometry.outside_is_lost) {
+          const V weight = K == 4 ? polynomial(axis.weight[k], t) : k ? t : 1 - t;
+          state |= outside & convert<Index>(weight != 0);
+        }
+      }
+    }
+    corner += lowest * Index(axis.stride);
+  }
+  store(table.corners + i, corner);
+  store(table.states + i, state);
+}
 
 template <class Coord, class Real, int R, int K>
 void locate(const Geometry& geometry, const Taps& taps) {
@@ -143,58 +141,39 @@ void locate(const Geometry& geometry, const Taps& taps) {
       // torch fuses the multiply with the add in 2-D and not in 3-D. Ties depend on it.
       const Ruler<V, K>& ruler = rulers[a];
       const V moved = load<V>(coordinates + a * table.pitch + i) + ruler.before;
-      pixels[a] = R == 3 ? moved * ruler.scale + ruler.after
-                         : fused(moved, ruler.scale, ruler.after);
+      pixels[a] =
+          R == 3 ? moved * ruler.scale + ruler.after : fused(moved, ruler.scale, ruler.after);
       x[a] = K == 4 ? pixels[a] : (pixels[a] + ruler.nudge) - ruler.nudge;
       inside &= (x[a] >= ruler.low) & (x[a] < ruler.high);
     }
     if (__builtin_expect(!all(inside), false)) {
-      locate_anywhere(geometry, table, i, pixels);
+      if constexpr (K == 2) {
+        if (geometry.boxed) {
+          locate_boxes(geometry, table, i, rulers, pixels);
+          continue;
+        }
+      }
+      V copies[R];  // so that `pixels` can stay in registers
+      UNROLL for (int a = 0; a < R; ++a) copies[a] = pixels[a];
+      locate_folded<Real, K>(geometry, taps, i, copies);
       continue;
     }
     Indices<V> corner = {};
     UNROLL for (int a = 0; a < R; ++a) {
-      const Indices<V> first = convert<Index>(K == 1 ? round(x[a]) : x[a]);
-      corner += (first - TAPS_BEFORE<K>) * rulers[a].stride;
+      const Indices<V> first = convert<Index>(K == 1 ? round<false>(x[a]) : x[a]);
+      corner += rulers[a].stride * (first - TAPS_BEFORE<K>);
       store_weights(table, a, geometry.axes[a], i, x[a] - convert<Coord>(first), rulers[a].scale);
     }
     store(table.corners + i, corner);
+    store(table.states + i, splat<Indices<V>>(WHOLE));
   }
-}
 
-template <int R, int K>
-Range span(const Geometry& geometry, const Taps& taps) {
-  using I = Indices<Vec<float>>;
-  const Table<float, K> table(taps);
-  const I none = splat<I>(~std::make_unsigned_t<Index>{} >> 1);
-  const Index reach = geometry.tap_offsets[TAPS<R, K> - 1];
-  I low = none, high = splat<I>(-1);
-  for (int64_t i = 0; i < table.count; i += WIDTH<I>) {
-    const I corner = load<I>(table.corners + i);
-    if (!sign_bits(corner)) {
-      low = min(low, corner);
-      high = max(high, corner + reach);
-      continue;
-    }
-    I first = {}, last = {};
-    UNROLL for (int a = 0; a < (K > 1 ? R : 0); ++a) {
-      I lowest = none, highest = {};
-      UNROLL for (int k = 0; k < K; ++k) {
-        const I offset = load<I>(table.offsets(a, k) + i);
-        lowest = min(lowest, offset < 0 ? none : offset);
-        highest = max(highest, offset);
-      }
-      first += corner == BROKEN ? lowest : I{};
-      last += corner == BROKEN ? highest : I{};
-    }
-    low = min(low, corner == LOST ? none : corner < 0 ? first : corner);
-    high = max(high, corner == LOST ? corner : corner < 0 ? last : corner + reach);
+  // The derivative of a linear weight is the gain, and the next one is zero.
+  for (int a = 0; a < R && K == 2; ++a) {
+    if (!geometry.axes[a].derivative) continue;
+    __builtin_memcpy(table.weights(a, 1), table.gains(a), count * sizeof(Real));
+    __builtin_memset(table.gains(a), 0, count * sizeof(Real));
   }
-  Range range = {low[0], high[0] + 1};
-  UNROLL for (int lane = 1; lane < WIDTH<I>; ++lane) {
-    range = {min<int64_t>(range.begin, low[lane]), max<int64_t>(range.end, high[lane] + 1)};
-  }
-  return range;
 }
 
 }  // namespace gridwarp::GRIDWARP_ISA

@@ -27,15 +27,18 @@ inline Geometry make_geometry(const Problem& problem, const Isa& isa, const int6
   geometry.source = problem.source;
   geometry.align_corners = problem.align_corners;
 
+  const int64_t* sizes = problem.any_image().sizes;
   bool differentiated = false;
   for (int a = 0; a < rank; ++a) {
     Axis& axis = geometry.axes[a];
-    axis.size = problem.any_image().sizes[a];
+    axis.size = sizes[a];
     axis.stride = strides[a];
     axis.extent = axis.size - problem.align_corners;
     axis.points = a < problem.samples.rank ? problem.samples.sizes[a] : 1;
     axis.scale = problem.source == Source::normalized ? axis.extent / 2.0 : 1;
     axis.padding = problem.padding[a];
+    // Not quite zero, so that an infinite coordinate finds the border of a single pixel.
+    if (axis.scale == 0 && axis.padding == Padding::border) axis.scale = 0x1p-100;
     axis.derivative = problem.derivative[a];
     axis.component = problem.xy_order ? rank - 1 - a : a;
     differentiated |= axis.derivative > 0;
@@ -45,10 +48,18 @@ inline Geometry make_geometry(const Problem& problem, const Isa& isa, const int6
       set_cubic(axis.rate, axis.derivative + 1, factor);
     }
   }
-  const int per_axis = problem.taps_per_axis();
+  const int per_axis = geometry.taps_per_axis = problem.taps_per_axis();
   for (int tap = 0; tap < problem.taps(); ++tap) {
     for (int a = rank - 1, rest = tap; a >= 0; --a, rest /= per_axis)
-      geometry.tap_offsets[tap] += rest % per_axis * strides[a];
+      geometry.tap_offsets[tap] += std::min<int64_t>(rest % per_axis, sizes[a] - 1) * strides[a];
+  }
+  geometry.reach = geometry.tap_offsets[problem.taps() - 1];
+  geometry.boxed = problem.mode != Mode::cubic;
+  for (int a = 0; a < rank; ++a) {
+    const bool wraps = problem.padding[a] == Padding::circular && per_axis > 1;
+    geometry.boxed &= !wraps;
+    geometry.folded_reach +=
+        (wraps ? sizes[a] - 1 : std::min<int64_t>(per_axis, sizes[a]) - 1) * strides[a];
   }
 
   double fill = problem.fill;

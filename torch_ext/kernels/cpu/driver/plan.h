@@ -10,7 +10,7 @@ namespace gridwarp {
 
 // Where each part of a thread's scratch memory starts, in bytes.
 struct ScratchLayout {
-  int64_t coordinates, corners, offsets, weights, rates, gains, slopes;
+  int64_t coordinates, corners, states, offsets, weights, rates, gains, slopes, lists[3];
   int64_t stage, fill_pixel, dump_pixel;
   int64_t size;
 };
@@ -34,16 +34,21 @@ struct Pass {
   int64_t item, width;  // bytes of a sum, and sums in a vector
   int64_t entries;      // batch entries that share each image
   int64_t chunks, pitch;
-  int64_t step;         // channels per call of a kernel
-  bool stages;          // samples go through scratch memory, for their type or their strides
-  bool prefetches;
+  int64_t lead;  // see Block
+  bool stages;   // samples go through scratch memory, for their type or their strides
   ScratchLayout scratch;
-  int64_t copy_bytes;  // of one group of channels in scratch memory
-  double cycles;       // an estimate for the whole pass
+  int64_t copy_bytes;   // of one group of channels in scratch memory
+  int64_t slope_bytes;  // of one chunk's slopes
+  double cycles;        // an estimate for the whole pass
+
+  // Whether no single sweep sees every channel, so that slopes are kept and added up afterwards.
+  bool merges_slopes(int64_t splits) const {
+    return problem.grid_grad && (splits > 1 || strategy.group < problem.any_image().channels);
+  }
 };
 
 using Plan = std::vector<Pass>;
 
-Plan make_plan(const Problem& problem, const Isa& isa);
+Plan make_plan(Problem problem, const Isa& isa);
 
 }  // namespace gridwarp

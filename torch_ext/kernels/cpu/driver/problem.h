@@ -21,6 +21,8 @@ struct Problem {
   View grid, samples;
   std::optional<View> image, grid_grad, image_grad;
 
+  std::optional<Stack> stack;  // the plan's own doing: the views then have a batch of 1
+
   bool pulls() const { return !grid_grad && !image_grad; }
   const View& any_image() const { return image ? *image : *image_grad; }
   int rank() const { return any_image().rank; }
@@ -30,6 +32,7 @@ struct Problem {
     for (int axis = 0; axis < rank(); ++axis) count *= taps_per_axis();
     return count;
   }
+  int64_t scratch_budget() const { return any_image().bytes() + samples.bytes(); }
   // The type in which the kernels hold samples.
   Dtype sum() const {
     if (mode == Mode::nearest && pulls()) return samples.dtype;

@@ -8,20 +8,6 @@
 namespace gridwarp {
 namespace {
 
-// Sums the chunks' shares of theta's gradient in their own order.
-void write_thetas(const Pass& pass, const double* shares, char* data) {
-  const View& view = *pass.problem.grid_grad;
-  const int rank = pass.problem.rank();
-  for (int64_t entry = 0; entry < view.batch; ++entry) {
-    double theta[THETA_SIZE] = {};
-    for (int64_t chunk = 0; chunk < pass.chunks; ++chunk, shares += THETA_SIZE) {
-      for (int i = 0; i < rank * (rank + 1); ++i) theta[i] += shares[i];
-    }
-    const Matrix result = {view.at(data, entry, 0), view.channel_stride, view.point_stride};
-    pass.write_theta({theta, rank + 1, 1}, result, rank, rank + 1);
-  }
-}
-
 void run_pass(const Pass& pass, const Pointers& data, int threads) {
   const Problem& problem = pass.problem;
   const Strategy& strategy = pass.strategy;
@@ -29,8 +15,7 @@ void run_pass(const Pass& pass, const Pointers& data, int threads) {
   const int64_t channels = problem.any_image().channels;
   const int64_t units = problem.any_image().batch * schedule.splits;
   const int64_t all_chunks = problem.samples.batch * pass.chunks;
-  const int64_t teams = schedule.together ? 1 : std::min<int64_t>(schedule.threads, units);
-  const bool slopes = problem.grid_grad.has_value();
+  const int teams = schedule.teams;
 
   // One allocation, before the threads start, since they have no way to report a failure.
   struct Part {
@@ -43,13 +28,13 @@ void run_pass(const Pass& pass, const Pointers& data, int threads) {
     return part;
   };
   const Part own = reserve(true, schedule.threads, pass.scratch.size);
-  const Part packed = reserve(strategy.packs && problem.image, teams, pass.copy_bytes);
+  const Part copies = reserve(strategy.copies_image, teams, pass.copy_bytes);
   const Part sums = reserve(strategy.sums_in_scratch, teams, pass.copy_bytes);
   const Part spans =
       reserve(schedule.together && problem.image_grad, pass.chunks * pass.entries, sizeof(Range));
-  const Part kept = reserve(slopes && (schedule.splits > 1 || strategy.group < channels),
-                            schedule.splits * all_chunks, problem.rank() * pass.pitch * pass.item);
-  const Part thetas = reserve(slopes && problem.source == Source::affine, all_chunks,
+  const Part kept =
+      reserve(pass.merges_slopes(schedule.splits), schedule.splits * all_chunks, pass.slope_bytes);
+  const Part thetas = reserve(problem.grid_grad && problem.source == Source::affine, all_chunks,
                               THETA_SIZE * sizeof(double));
   const Scratch scratch(bytes);
   const auto find = [&](Part part, int64_t index = 0) {
@@ -57,10 +42,10 @@ void run_pass(const Pass& pass, const Pointers& data, int threads) {
   };
 
   run_on_threads(schedule.threads, [&](Team everyone) {
-    const Team crew = {everyone.rank, int(std::min<int64_t>(everyone.size, teams))};
+    const Team crew = {everyone.rank, std::min(everyone.size, teams)};
     const bool idle = !schedule.together && crew.rank >= crew.size;
     const int64_t copy = schedule.together || idle ? 0 : crew.rank;
-    const Shared shared = {find(packed, copy), find(sums, copy),
+    const Shared shared = {find(copies, copy), find(sums, copy),
                            reinterpret_cast<Range*>(find(spans)), find(kept),
                            reinterpret_cast<double*>(find(thetas))};
     Worker worker(pass, data, shared, find(own, everyone.rank),
@@ -87,18 +72,14 @@ void run_pass(const Pass& pass, const Pointers& data, int threads) {
     write_thetas(pass, reinterpret_cast<double*>(shares), data.grid_grad);
 }
 
-void prepare_result(const View& view, char* data) {
-  prefer_huge_pages(data, view.batch * view.channels * view.points * view.item);
-}
-
 }  // namespace
 
 void run(const Plan& plan, const Pointers& data, int threads) {
   for (const Pass& pass : plan) {
     const Problem& problem = pass.problem;
-    if (problem.pulls()) prepare_result(problem.samples, data.samples);
-    if (problem.grid_grad) prepare_result(*problem.grid_grad, data.grid_grad);
-    if (problem.image_grad) prepare_result(*problem.image_grad, data.image_grad);
+    if (problem.pulls()) prefer_huge_pages(data.samples, problem.samples.bytes());
+    if (problem.grid_grad) prefer_huge_pages(data.grid_grad, problem.grid_grad->bytes());
+    if (problem.image_grad) prefer_huge_pages(data.image_grad, problem.image_grad->bytes());
     run_pass(pass, data, forked ? 1 : threads);
   }
 }

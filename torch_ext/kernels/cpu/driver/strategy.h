@@ -7,13 +7,16 @@ namespace gridwarp {
 
 struct Strategy {
   Lanes lanes;
-  bool packs;           // the kernels work on a channels-last copy of each group of channels
-  bool sums_in_scratch;  // a push adds into scratch memory, which is then copied out
-  int64_t group;        // channels that one sweep over the points serves
-  int64_t grain;        // threads share out channels in multiples of this
-  int64_t chunk;        // points whose taps are found at once
-  int64_t pixel_pitch;  // elements per pixel of a packed copy
-  double locate_cycles, channel_cycles;  // per point: to find its taps, and to serve one channel
+  bool copies_image;     // the kernels read a copy of each group of channels, laid out for `lanes`
+  bool sums_in_scratch;  // a push adds into such a copy, which is then written out
+  int64_t group;         // channels that one sweep over the points serves
+  int64_t grain;         // threads share out channels in multiples of this
+  int64_t step;          // channels per call of a kernel
+  int64_t chunk;         // points whose taps are found at once
+  double point_cycles, channel_cycles;  // estimates per point: once, and for each channel
+
+  // Whether a copy is channels-last, with each pixel padded to whole vectors.
+  bool packs() const { return lanes == Lanes::channels && (copies_image || sums_in_scratch); }
 };
 
 Strategy choose_strategy(const Problem& problem, const Isa& isa);

@@ -46,13 +46,25 @@ struct View {
     }
   }
 
+  int64_t bytes() const { return batch * channels * points * item; }
   bool is_flat() const { return run == points; }
   bool has_planes() const { return is_flat() && point_stride == 1; }
   bool has_pixels() const { return is_flat() && channel_stride == 1; }
-  bool has_dense_pixels() const { return has_pixels() && (points == 1 || point_stride == channels); }
+  bool has_dense_pixels() const {
+    return has_pixels() && (points == 1 || point_stride == channels);
+  }
+
+  // Whether each batch entry's points go on where the last one's end.
+  bool can_stack() const { return is_flat() && batch > 1 && batch_stride == points * point_stride; }
+  void stack() {
+    run = points *= batch;
+    batch = 1;
+    batch_stride = 0;
+  }
 
   // One more than the largest offset of a point within a channel.
   int64_t span() const {
+    if (is_flat()) return (points - 1) * point_stride + 1;
     int64_t last = 0;
     for (int axis = 0; axis < rank; ++axis) last += (sizes[axis] - 1) * strides[axis];
     return last + 1;
@@ -73,7 +85,8 @@ struct View {
         for (int64_t axis = rank - 1, rest = point; axis >= 0; rest /= sizes[axis--])
           offset += rest % sizes[axis] * strides[axis];
       }
-      visit(Matrix{data + offset * item, channel_stride, point_stride}, point - wanted.begin, count);
+      visit(Matrix{data + offset * item, channel_stride, point_stride}, point - wanted.begin,
+            count);
       point += count;
     }
   }

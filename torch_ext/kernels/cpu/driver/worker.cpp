@@ -2,35 +2,30 @@
 
 #include <cstring>
 
+#include "ahead.h"
+#include "transfer.h"
+
 namespace gridwarp {
 namespace {
 
-int64_t length(Range range) { return range.end - range.begin; }
-
-Matrix from_point(Matrix matrix, int64_t point, int64_t item) {
-  matrix.data = static_cast<char*>(matrix.data) + point * matrix.point_stride * item;
-  return matrix;
-}
-
-// Copies some points of a tensor to the start of `scratch`, whose elements take `item` bytes.
-void read(Move move, const View& view, char* data, int64_t channels, Range points,
-          const Matrix& scratch, int64_t item) {
-  view.for_each_run(data, points, [&](const Matrix& run, int64_t done, int64_t count) {
-    move(run, from_point(scratch, done, item), channels, count);
-  });
-}
-
-void write(Move move, const View& view, char* data, int64_t channels, Range points,
-           const Matrix& scratch, int64_t item) {
-  view.for_each_run(data, points, [&](const Matrix& run, int64_t done, int64_t count) {
-    move(from_point(scratch, done, item), run, channels, count);
-  });
-}
-
-template <class Real>
-void add(void* totals, const void* terms, int64_t count) {
-  for (int64_t i = 0; i < count; ++i)
-    static_cast<Real*>(totals)[i] += static_cast<const Real*>(terms)[i];
+Taps table_at(const Pass& pass, char* start) {
+  const ScratchLayout& at = pass.scratch;
+  const auto list = [&](int kind) {
+    return List{reinterpret_cast<std::int32_t*>(start + at.lists[kind]), 0};
+  };
+  return {0,
+          pass.pitch,
+          start + at.coordinates,
+          start + at.corners,
+          start + at.states,
+          start + at.offsets,
+          start + at.weights,
+          pass.problem.grid_grad ? start + at.rates : nullptr,
+          start + at.gains,
+          start + at.slopes,
+          list(0),
+          list(1),
+          list(2)};
 }
 
 }  // namespace
@@ -44,24 +39,17 @@ Worker::Worker(const Pass& pass, const Pointers& data, const Shared& shared, cha
       scratch_(scratch),
       team_(team) {
   const ScratchLayout& at = pass.scratch;
-  taps_ = {0,
-           pass.pitch,
-           scratch + at.coordinates,
-           scratch + at.corners,
-           scratch + at.offsets,
-           scratch + at.weights,
-           scratch + at.rates,
-           problem_.grid_grad ? scratch + at.gains : nullptr,
-           scratch + at.slopes};
+  taps_ = table_at(pass, scratch);
   own_pixels_ = team.share(problem_.any_image().points);
-  owned_ = {own_pixels_.begin * pass.target.pixel_stride, own_pixels_.end * pass.target.pixel_stride};
+  owned_ = {own_pixels_.begin * pass.target.pixel_stride,
+            own_pixels_.end * pass.target.pixel_stride};
 
   if (pass.strategy.lanes == Lanes::channels && problem_.mode != Mode::nearest) {
     char* pixel = scratch + at.fill_pixel;
     const double fill = pass.geometry.outside;
-    if (pass.item == 4) std::fill_n(reinterpret_cast<float*>(pixel), pass.step, fill);
-    else std::fill_n(reinterpret_cast<double*>(pixel), pass.step, fill);
-    std::memset(scratch + at.dump_pixel, 0, pass.step * pass.item);
+    if (pass.item == 4) std::fill_n(reinterpret_cast<float*>(pixel), pass.strategy.step, fill);
+    else std::fill_n(reinterpret_cast<double*>(pixel), pass.strategy.step, fill);
+    std::memset(scratch + at.dump_pixel, 0, pass.strategy.step * pass.item);
   }
 }
 
@@ -81,19 +69,19 @@ void Worker::run_group() {
   const bool pushes = problem_.image_grad.has_value();
   const auto own_part = [&](char* copy) {
     const Matrix whole = {copy, pass_.target.channel_stride, pass_.target.pixel_stride,
-                          strategy.packs};
+                          strategy.packs()};
     return from_point(whole, own_pixels_.begin, item);
   };
 
   if (problem_.image) source_ = problem_.image->at(data_.image, image_, channels_.begin);
-  if (strategy.packs && count % pass_.width) {  // the channels that pad a vector must be zero
-    std::memset(scratch_ + pass_.scratch.stage, 0, pass_.step * pass_.pitch * item);
-    if (shared_.packed) std::memset(own_part(shared_.packed).data, 0, length(owned_) * item);
+  if (strategy.packs() && count % pass_.width) {  // the channels that pad a vector must be zero
+    std::memset(scratch_ + pass_.scratch.stage, 0, pass_.strategy.step * pass_.pitch * item);
+    if (shared_.copy) std::memset(own_part(shared_.copy).data, 0, length(owned_) * item);
   }
-  if (shared_.packed) {
-    read(pass_.read_values, *problem_.image, source_, count, own_pixels_, own_part(shared_.packed),
+  if (shared_.copy) {
+    read(pass_.read_values, *problem_.image, source_, count, own_pixels_, own_part(shared_.copy),
          item);
-    source_ = shared_.packed;
+    source_ = shared_.copy;
     team_.wait();
   }
   char* const gradient =
@@ -105,8 +93,9 @@ void Worker::run_group() {
   for (int64_t number = own_chunks.begin; number < own_chunks.end; ++number) {
     const Chunk chunk = chunk_of_image(number);
     locate(chunk);
-    const Range span =
-        pushes || pass_.prefetches ? pass_.kernels.span(pass_.geometry, taps_) : Range{};
+    const Range span = pushes || (pass_.strategy.step == 1 && count > 1)
+                           ? pass_.kernels.span(pass_.geometry, taps_)
+                           : Range{};
     if (shared_.spans) shared_.spans[number] = span;
     sweep(chunk, span, false);
     if (problem_.grid_grad) finish_slopes(chunk);
@@ -120,7 +109,7 @@ void Worker::run_group() {
       write(pass_.write_values, *problem_.image_grad, gradient, count, own_pixels_,
             own_part(shared_.sums), item);
   }
-  if (pushes || strategy.packs) team_.wait();
+  if (pushes || shared_.copy) team_.wait();
 }
 
 // Each thread has pushed its own chunks into its own part of the image. Now it adds what the
@@ -169,6 +158,13 @@ void Worker::locate(const Chunk& chunk) {
       pass_.kernels.place_flow(pass_.geometry, taps_, chunk.points.begin);
   }
   pass_.kernels.locate(pass_.geometry, taps_);
+  if (problem_.stack)
+    pass_.kernels.stack(pass_.geometry, taps_, *problem_.stack, chunk.points.begin, data_.image,
+                        problem_.any_image().item);
+  if (pass_.strategy.lanes == Lanes::points) {
+    const Range everything = {0, pass_.source.span};
+    pass_.kernels.sort(pass_.geometry, taps_, problem_.image_grad ? owned_ : everything);
+  }
 }
 
 // Where the kernels find a chunk's samples. Those that they read are ready there.
@@ -176,46 +172,51 @@ Matrix Worker::samples_of(const Chunk& chunk, int64_t channel, int64_t count) {
   const View& view = problem_.samples;
   char* data = view.at(data_.samples, chunk.entry, channel);
   if (!pass_.stages)
-    return from_point({data, view.channel_stride, view.point_stride}, chunk.points.begin, view.item);
+    return from_point({data, view.channel_stride, view.point_stride}, chunk.points.begin,
+                      view.item);
   char* rows = scratch_ + pass_.scratch.stage;
   const Matrix stage = pass_.strategy.lanes == Lanes::points
                            ? Matrix{rows, pass_.pitch, 1}
-                           : Matrix{rows, 1, pass_.step, pass_.strategy.packs};
-  if (!problem_.pulls()) read(pass_.read_values, view, data, count, chunk.points, stage, pass_.item);
+                           : Matrix{rows, 1, pass_.strategy.step, pass_.strategy.packs()};
+  if (!problem_.pulls())
+    read(pass_.read_values, view, data, count, chunk.points, stage, pass_.item);
   return stage;
 }
 
 // Runs the kernels on the located chunk, a few channels at a time.
 void Worker::sweep(const Chunk& chunk, Range span, bool only_push) {
-  constexpr int64_t LINE = 64, LINES_PER_POINT = 2;
-  const Geometry& geometry = pass_.geometry;
   const int64_t channels = length(channels_);
-  const int64_t source_item = pass_.strategy.packs ? pass_.item : problem_.any_image().item;
+  const int64_t source_item = shared_.copy ? pass_.item : problem_.any_image().item;
   const int64_t last_pixel_end = span.end - 1 + pass_.target.pixel_stride;
   const int64_t reach = std::max(cleared_, std::min(last_pixel_end, owned_.end));
-  const bool dense = length(span) * source_item <= taps_.count * LINES_PER_POINT * LINE;
 
-  for (int64_t c = 0; c < channels; c += pass_.step) {
-    const int64_t count = std::min(pass_.step, channels - c);
+  for (int64_t c = 0; c < channels; c += pass_.strategy.step) {
+    const int64_t count = std::min(pass_.strategy.step, channels - c);
     Block block;
-    block.channels = pass_.strategy.packs ? round_up(count, pass_.width) : count;
+    block.channels = pass_.strategy.packs() ? round_up(count, pass_.width) : count;
     block.samples = samples_of(chunk, channels_.begin + c, count);
+    block.lead = pass_.lead;
+    block.accumulate = c > 0;
+    const auto call = [&](Kernel kernel, char* image, const ImageLayout& layout, int64_t item,
+                          bool is_slope) {
+      block.image = image + c * layout.channel_stride * item;
+      block.channel_stride = layout.channel_stride;
+      block.ahead = ahead(chunk, block, item, span, is_slope);
+      kernel(pass_.geometry, taps_, block);
+    };
+
     if (problem_.image && !only_push) {
-      block.image = source_ + c * pass_.source.channel_stride * source_item;
-      block.channel_stride = pass_.source.channel_stride;
       block.spare_pixel = scratch_ + pass_.scratch.fill_pixel;
       block.owned = {0, pass_.source.span};
-      block.prefetch = pass_.prefetches && dense ? span : Range{};
-      block.accumulate = c > 0;
-      (problem_.pulls() ? pass_.kernels.pull : pass_.kernels.slope)(geometry, taps_, block);
+      const bool slopes = !problem_.pulls();
+      call(slopes ? pass_.kernels.slope : pass_.kernels.pull, source_, pass_.source, source_item,
+           slopes);
     }
     if (problem_.image_grad) {
       clear(c, count, reach);
-      block.image = target_ + c * pass_.target.channel_stride * pass_.item;
-      block.channel_stride = pass_.target.channel_stride;
       block.spare_pixel = scratch_ + pass_.scratch.dump_pixel;
       block.owned = owned_;
-      pass_.kernels.push(geometry, taps_, block);
+      call(pass_.kernels.push, target_, pass_.target, pass_.item, false);
     }
     if (problem_.pulls() && pass_.stages) {
       char* data = problem_.samples.at(data_.samples, chunk.entry, channels_.begin + c);
@@ -226,6 +227,20 @@ void Worker::sweep(const Chunk& chunk, Range span, bool only_push) {
   cleared_ = reach;
 }
 
+Ahead Worker::ahead(const Chunk& chunk, const Block& block, int64_t item, Range span,
+                    bool is_slope) const {
+  if (pass_.strategy.lanes == Lanes::channels) {
+    const int64_t point = problem_.pulls() ? chunk.points.begin : chunk.points.end;
+    return sample_planes(pass_, data_.samples, chunk.entry, channels_.begin, point);
+  }
+  if (pass_.strategy.step < length(channels_))
+    return pass_.strategy.step == 1 ? next_plane(pass_, block, item, span, taps_.count)
+                                    : nothing_ahead(pass_);
+  if (is_slope)
+    return grid_chunk(pass_, *problem_.grid_grad, data_.grid_grad, chunk.entry, chunk.points.begin);
+  return grid_chunk(pass_, problem_.grid, data_.grid, chunk.entry, chunk.points.end);
+}
+
 // Zeroes some of the group's channels in the target, from `cleared_` to `end`.
 void Worker::clear(int64_t channel, int64_t count, int64_t end) const {
   if (end == cleared_) return;
@@ -234,45 +249,6 @@ void Worker::clear(int64_t channel, int64_t count, int64_t end) const {
   for (int64_t plane = channel; plane < planes_end; ++plane) {
     char* start = target_ + (plane * pass_.target.channel_stride + cleared_) * pass_.item;
     std::memset(start, 0, (end - cleared_) * pass_.item);
-  }
-}
-
-char* Worker::kept_slopes(const Chunk& chunk, int64_t split) const {
-  const int64_t number = (split * problem_.samples.batch + chunk.entry) * pass_.chunks + chunk.index;
-  return shared_.slopes + number * problem_.rank() * pass_.pitch * pass_.item;
-}
-
-void Worker::finish_slopes(const Chunk& chunk) {
-  if (shared_.slopes)
-    return pass_.kernels.finish_slopes(pass_.geometry, taps_, kept_slopes(chunk, split_),
-                                       !first_group_);
-  pass_.kernels.finish_slopes(pass_.geometry, taps_, taps_.slopes, false);
-  write_slopes(chunk);
-}
-
-void Worker::write_slopes(const Chunk& chunk) {
-  if (shared_.thetas) {
-    double* theta = shared_.thetas + (chunk.entry * pass_.chunks + chunk.index) * THETA_SIZE;
-    return pass_.kernels.theta_slopes(pass_.geometry, taps_, chunk.points.begin, theta);
-  }
-  const View& view = *problem_.grid_grad;
-  write(pass_.write_grid_grad, view, view.at(data_.grid_grad, chunk.entry, 0), problem_.rank(),
-        chunk.points, by_component(taps_.slopes, pass_.item), pass_.item);
-}
-
-void Worker::merge_slopes(Range chunks, int64_t splits) {
-  const int64_t row_bytes = pass_.pitch * pass_.item;
-  for (int64_t number = chunks.begin; number < chunks.end; ++number) {
-    const Chunk chunk = this->chunk(number / pass_.chunks, number % pass_.chunks);
-    char* totals = kept_slopes(chunk, 0);
-    taps_.count = length(chunk.points);
-    taps_.slopes = totals;
-    for (int64_t split = 1; split < splits; ++split) {
-      for (int64_t row = 0; row < problem_.rank() * row_bytes; row += row_bytes)
-        (pass_.item == 4 ? add<float> : add<double>)(totals + row, kept_slopes(chunk, split) + row,
-                                                     taps_.count);
-    }
-    write_slopes(chunk);
   }
 }
 

@@ -8,13 +8,16 @@ namespace gridwarp {
 
 // Scratch memory that more than one thread sees. What a pass does not need is null.
 struct Shared {
-  char *packed, *sums;  // the team's copy of a group of channels, and of their gradient
-  Range* spans;         // what each chunk of the current image touches
-  char* slopes;         // by split, entry and chunk, where no single sweep sees every channel
-  double* thetas;       // by entry and chunk
+  char *copy, *sums;  // the team's copy of a group of channels, and of their gradient
+  Range* spans;       // what each chunk of the current image touches
+  char* slopes;       // by split, entry and chunk, where no single sweep sees every channel
+  double* thetas;     // by entry and chunk
 };
 
 constexpr int THETA_SIZE = MAX_RANK * (MAX_RANK + 1);
+
+// Sums the chunks' shares of theta's gradient in their own order.
+void write_thetas(const Pass& pass, const double* shares, char* data);
 
 class Worker {
  public:
@@ -37,6 +40,8 @@ class Worker {
   Chunk chunk_of_image(int64_t number) const;
   void locate(const Chunk& chunk);
   void sweep(const Chunk& chunk, Range span, bool only_push);
+  Ahead ahead(const Chunk& chunk, const Block& block, int64_t item, Range span,
+              bool is_slope) const;
   Matrix samples_of(const Chunk& chunk, int64_t channel, int64_t count);
   void clear(int64_t channel, int64_t count, int64_t end) const;
   void finish_slopes(const Chunk& chunk);

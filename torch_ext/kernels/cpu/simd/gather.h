@@ -7,16 +7,24 @@
 
 namespace gridwarp::GRIDWARP_ISA {
 
-template <class T>
-INLINE Vec<Sum<T>> gather(const T* pixels, const Index* offsets) {
+// Sixteen offsets do not fit in registers, and loading them again is cheaper than spilling them.
+template <class Offset>
+INLINE void forget(const Offset*& offsets) {
+  if constexpr (LANES<float> > 8) asm volatile("" : "+r"(offsets));
+}
+
+template <class T, class Offset>
+INLINE Vec<Sum<T>> gather(const T* pixels, const Offset* offsets) {
+  forget(offsets);
   const auto pixel = [&](int lane) INLINED { return pixels[offsets[lane]]; };
   if constexpr (IS_HALF<T>) return widen<T>(generate<Words>(pixel));
   else return generate<Vec<T>>(pixel);
 }
 
 // The pixel at each offset and the one after it, with one load for both where they fit.
-template <class T, class V>
-INLINE void gather_pairs(const T* pixels, const Index* offsets, V& left, V& right) {
+template <class T, class Offset, class V>
+INLINE void gather_pairs(const T* pixels, const Offset* offsets, V& left, V& right) {
+  forget(offsets);
   if constexpr (IS_HALF<T>) {
     const Words pairs = generate<Words>(
         [&](int lane) INLINED { return load<std::uint32_t>(pixels + offsets[lane]); });

@@ -48,6 +48,20 @@ struct Blocks {
   }
 };
 
+template <int Distance>
+struct Swap {
+  static constexpr int source(int lane, int) { return lane ^ Distance; }
+};
+
+// Combines all the lanes into one.
+template <class V, int Distance = WIDTH<V> / 2, class Combine>
+INLINE Element<V> reduce(V values, Combine combine) {
+  if constexpr (Distance == 0) return values[0];
+  else
+    return reduce<V, Distance / 2>(combine(values, shuffle<Swap<Distance>>(values, values)),
+                                   combine);
+}
+
 // One round of a transposition, between two rows that are `Distance` apart.
 template <int Distance, class V>
 INLINE void exchange(V& a, V& b) {

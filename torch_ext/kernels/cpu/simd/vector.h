@@ -11,14 +11,23 @@
 
 #include "../kernels.h"
 
-#define INLINE inline __attribute__((always_inline))
+#ifdef __OPTIMIZE__
 #define INLINED __attribute__((always_inline))
+#else
+#define INLINED  // a sanitized build would take many minutes
+#endif
+#define INLINE inline INLINED
 #define NOINLINE __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL_4 _Pragma("GCC unroll 4")
+#define NO_UNROLL _Pragma("GCC unroll 1")
 
 namespace gridwarp::GRIDWARP_ISA {
 
 using Index = GRIDWARP_INDEX;  // an offset within one channel of one image
+
+// Images that need 64-bit offsets are too rare to pay for fast paths in build time.
+constexpr bool TUNED = sizeof(Index) == 4;
 
 template <class T>
 constexpr int LANES = GRIDWARP_VECTOR_BYTES / sizeof(T);
@@ -41,21 +50,18 @@ template <class V>
 using EachLane = std::make_integer_sequence<int, WIDTH<V>>;
 
 template <class V>
-INLINE V load(const void* from) {
+struct __attribute__((packed, may_alias)) Unaligned {
   V value;
-  __builtin_memcpy(&value, from, sizeof value);
-  return value;
+};
+
+template <class V>
+INLINE V load(const void* from) {
+  return static_cast<const Unaligned<V>*>(from)->value;
 }
 
 template <class V>
 INLINE void store(void* to, V value) {
-  __builtin_memcpy(to, &value, sizeof value);
-}
-
-template <class To, class From>
-INLINE To bit_cast(From value) {
-  static_assert(sizeof(To) == sizeof(From));
-  return load<To>(&value);
+  static_cast<Unaligned<V>*>(to)->value = value;
 }
 
 template <class V, class Lane, int... I>
@@ -79,12 +85,36 @@ INLINE V iota() {
   return generate<V>([](int lane) INLINED { return lane; });
 }
 
+// Calls step(0) to step(N - 1). Cubic cells are too many taps to unroll.
+template <int N, bool Unrolled, class Step>
+INLINE void repeat(Step step) {
+  if constexpr (Unrolled) {
+    UNROLL for (int i = 0; i < N; ++i) step(i);
+  } else {
+    NO_UNROLL for (int i = 0; i < N; ++i) step(i);
+  }
+}
+
+INLINE void prefetch(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address));
+}
+
+template <class T>
+INLINE void prefetch(const T* base, int64_t offset) {
+  prefetch(reinterpret_cast<std::uintptr_t>(base) + offset * sizeof(T));
+}
+
+template <class T>
+NOINLINE void copy_few(const T* from, T* to, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) to[i] = static_cast<const volatile T*>(from)[i];  // no memcpy
+}
+
 // Loads no more than `count` elements. The other lanes are zero.
 template <class V>
 INLINE V load_first(const Element<V>* from, int64_t count) {
   if (__builtin_expect(count >= WIDTH<V>, true)) return load<V>(from);
   Element<V> lanes[WIDTH<V>] = {};
-  for (int lane = 0; lane < count; ++lane) lanes[lane] = from[lane];
+  copy_few(from, lanes, count);
   return load<V>(lanes);
 }
 
@@ -93,7 +123,7 @@ INLINE void store_first(Element<V>* to, V value, int64_t count) {
   if (__builtin_expect(count >= WIDTH<V>, true)) return store(to, value);
   Element<V> lanes[WIDTH<V>];
   store(lanes, value);
-  for (int lane = 0; lane < count; ++lane) to[lane] = lanes[lane];
+  copy_few(lanes, to, count);
 }
 
 template <class T, class V>
@@ -105,6 +135,12 @@ INLINE Vec<T, WIDTH<V>> convert(V value) {
 template <class M, class V>
 INLINE V select(M mask, V yes, V no) {
   return __builtin_convertvector(mask, Mask<V>) ? yes : no;
+}
+
+// Zero where the mask is false.
+template <class M, class V>
+INLINE V keep(M mask, V values) {
+  return V(Mask<V>(values) & __builtin_convertvector(mask, Mask<V>));
 }
 
 template <class V>
@@ -145,7 +181,7 @@ INLINE unsigned sign_bits(V x) {
 
 template <class M>
 INLINE bool all(M mask) {
-  return sign_bits(mask) == (1u << WIDTH<M>) - 1;
+  return sign_bits(mask) == (1u << WIDTH<M>)-1;
 }
 
 // a * b + c with one rounding, whatever that costs. The build forbids implicit fusing.
@@ -179,26 +215,27 @@ INLINE V multiply_add(V a, V b, V c) {
 template <class T>
 constexpr T EXACT_INTEGERS = sizeof(T) == 4 ? 0x1p24 : 0x1p53;
 
-// Ties go to the even side.
-template <class V>
+// Rounds down, or else to the nearest integer with ties to the even side.
+template <bool Down, class V>
 INLINE V round(V x) {
   [[maybe_unused]] constexpr bool SINGLE = sizeof(Element<V>) == 4;
+  [[maybe_unused]] constexpr int QUIETLY = 8 | Down;
 #ifdef __AVX512F__
-  if constexpr (sizeof x == 64 && SINGLE) return _mm512_roundscale_ps(x, _MM_FROUND_NO_EXC);
-  if constexpr (sizeof x == 64 && !SINGLE) return _mm512_roundscale_pd(x, _MM_FROUND_NO_EXC);
+  if constexpr (sizeof x == 64 && SINGLE) return _mm512_roundscale_ps(x, QUIETLY);
+  if constexpr (sizeof x == 64 && !SINGLE) return _mm512_roundscale_pd(x, QUIETLY);
 #endif
 #ifdef __AVX__
-  if constexpr (sizeof x == 32 && SINGLE) return _mm256_round_ps(x, _MM_FROUND_NO_EXC);
-  if constexpr (sizeof x == 32 && !SINGLE) return _mm256_round_pd(x, _MM_FROUND_NO_EXC);
+  if constexpr (sizeof x == 32 && SINGLE) return _mm256_round_ps(x, QUIETLY);
+  if constexpr (sizeof x == 32 && !SINGLE) return _mm256_round_pd(x, QUIETLY);
 #endif
   const V whole = splat<V>(EXACT_INTEGERS<Element<V>> / 2), shift = x < 0 ? -whole : whole;
-  return abs(x) < whole ? (x + shift) - shift : x;
+  const V nearest = abs(x) < whole ? (x + shift) - shift : x;
+  return Down ? nearest - keep(nearest > x, splat<V>(1)) : nearest;
 }
 
 template <class V>
 INLINE V floor(V x) {
-  const V nearest = round(x);
-  return nearest > x ? nearest - 1 : nearest;
+  return round<true>(x);
 }
 
 }  // namespace gridwarp::GRIDWARP_ISA
