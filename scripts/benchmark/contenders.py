@@ -66,10 +66,16 @@ def make_calls(
         samplers["aten"] = torch_sampler(workload, device, cudnn=False)
     if "compile" in peers:
         torch.compiler.reset()
-        stock = torch_sampler(workload, device)
+        stock = torch_sampler(workload, device, cudnn=False)  # Inductor's own kernel
         samplers["compile"] = torch.compile(stock, dynamic=False, fullgraph=True)
 
     calls = {name: make_pass(sampler, pass_, *tensors) for name, sampler in samplers.items()}
+    if device == "cuda" and "torch" in calls and "aten" in calls:
+        try:
+            calls["torch"]()
+        except RuntimeError as error:  # cuDNN refuses some sizes
+            print(f"{workload.name}: torch was not timed: {error}", flush=True)
+            del calls["torch"]
     if "deterministic" in peers:
         calls["deterministic"] = _deterministically(make_pass(samplers[OURS], pass_, *tensors))
     if "cv2" in peers and pass_ == "forward" and device == "cpu" and _is_one_picture(workload):

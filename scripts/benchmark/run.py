@@ -64,7 +64,7 @@ def _matches(name: str, patterns: list[str]) -> bool:
 def _measure(
     suite: Suite, cases: list[Workload | Training], args: argparse.Namespace
 ) -> Iterator[Record]:
-    default_peers = ("torch", "aten") if args.device == "cuda" else ("torch", "cv2")
+    default_peers = suite.gpu_peers if args.device == "cuda" else ("torch", "cv2")
     settings = Settings(
         device=args.device,
         peers=suite.peers or args.peers or default_peers,

@@ -27,6 +27,7 @@ class Suite:
     passes: tuple[str, ...] = ("forward", "both")
     seconds: float = 1.5
     peers: tuple[str, ...] | None = None  # where it ignores the ones that were asked for
+    gpu_peers: tuple[str, ...] = ("torch", "aten")  # where none were asked for
     memory: bool = False
 
 
@@ -43,7 +44,7 @@ def suites(device: str) -> dict[str, Suite]:
         for name, points in {"frame": (1, 200_000), "vxm": (1, 1, 200_000)}.items()
     ]
     return {
-        "rows": Suite(list(nine.values())),
+        "rows": Suite(list(nine.values()), gpu_peers=("torch", "aten", "compile")),
         "options": Suite(list(_options(nine, device)), seconds=0.5),
         "fused": Suite(fused, memory=True),
         "overhead": Suite([tiny, digits], passes=("forward", "tracked", "both"), seconds=0.5),

@@ -51,6 +51,7 @@ def copy_bandwidth(device: str) -> float:
 def _time(call: Call, repeats: int, device: str) -> float:
     if device == "cuda":
         first, last = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda.synchronize()  # earlier work would hide the time to launch
         first.record()
         for _ in range(repeats):
             call()

@@ -90,7 +90,8 @@ def touched_share(workload: Workload, device: str) -> float:
     """The share of the input's pixels that some sample reads."""
     image = torch.zeros(workload.shape[0], 1, *workload.size, device=device, requires_grad=True)
     grid = _grid(workload, device)
-    F.grid_sample(image, grid, workload.mode, workload.padding_mode, True).sum().backward()
+    with torch.backends.cudnn.flags(enabled=False):  # cuDNN refuses some sizes
+        F.grid_sample(image, grid, workload.mode, workload.padding_mode, True).sum().backward()
     return image.grad.count_nonzero().item() / image.numel()
 
 
