@@ -9,7 +9,7 @@ from onnx_export.passes.annotate import all_values, annotate
 from onnx_export.passes.lower_nodes import is_sampling, lower_nodes
 from onnx_export.passes.set_opset import set_opset
 from onnx_export.state import read_mark, write_mark
-from onnx_export.targets import OLDEST_OPSET, find_target
+from onnx_export.targets import OLDEST_OPSET, find_target, newest_opset
 from onnx_export.validate.rebuild import build_program
 
 
@@ -20,7 +20,7 @@ def lower(
 
     Each `GridSample` or `AffineGrid` that the target lacks becomes ordinary operators, in
     subgraphs and functions too; the others stay. The result has `opset`, by default the model's
-    own, or there is a `ValueError` that names the node in the way.
+    own or the nearest that can be run, or there is a `ValueError` that names the node in the way.
     """
     row = find_target(target, opset)
     proto = load_model(model)
@@ -29,7 +29,7 @@ def lower(
     rewritten = ir.from_proto(proto)
     current = rewritten.opset_imports.get("", OLDEST_OPSET)
     if _samples(rewritten, rewritten.graph):
-        opset = opset or min(max(current, OLDEST_OPSET), row.newest_opset)
+        opset = opset or min(max(current, OLDEST_OPSET), row.newest_opset, newest_opset())
     elif opset is None or opset == current:
         return proto
 

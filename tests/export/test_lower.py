@@ -143,6 +143,12 @@ def test_opset_changes_with_the_names_of_the_modes(old, new, rank):
     assert_samples_right(onnxruntime_runner(lowered)(feed_for(rank)), feed_for(rank), options)
 
 
+def test_an_opset_that_onnxruntime_does_not_load_yet_comes_down():
+    options = [("cubic", "reflection", 1)]
+    lowered = onnx_export.lower(samplers(2, options, onnx.defs.onnx_opset_version()))
+    assert_samples_right(onnxruntime_runner(lowered)(feed_for(2)), feed_for(2), options)
+
+
 def test_nearest_ties_under_reflection_keep_onnxs_side():
     model = samplers(2, [("nearest", "reflection", 0), ("nearest", "reflection", 1)])
     steps = np.arange(-40, 41, dtype=np.float32) / 8
