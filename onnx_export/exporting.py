@@ -1,7 +1,6 @@
 """`export`: from a torch model to a validated ONNX file."""
 
 import os
-import re
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,6 +22,7 @@ from onnx_export.passes.expand_samplers import Sampler, expand_samplers, placeho
 from onnx_export.passes.rename import check_names, rename_ends
 from onnx_export.passes.set_opset import ir_version_for, set_opset
 from onnx_export.passes.tidy import tidy
+from onnx_export.quiet import without_colours
 from onnx_export.remarks import remarks
 from onnx_export.state import write_mark
 from onnx_export.targets import Target, find_target
@@ -87,7 +87,7 @@ def export(
         raise FileNotFoundError(f"path must name a file in a folder that exists, got {str(path)!r}")
     with example.evaluating():
         dynamic = DynamicSizes(example, dynamic_shapes)
-        with _failing_as("capture-failed"), recording() as assumptions:
+        with _failing_as("capture-failed"), recording() as assumptions, example.tracing():
             program = translate(
                 example.model, example.args, example.kwargs, dynamic.for_torch(), opset
             )
@@ -111,7 +111,8 @@ def export(
         write_mark(proto, holders)
         report = Report([replace(finding, severity="warning") for finding in frozen])
         if validate:
-            report = verify(proto, example, dynamic, assumptions, samplers, request)
+            with example.keeping_buffers():
+                report = verify(proto, example, dynamic, assumptions, samplers, request)
     report = report.with_findings(*remarks(samplers, row, opset))
     if validate and not report.ok:
         raise ExportError(report)
@@ -153,7 +154,7 @@ def _failing_as(kind: str) -> Iterator[None]:
         if any(type(each).__name__ == "ConversionError" for each in chain):
             kind = "translation-failed"
         cause = chain[-1]
-        text = " ".join(re.sub(r"\x1b\[\d+m", "", str(cause)).split("\n\n")[0].split())
+        text = " ".join(without_colours(str(cause)).split("\n\n")[0].split())
         message = f"{type(cause).__name__}: {text[:_LONGEST_MESSAGE]}"
         line = users_line(traceback.extract_tb(cause.__traceback__))
         finding = Finding(

@@ -35,7 +35,9 @@ def _about(sampler: Sampler, target: Target, opset: int) -> Iterator[tuple[Sever
     plan, spec = sampler.plan(target, opset), sampler.spec
     if not plan.native:
         what = "splat" if sampler.scatters else "sampler"
-        paddings = " and ".join(dict.fromkeys(spec.padding))
+        constant = "constant" if spec.fill else "zeros"
+        names = (constant if name == "constant" else name for name in spec.padding)
+        paddings = " and ".join(dict.fromkeys(names))
         yield (
             "note",
             "lowered",

@@ -20,6 +20,7 @@ from onnx_export.passes.annotate import TORCH_SYMBOL
 _HERE = Path(__file__).parent
 _NOT_THE_USERS = (Path(torch.__file__).parent, Path(torch_ext.__file__).parent, _HERE.parent)
 _STANDARD_LIBRARY = Path(traceback.__file__).parent
+_GENERATED = ("<eval_with_key", "<frozen", "<string>")
 
 
 class Assumption(NamedTuple):
@@ -85,9 +86,7 @@ def users_line(frames: Iterable[traceback.FrameSummary]) -> str | None:
     for frame in reversed(list(frames)):
         path = Path(frame.filename)
         standard = path.is_relative_to(_STANDARD_LIBRARY) and "site-packages" not in path.parts
-        generated = (
-            frame.filename.startswith(("<eval_with_key", "<frozen")) or "onnxscript" in path.parts
-        )
+        generated = frame.filename.startswith(_GENERATED) or "onnxscript" in path.parts
         if not (standard or generated or any(map(path.is_relative_to, _NOT_THE_USERS))):
             return f"{frame.filename}:{frame.lineno}" + (f" ({frame.line})" if frame.line else "")
     return None

@@ -51,6 +51,8 @@ class DynamicSizes:
             dynamic_shapes = dynamic_shapes.dynamic_shapes(
                 example.model, example.args, example.kwargs
             )
+        if isinstance(dynamic_shapes, Mapping):
+            dynamic_shapes = example.by_parameter(dynamic_shapes)
         self._given = dynamic_shapes
         self._wishes: dict[tuple[int, int], Any] = {}
         sizes: dict[str | None, int] = {}
@@ -82,12 +84,9 @@ class DynamicSizes:
                 )
             return dim
 
-        shapes = pytree.tree_map(loosen, self._given)
-        if isinstance(shapes, Mapping):  # torch wants every argument listed, in order
-            return {
-                name: shapes.get(name, _static(x)) for name, x in self._example.arguments.items()
-            }
-        return shapes
+        if self._given is None:
+            return None
+        return _complete(self._example.arguments, pytree.tree_map(loosen, self._given))
 
     def bind(self, program: torch.export.ExportedProgram, inputs: Sequence[ir.Value]) -> None:
         """Finds the wishes in the graph, whose sizes still have torch's symbols."""
@@ -95,7 +94,7 @@ class DynamicSizes:
         self.fixed = {text: int(r.lower) for text, r in ranges.items() if r.lower == r.upper}
         shapes = self._example.traced_shapes
         # A module's traced ranges may be narrower than the user's, and are in doubt.
-        is_program = self._example.model is not self._example.module
+        is_program = self._example.is_program
         unnamed: dict[str, str] = {}
         for index, value in zip(self._example.fed, inputs, strict=True):
             tensor = self._example.leaves[index]
@@ -127,6 +126,9 @@ class DynamicSizes:
                     "and so does a layer that needs it; or leave the axis out of dynamic_shapes"
                 )
                 message += cause.where if cause else ""
+                if self._example.is_program:
+                    message = f"{axis} should be dynamic, but is fixed in this program"
+                    fix = "give dynamic_shapes to the torch.export.export call that makes it"
                 details = {"line": cause and cause.line, "frozen": [axis.name]}
                 yield Finding("error", "frozen-size", axis.value.name, None, message, fix, details)
 
@@ -148,13 +150,13 @@ def blame(axis: Axis, assumptions: Sequence[Assumption]) -> Assumption | None:
     return min(equalities, key=doubt, default=None)
 
 
-def _static(value: Any) -> Any:
-    """The entry of `dynamic_shapes` for an input without dynamic axes."""
+def _complete(value: Any, wish: Any) -> Any:
+    """`wish` as torch wants it: with every part of `value`, in its order and its containers."""
     if isinstance(value, torch.Tensor) or pytree.tree_is_leaf(value):
-        return None
-    if isinstance(value, dict):
-        return {key: _static(part) for key, part in value.items()}
-    parts = [_static(part) for part in children(value)]
+        return wish
+    if isinstance(value, dict) and not isinstance(wish, tuple | list):
+        return {key: _complete(part, (wish or {}).get(key)) for key, part in value.items()}
+    parts = [_complete(part, wish[i] if wish else None) for i, part in enumerate(children(value))]
     return tuple(parts) if type(value) is tuple else parts
 
 
@@ -191,6 +193,10 @@ def _pair(value: Any, wish: Any, path: str) -> Iterator[tuple[torch.Tensor, int,
             if dim == "" or not isinstance(dim, str | Dim | _HINT | int | None):
                 raise TypeError(
                     f"{path}[{axis}] must be a name, a torch.export.Dim or None, got {dim!r}"
+                )
+            if value.shape[axis] not in _bounds(dim):
+                raise ValueError(
+                    f"{path}[{axis}] is {dim!r}, which excludes the example's {value.shape[axis]}"
                 )
             yield value, axis, dim
     elif isinstance(wish, Mapping):

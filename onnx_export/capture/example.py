@@ -8,6 +8,7 @@ from typing import Any
 import onnx_ir as ir
 import torch
 from torch.export.graph_signature import ConstantArgument, InputKind
+from torch.nn.parameter import is_lazy
 from torch.utils import _pytree as pytree
 
 from onnx_export.dtypes import to_tensor
@@ -40,6 +41,7 @@ class Example:
         else:
             self.module = model
         self.model = model
+        self.is_program = self.module is not model
 
         signature = inspect.signature(self.module.forward)
         try:
@@ -55,8 +57,17 @@ class Example:
         self.leaves = [x.detach().clone() if isinstance(x, torch.Tensor) else x for x in leaves]
         self.args, self.kwargs = pytree.tree_unflatten(self.leaves, self._structure)
         self.arguments = signature.bind(*self.args, **self.kwargs).arguments
+        self._rest = [name for name, x in signature.parameters.items() if x.kind == x.VAR_KEYWORD]
         self.fed: list[int] = []  # the leaves that are inputs of the graph
         self.traced_shapes: dict[int, list[str]] = {}  # theirs, in torch's symbols
+
+    def by_parameter(self, entries: Mapping[str, Any]) -> dict[str, Any]:
+        """Entries by keyword, with those that go to a `**kwargs` gathered under its name."""
+        gathered = dict(entries)
+        for rest in self._rest:
+            if keys := [key for key in self.arguments.get(rest, ()) if key in entries]:
+                gathered[rest] = {key: gathered.pop(key) for key in keys}
+        return gathered
 
     def match(self, program: torch.export.ExportedProgram) -> None:
         """Learns which leaves became inputs; the others are constants in the graph."""
@@ -88,12 +99,41 @@ class Example:
         # cuDNN's default of TF32 has errors a thousand times float32's.
         with torch.no_grad(), cudnn.flags(enabled=cudnn.enabled, allow_tf32=False):
             results = pytree.tree_leaves(self.module(*args, **kwargs))
-        return [_to_array(result) for result in results if result is not None]
+        return [_to_array(x) for x in map(_as_output, results) if x is not None]
+
+    @contextmanager
+    def tracing(self) -> Iterator[None]:
+        """torch's exporter fails on a constant in the result, such as a fixed size."""
+
+        def convert(module: torch.nn.Module, args: Any, result: Any) -> Any:
+            if any(_as_output(x) is not x for x in pytree.tree_leaves(result)):
+                return pytree.tree_map(_as_output, result)
+            return result
+
+        with self.module.register_forward_hook(convert):
+            yield
+
+    @contextmanager
+    def keeping_buffers(self) -> Iterator[None]:
+        """Undoes what calls write to the module's buffers."""
+        saved = [
+            (module, name, buffer, buffer.clone())
+            for module in self.module.modules()
+            for name, buffer in module.named_buffers(recurse=False)
+            if buffer.layout == torch.strided and not (buffer.is_meta or is_lazy(buffer))
+        ]
+        try:
+            yield
+        finally:
+            for module, name, buffer, contents in saved:
+                setattr(module, name, buffer)
+                if not torch.equal(buffer, contents):
+                    buffer.data = contents
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Eval mode, after which every submodule has its own flag back."""
-        if self.module is not self.model:  # a program's mode was fixed when it was captured
+        if self.is_program:  # a program's mode was fixed when it was captured
             yield
             return
         flags = {module: module.training for module in self.module.modules()}
@@ -109,6 +149,13 @@ class Example:
 def children(value: Any) -> Sequence[Any]:
     """The direct parts of a container that torch can flatten."""
     return pytree.tree_leaves(value, is_leaf=lambda part: part is not value)
+
+
+def _as_output(value: Any) -> Any:
+    """A number becomes a scalar tensor, and text is left out like None."""
+    if isinstance(value, int | float):
+        return torch.tensor(value)
+    return None if isinstance(value, str) else value
 
 
 def _to_array(value: Any) -> Any:

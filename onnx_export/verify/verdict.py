@@ -40,7 +40,8 @@ def verify(
         trials.at(signature.sizes_of(feed)) | feed for feed in signature.read_inputs(request.inputs)
     ]
     pinned = [trials.at(sizes) for sizes in signature.read_dims(request.dims)]
-    for feed in (*given, *pinned):
+    # Also the example: a model that keeps state between calls agrees with its graph only at first.
+    for feed in (trials.first, *given, *pinned):
         _require_accepted(example, signature, feed)
 
     others = pinned or trials.other_sizes()

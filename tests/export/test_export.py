@@ -191,6 +191,7 @@ def test_a_model_that_may_be_folded_is_refused(exported):
         ({"dynamic_shapes": ({0: "n"}, None)}, ValueError, "2 entries for 1 inputs"),
         ({"args": torch.ones(2, 3), "dynamic_shapes": (["n", "n"],)}, ValueError, "two sizes 'n'"),
         ({"dynamic_shapes": ({0: 1.5},)}, TypeError, "must be a name"),
+        ({"dynamic_shapes": ([torch.export.Dim("n", min=4)],)}, ValueError, "the example's 2"),
     ],
 )
 def test_bad_arguments_are_refused_before_any_work(tmp_path, change, error, words):

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 import onnx_export
 import torch_ext
-from tests.export.runtimes import operators
+from tests.export.runtimes import onnxruntime_runner, operators
 
 AXES = {0: "batch", 2: "height", 3: "width"}
 
@@ -173,3 +173,64 @@ def test_samplers_in_both_branches_of_a_cond(tmp_path):
     )
     assert report.ok and not any(finding.severity == "warning" for finding in report.findings)
     assert "GridSample" not in operators(tmp_path / "m.onnx")
+
+
+def test_numbers_in_the_result_become_scalars_and_text_is_left_out(tmp_path):
+    def describing(x):
+        return {"twice": 2 * x, "unit": "mm", "shape": tuple(x.shape), "step": 0.5, "none": None}
+
+    export(describing, (torch.ones(2, 3),), tmp_path / "m.onnx", ({0: "n"},))
+    outputs = onnxruntime_runner(tmp_path / "m.onnx")({"args_0": torch.ones(1, 3).numpy()})
+    assert [each.tolist() for each in outputs] == [[[2, 2, 2]], 1, 3, 0.5]
+
+
+def test_dynamic_shapes_names_only_the_dynamic_parts_and_reaches_into_kwargs(tmp_path):
+    class Summing(nn.Module):
+        def forward(self, batch, **rest):
+            return batch["bias"][0] + batch["x"] + rest["scale"] * rest["y"]
+
+    x = torch.randn(4)
+    report = onnx_export.export(
+        Summing(),
+        ({"bias": [x[:1]], "x": x},),
+        tmp_path / "m.onnx",
+        kwargs={"scale": x[:1], "y": x},
+        dynamic_shapes={"y": {0: "n"}, "batch": {"x": {0: "n"}}},
+    )
+    shapes = [report.values[name].declared.shape for name in ("batch_bias_0", "batch_x", "y")]
+    assert shapes == [(1,), ("n",), ("n",)]
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+def test_a_model_that_keeps_state_is_refused_and_left_as_it_was(tmp_path, in_place):
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("calls", torch.zeros(()))
+
+        def forward(self, x):
+            self.calls = self.calls.add_(1) if in_place else self.calls + 1
+            return x * self.calls
+
+    model = Counting()
+    with pytest.raises(onnx_export.ExportError, match="reference-mismatch"):
+        onnx_export.export(model, torch.ones(3), tmp_path / "m.onnx")
+    assert model.calls == 0 and not model._forward_hooks
+
+
+def test_a_fixed_program_is_not_blamed_on_the_models_code(tmp_path):
+    program = torch.export.export(nn.ReLU(), (torch.ones(3),))
+    with pytest.raises(onnx_export.ExportError, match="fixed in this program"):
+        onnx_export.export(program, None, tmp_path / "m.onnx", dynamic_shapes=({0: "n"},))
+
+
+def test_an_example_that_does_not_fit_is_one_finding_without_a_made_up_line(tmp_path):
+    with pytest.raises(onnx_export.ExportError, match="4 channels") as raised:
+        onnx_export.export(nn.Conv1d(4, 1, 1), torch.ones(1, 3, 2), tmp_path / "m.onnx")
+    assert [each.details["line"] for each in raised.value.report.findings] == [None]
+
+
+def test_a_remark_names_the_padding_as_it_was_given(tmp_path):
+    x = torch.randn(1, 1, 4)
+    report = export(torch_ext.warp, (x, x), tmp_path / "m.onnx", validate=False)
+    assert "with zeros padding" in report.findings[0].message
