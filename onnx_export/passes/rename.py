@@ -29,10 +29,17 @@ def rename_ends(model: ir.Model, input_names: Sequence[str], output_names: Seque
         raise ValueError(
             f"{clashes[0]!r} cannot name an input or output: the model has such a weight"
         )
+    arguments = [str(value.name) for value in graph.inputs]
+    for name, own in zip(input_names, arguments, strict=False):
+        if name != own and name in arguments:  # the user expects another order
+            raise ValueError(
+                f"the name {name!r} would go to the argument {own!r}: "
+                f"inputs are named in the order {', '.join(arguments)}"
+            )
     count = len(graph.outputs)
     taken = {*input_names, *output_names, *graph.initializers}
     for argument, values, names, defaults in (
-        ("input_names", graph.inputs, input_names, [str(value.name) for value in graph.inputs]),
+        ("input_names", graph.inputs, input_names, arguments),
         (
             "output_names",
             graph.outputs,

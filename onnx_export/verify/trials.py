@@ -22,6 +22,7 @@ MOST_PROBES = 4  # trials at which an assumption is false
 MOST_REFUSALS = 60
 GROWTH = 6  # a trial has at most this many times the example's elements,
 SMALL_INPUT = 2**20  # or else this many
+LEAST_FACTOR = 0.75  # by which a copy is scaled, keeping its signs and zeros
 REACH = 1.5  # a normalized grid leaves the image at 1
 
 
@@ -45,7 +46,14 @@ class Trials:
 
     def at(self, sizes: Sizes) -> Feed:
         """The example, repeated or cropped, which keeps its contents valid."""
-        return self._maker.make(self.sizes | sizes)
+        feed = self._maker.make(self.sizes | sizes)
+        # Copies of one item would hide a graph that mixes up the items of a batch.
+        random, varied = np.random.default_rng(0), dict(feed)
+        for name, x in feed.items():
+            if is_float(x.dtype) and x.ndim and len(x) > (own := len(self.first[name])):
+                copies = x[own:] * random.uniform(LEAST_FACTOR, 1, x[own:].shape)
+                varied[name] = np.concatenate([x[:own], copies.astype(x.dtype)])
+        return varied if self._is_usable(varied, feed) else feed
 
     def accepts(self, feed: Feed) -> bool:
         with suppress(Exception):  # whatever the model raises, it does not take these
@@ -94,8 +102,18 @@ class Trials:
                 )
                 low, high = (-REACH * scale, REACH * scale) if name in self._grids else (0, scale)
                 noisy[name] = random.uniform(low, high, x.shape).astype(x.dtype)
-        changed = any(noisy[name] is not feed[name] for name in feed)
-        return noisy if changed and self.accepts(noisy) else None
+        return noisy if self._is_usable(noisy, feed) else None
+
+    def other_numbers(self) -> Iterator[Feed]:
+        """The example with other values for each int argument that is dynamic."""
+        for name, index in zip(self.first, self._example.fed, strict=True):
+            if isinstance(own := self._example.leaves[index], int):
+                for number in (own + 1, own // 2):
+                    if self.accepts(feed := self.first | {name: np.asarray(number)}):
+                        yield feed
+
+    def _is_usable(self, changed: Feed, feed: Feed) -> bool:
+        return any(changed[name] is not feed[name] for name in feed) and self.accepts(changed)
 
     def _candidates(self) -> Iterator[Sizes]:
         limit = max(GROWTH * self._elements(self.sizes), SMALL_INPUT)

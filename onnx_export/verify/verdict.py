@@ -46,7 +46,13 @@ def verify(
 
     others = pinned or trials.other_sizes()
     stirred = trials.stirred(others[0] if others else trials.first)
-    feeds = [trials.first, *given, *others, *([stirred] if stirred else [])]
+    feeds = [
+        trials.first,
+        *given,
+        *others,
+        *trials.other_numbers(),
+        *([stirred] if stirred else []),
+    ]
     # Where torch took no other value for some size, the checker searches further and reports on it.
     searches = not pinned and not trials.varies_every_size(others)
     request = replace(request, inputs=feeds, dims=None, vary=searches, reference=example)

@@ -7,7 +7,7 @@ from torch.export import Dim
 from torch.nn import functional
 
 import onnx_export
-import torch_ext
+import torch_ext.nn
 from tests.export.runtimes import onnxruntime_runner, operators
 
 AXES = {0: "batch", 2: "height", 3: "width"}
@@ -234,3 +234,29 @@ def test_a_remark_names_the_padding_as_it_was_given(tmp_path):
     x = torch.randn(1, 1, 4)
     report = export(torch_ext.warp, (x, x), tmp_path / "m.onnx", validate=False)
     assert "with zeros padding" in report.findings[0].message
+
+
+def test_an_example_batch_of_one_does_not_hide_a_mixed_up_batch(tmp_path):
+    def reversing(x):
+        return x if x.shape[0] == 1 else x.flip(0)
+
+    (error,) = refusal(reversing, (torch.randn(1, 3),), tmp_path, ({0: "batch"},))
+    assert error.kind == "frozen-size" and "x.shape[0] == 1" in error.message
+
+
+def test_a_dynamic_int_is_tried_at_other_values(tmp_path):
+    def resizing(x, side):
+        return torch_ext.affine_sample(x, torch.eye(2, 3)[None], (side, side))
+
+    args, axes = (torch.randn(1, 1, 3, 4), 5), (None, Dim.DYNAMIC)
+    (error,) = refusal(lambda x, count: x * len(range(count)), args, tmp_path, axes)
+    assert error.kind == "reference-mismatch"
+    assert export(resizing, args, tmp_path / "m.onnx", axes).ok
+
+
+def test_names_in_the_order_of_kwargs_do_not_swap_two_inputs(tmp_path):
+    kwargs = {"flow": torch.ones(1, 1, 2), "input": torch.ones(1, 1, 2)}
+    with pytest.raises(ValueError, match="in the order input, flow"):
+        onnx_export.export(
+            torch_ext.nn.Warp(), (), tmp_path / "m.onnx", kwargs=kwargs, input_names=list(kwargs)
+        )
