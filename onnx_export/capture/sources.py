@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from onnx_export.capture.example import Exportable
+from onnx_export.quiet import without_colours
 from onnx_export.state import is_extra_state
 from onnx_export.validate.limits import MAX_MADE_INPUT_BYTES
 
@@ -50,12 +51,16 @@ def _program(path: str) -> Source:
     with open(path, "rb") as file, _one_line(f"{path} is not a program from torch.export.save"):
         if not zipfile.is_zipfile(file):
             raise ValueError("it is truncated, or no .pt2 archive")
+        if any(re.fullmatch(r"[^/]*/data\.pkl", name) for name in zipfile.ZipFile(file).namelist()):
+            raise ValueError("it is from torch.save; use module:factory with --checkpoint")
         file.seek(0)
         return Source(torch.export.load(file))
 
 
 def _call_factory(name: str) -> Source:
     module, _, attribute = name.rpartition(":")
+    if module.endswith(".py"):
+        os.stat(module)  # or one of that name elsewhere on the path would be taken
     folder = Path(module).parent if module.endswith(".py") else Path()
     sys.path.insert(0, os.path.abspath(folder))
     with _one_line(f"cannot get a model from {name}"):
@@ -116,5 +121,5 @@ def _one_line(lead: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        text = " ".join(str(error).split())
+        text = " ".join(without_colours(str(error)).split())
         raise ValueError(f"{lead}: {type(error).__name__}: {text[:400]}") from error

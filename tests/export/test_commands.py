@@ -101,6 +101,9 @@ def test_lower_keeps_external_data_external(tmp_path, capsys):
     [
         ("export missing.pt2", "missing.pt2: No such file"),
         ("export nets.py", "not a program from torch.export.save"),
+        ("export other.pt", "use module:factory with --checkpoint"),
+        ("export elsewhere/nets.py:frozen", "elsewhere/nets.py: No such file"),
+        ("export torch_ext.nn:Warp --shape flow=1,1,2 --shape input=1,1,2", "order input, flow"),
         ("export nets:absent", "cannot get a model from nets:absent"),
         ("export os:getcwd", "must return a module"),
         ("export nets:Frozen", "gave no example input"),
