@@ -184,21 +184,30 @@ def test_numbers_in_the_result_become_scalars_and_text_is_left_out(tmp_path):
     assert [each.tolist() for each in outputs] == [[[2, 2, 2]], 1, 3, 0.5]
 
 
-def test_dynamic_shapes_names_only_the_dynamic_parts_and_reaches_into_kwargs(tmp_path):
+def test_dynamic_shapes_names_only_the_dynamic_parts(tmp_path):
+    batch = {"bias": [torch.randn(1)], "x": torch.randn(4)}
+    axes = ({"x": {0: "n"}},)
+    report = export(lambda d: d["bias"][0] + d["x"], (batch,), tmp_path / "m.onnx", axes)
+    shapes = [report.values[name].declared.shape for name in ("args_0_bias_0", "args_0_x")]
+    assert shapes == [(1,), ("n",)]
+
+
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="torch.export lists a **kwargs entry twice")
+def test_dynamic_shapes_reaches_into_kwargs(tmp_path):
     class Summing(nn.Module):
-        def forward(self, batch, **rest):
-            return batch["bias"][0] + batch["x"] + rest["scale"] * rest["y"]
+        def forward(self, x, **rest):
+            return x + rest["scale"] * rest["y"]
 
     x = torch.randn(4)
     report = onnx_export.export(
         Summing(),
-        ({"bias": [x[:1]], "x": x},),
+        x,
         tmp_path / "m.onnx",
         kwargs={"scale": x[:1], "y": x},
-        dynamic_shapes={"y": {0: "n"}, "batch": {"x": {0: "n"}}},
+        dynamic_shapes={"y": {0: "n"}, "x": {0: "n"}},
     )
-    shapes = [report.values[name].declared.shape for name in ("batch_bias_0", "batch_x", "y")]
-    assert shapes == [(1,), ("n",), ("n",)]
+    shapes = [report.values[name].declared.shape for name in ("x", "scale", "y")]
+    assert shapes == [("n",), (1,), ("n",)]
 
 
 @pytest.mark.parametrize("in_place", [True, False])
