@@ -72,7 +72,7 @@ def _first_pixel(x: Tensor, spec: Spec) -> Tensor:
 
 def _axis_taps(x: Tensor, size: int, axis: int, spec: Spec) -> list[Tap]:
     padding, order = spec.padding[axis], spec.derivative[axis]
-    period = torch.sym_max(2 * extent(size, spec), 1)
+    period = max(2 * extent(size, spec), 1)
     direction = torch.ones_like(x)
 
     # Linear and nearest fold the coordinate into the image. Cubic, and circular padding, fold
