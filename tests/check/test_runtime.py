@@ -66,8 +66,9 @@ def test_checks_run_side_by_side():
 def test_a_script_without_a_main_guard_runs_once_and_may_fork(tmp_path):
     onnx.save(model(RELU), tmp_path / "model.onnx")
     (tmp_path / "script.py").write_text("""
-import os, sys, onnx_export
+import os, sys, warnings, onnx_export
 print(onnx_export.check("model.onnx").ok, flush=True)
+warnings.filterwarnings("ignore", ".*use of fork")  # Python 3.12 counts numpy's threads
 child = os.fork()
 ok = onnx_export.check("model.onnx").ok
 if not child:
