@@ -49,7 +49,7 @@ def test_calls_from_forked_workers():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "shape", [(1, 1, 46400, 46400), (1, 3, 1030, 1030, 1030), (1, 1, 2**31 + 9)]
+    "shape", [(1, 1, 46400, 46400), (1, 2, 1026, 1026, 1026), (1, 1, 2**31 + 9)]
 )
 def test_an_input_past_two_billion_elements(shape, device):
     image = torch.zeros(shape, dtype=torch.float16, device=device)
