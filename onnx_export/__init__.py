@@ -7,32 +7,32 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from onnx_export.exporting import ExportError, export
-    from onnx_export.files import ModelError
-    from onnx_export.lowering import lower
-    from onnx_export.state import read_state, write_state
-    from onnx_export.validate.checking import check
-    from onnx_export.validate.infer import ShapeInferenceOptions, value_infos
-    from onnx_export.validate.repairing import repair
-    from onnx_export.validate.report import CheckError, Finding, Report
-    from onnx_export.validate.value_info import (
+    from onnx_export.checker.checking import check
+    from onnx_export.checker.evidence.inference import ShapeInferenceOptions, value_infos
+    from onnx_export.checker.repairing import repair
+    from onnx_export.exporter.exporting import ExportError, export
+    from onnx_export.model.files import ModelError
+    from onnx_export.report.findings import CheckError, Finding, Report
+    from onnx_export.report.value_info import (
         MapInfo,
         OptionalInfo,
         SequenceInfo,
         TensorInfo,
         ValueInfo,
     )
+    from onnx_export.rewrite.lowering import lower
+    from onnx_export.rewrite.state import read_state, write_state
 
 _MODULES = {
-    "exporting": ("ExportError", "export"),
-    "files": ("ModelError",),
-    "lowering": ("lower",),
-    "state": ("read_state", "write_state"),
-    "validate.checking": ("check",),
-    "validate.infer": ("ShapeInferenceOptions", "value_infos"),
-    "validate.repairing": ("repair",),
-    "validate.report": ("CheckError", "Finding", "Report"),
-    "validate.value_info": ("MapInfo", "OptionalInfo", "SequenceInfo", "TensorInfo", "ValueInfo"),
+    "exporter.exporting": ("ExportError", "export"),
+    "model.files": ("ModelError",),
+    "rewrite.lowering": ("lower",),
+    "rewrite.state": ("read_state", "write_state"),
+    "checker.checking": ("check",),
+    "checker.evidence.inference": ("ShapeInferenceOptions", "value_infos"),
+    "checker.repairing": ("repair",),
+    "report.findings": ("CheckError", "Finding", "Report"),
+    "report.value_info": ("MapInfo", "OptionalInfo", "SequenceInfo", "TensorInfo", "ValueInfo"),
 }
 
 __all__ = [

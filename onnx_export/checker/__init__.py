@@ -1,0 +1,1 @@
+"""`check`, `repair` and `value_infos`: choose inputs, gather evidence, then judge it."""

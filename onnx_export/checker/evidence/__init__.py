@@ -1,0 +1,1 @@
+"""Runs the model in several forms, and records what each value was."""

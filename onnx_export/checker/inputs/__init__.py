@@ -1,0 +1,1 @@
+"""What to run: a model's dynamic sizes, and inputs that it accepts."""

@@ -1,0 +1,1 @@
+"""What the evidence shows about a model's annotations and outputs."""

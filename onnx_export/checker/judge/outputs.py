@@ -1,0 +1,223 @@
+"""Findings from a model's numbers: against its reference, and optimized against unoptimized."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from onnx_export.checker.evidence.reference import flatten
+from onnx_export.checker.evidence.sessions import Result, Sessions
+from onnx_export.checker.inputs.search import Run
+from onnx_export.checker.judge.numerics import (
+    Array,
+    Difference,
+    Tolerance,
+    default_tolerance,
+    difference,
+    needed_atol,
+)
+from onnx_export.checker.judge.ties import RANKING_OPS, Ranking
+from onnx_export.model.dataflow import upstream
+from onnx_export.model.program import Program, Site, Step
+from onnx_export.report.findings import Finding
+from onnx_export.report.text import at_sizes, count
+from onnx_export.report.value_info import TensorInfo, ValueInfo, dtype_name, leaf
+
+OPTIMIZER_FIX = "deploy with a lower graph_optimization_level, or rewrite the nodes concerned"
+
+_OPTIMIZER_SLACK = 10  # fused kernels use other approximations
+_RANDOM_OPS = (
+    "RandomNormal",
+    "RandomUniform",
+    "RandomNormalLike",
+    "RandomUniformLike",
+    "Bernoulli",
+    "Multinomial",
+)
+_QUANTIZING_OPS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+_ROUNDING_OPS = (
+    "Round",
+    "Floor",
+    "Ceil",
+    "Sign",
+    "Cast",
+    "Greater",
+    "Less",
+    "GreaterOrEqual",
+    "LessOrEqual",
+    "GridSample",
+)
+_MOST_FLIPPED = 1e-3  # the share of elements that may sit on a threshold
+
+
+@dataclass(frozen=True)
+class _Mismatch:
+    site: Site
+    actual: Array | None
+    expected: Array | None
+    difference: Difference
+
+
+class Outputs:
+    """Compares results. Explaining a difference may open another session."""
+
+    def __init__(
+        self,
+        program: Program,
+        sessions: Sessions,
+        inferred: Mapping[str, ValueInfo],
+        tolerance: Tolerance,
+    ) -> None:
+        self._program, self._sessions = program, sessions
+        dtypes = {
+            dtype_name(dtype): dtype
+            for info in inferred.values()
+            if (dtype := leaf(info).dtype) is not None
+        }
+        computing = [dtypes[name] for name in ("float32", "float16", "bfloat16") if name in dtypes]
+        self._tolerance = replace(
+            tolerance, floor=max(map(default_tolerance, computing), default=0.0)
+        )
+        self._optimizer_tolerance = replace(self._tolerance, slack=_OPTIMIZER_SLACK)
+
+    def against_reference(
+        self, run: Run, result: Result, expected: list[Array]
+    ) -> Iterator[Finding]:
+        """A finding for each output that differs from the reference's."""
+        for site in self._program.outputs:
+            if result.outputs[site.key] is None and isinstance(
+                result.infos[site.key][0], TensorInfo
+            ):
+                message = (
+                    "no output was compared with the reference: onnxruntime does not return this "
+                    "type to Python when an input is a string or a container"
+                )
+                yield site.finding("warning", "unobserved", message, "cast the output to float32")
+                return
+        counts = [len(list(flatten(result.outputs[site.key]))) for site in self._program.outputs]
+        if sum(counts) != len(expected):
+            returned = count(sum(counts), "array")
+            message = f"the model returns {returned}, but the reference {len(expected)}"
+            fix = "make the reference return the graph's outputs, in their order"
+            yield Finding(
+                "error", "reference-mismatch", None, None, message + at_sizes(run.sizes), fix
+            )
+            return
+        remaining = iter(expected)
+        groups = [[next(remaining) for _ in range(number)] for number in counts]
+        for mismatch in self._mismatches(result, groups, self._tolerance):
+            fix = "if only some sizes differ, look for a frozen size; if it is rounding, raise atol"
+            finding = self._finding(
+                mismatch, run, "reference-mismatch", "it differs from the reference", fix
+            )
+            yield self._excused(finding, mismatch, run, self._tolerance)
+
+    def against_unoptimized(
+        self, run: Run, result: Result, unoptimized: Result
+    ) -> Iterator[Finding]:
+        """A finding for each output that changes when onnxruntime optimizes."""
+        for mismatch in self._optimizer_mismatches(result, unoptimized):
+            lead = "it changes when onnxruntime optimizes, as it does by default"
+            finding = self._finding(mismatch, run, "optimization-mismatch", lead, OPTIMIZER_FIX)
+            finding = self._excused(finding, mismatch, run, self._optimizer_tolerance)
+            wrong = mismatch.difference.wrong
+            if finding.severity == "error" and wrong is not None:
+                ops = {step.proto.op_type for step in upstream(self._program, mismatch.site.key)}
+                if not ops.isdisjoint(_QUANTIZING_OPS):
+                    finding = _softened(finding, "fused quantized kernels round differently")
+                elif not ops.isdisjoint(_ROUNDING_OPS) and wrong.mean() <= _MOST_FLIPPED:
+                    finding = _softened(
+                        finding, "these few may have crossed a threshold by rounding"
+                    )
+            yield finding
+
+    def agree(self, result: Result, unoptimized: Result) -> bool:
+        """True if optimizing changed no output."""
+        return not any(self._optimizer_mismatches(result, unoptimized))
+
+    def _optimizer_mismatches(self, result: Result, unoptimized: Result) -> Iterator[_Mismatch]:
+        groups = [list(flatten(unoptimized.outputs[site.key])) for site in self._program.outputs]
+        return self._mismatches(result, groups, self._optimizer_tolerance)
+
+    def _mismatches(
+        self, result: Result, groups: list[list[Array]], tolerance: Tolerance
+    ) -> Iterator[_Mismatch]:
+        for site, expected in zip(self._program.outputs, groups, strict=True):
+            actual = list(flatten(result.outputs[site.key]))
+            if len(actual) != len(expected):
+                yield _Mismatch(
+                    site,
+                    None,
+                    None,
+                    Difference(f"it has {len(actual)} items, expected {len(expected)}"),
+                )
+                continue
+            mismatches = [
+                _Mismatch(site, have, want, found)
+                for have, want in zip(actual, expected, strict=True)
+                if (found := difference(have, want, tolerance))
+            ]
+            if mismatches:
+                yield max(mismatches, key=lambda entry: needed_atol(entry.difference.details))
+
+    def _finding(self, mismatch: _Mismatch, run: Run, kind: str, lead: str, fix: str) -> Finding:
+        message = f"{lead}{at_sizes(run.sizes)}: {mismatch.difference.description}"
+        return mismatch.site.finding(
+            "error", kind, message, fix, sizes=run.sizes, **mismatch.difference.details
+        )
+
+    def _excused(
+        self, finding: Finding, mismatch: _Mismatch, run: Run, tolerance: Tolerance
+    ) -> Finding:
+        """The finding, or a milder one if chance or a tie accounts for the difference."""
+        steps = upstream(self._program, mismatch.site.key)
+        if random := next(filter(self._is_random, steps), None):
+            message = f"its numbers cannot be compared, since {_named(random)} is random"
+            fix = "export in eval mode, or make the noise an input"
+            return mismatch.site.finding("warning", "random-output", message, fix)
+        actual, expected, wrong = mismatch.actual, mismatch.expected, mismatch.difference.wrong
+        if actual is None or expected is None or wrong is None:
+            return finding
+        rankings = self._rankings(steps, run)
+        for step, ranking in rankings:
+            if ranking.explains(actual, expected, wrong, tolerance):
+                message = f"nearly equal scores changed places in {_named(step)}; the rest agrees"
+                return mismatch.site.finding("note", "near-tie", message + at_sizes(run.sizes))
+        if tied := next((step for step, ranking in rankings if ranking.tied.any()), None):
+            hint = f"{_named(tied)} has nearly equal scores, but swapped rows do not explain it"
+            return replace(
+                finding,
+                message=f"{finding.message}; {hint}",
+                details={**finding.details, "tie": tied.path},
+            )
+        return finding
+
+    def _is_random(self, step: Step) -> bool:
+        node = step.proto
+        if node.op_type == "Dropout" and len(node.input) == 3 and node.input[2]:
+            training = self._program.constants.get(node.input[2])
+            return training is None or any(training.raw_data) or any(training.int32_data)
+        return node.op_type in _RANDOM_OPS
+
+    def _rankings(self, steps: list[Step], run: Run) -> list[tuple[Step, Ranking]]:
+        main = {node.name for node in self._program.model.graph.node}
+        steps = [
+            step for step in steps if step.proto.op_type in RANKING_OPS and step.proto.name in main
+        ]
+        pairs = [(step.proto.input[0], next(filter(None, step.proto.output))) for step in steps]
+        keys = [key for pair in pairs for key in pair]
+        if not steps or self._sessions.open_bare(extra_outputs=keys) is not None:
+            return []
+        result = self._sessions.run(run.feed)
+        if not isinstance(result, Result):
+            return []
+        return [
+            (step, Ranking(step, *(result.outputs[key] for key in pair)))
+            for step, pair in zip(steps, pairs, strict=True)
+        ]
+
+
+def _named(step: Step) -> str:
+    return f"{step.proto.op_type} at {step.path}"
+
+
+def _softened(finding: Finding, reason: str) -> Finding:
+    return replace(finding, severity="warning", message=f"{finding.message}; {reason}")

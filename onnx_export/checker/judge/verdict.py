@@ -1,0 +1,202 @@
+"""Turns a check's evidence into a report, with each consequence under its cause."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+
+from onnx_export.checker.evidence.gathering import Examination
+from onnx_export.checker.evidence.observation import Trial
+from onnx_export.checker.evidence.sessions import Failure, Result
+from onnx_export.checker.inputs.signature import Sizes
+from onnx_export.checker.judge.annotations import Views
+from onnx_export.checker.judge.numerics import needed_atol
+from onnx_export.checker.judge.outputs import OPTIMIZER_FIX, Outputs
+from onnx_export.model.dataflow import upstream
+from onnx_export.report.findings import Finding, Report
+from onnx_export.report.text import at_sizes, some
+
+
+class Verdict:
+    """Construction judges the evidence, for which it may run the model again.
+
+    `report` is the result, and `views` what it rests on.
+    """
+
+    def __init__(self, exam: Examination) -> None:
+        self._exam = exam
+        self.views = Views(exam.program, exam.inferred, exam.sightings)
+        self._false_declarations = self.views.false_declarations()
+        self._false_inferences = self.views.false_inferences()
+        self._findings = exam.findings
+        if not exam.broken:
+            with exam.surviving():
+                self._judge_runs()
+        self.report = self._report()
+
+    def _add(self, findings: Iterable[Finding]) -> None:
+        """Keep one finding of each kind at each value: the first that needs the widest `atol`."""
+        places = {_identity(finding): place for place, finding in enumerate(self._findings)}
+        for finding in findings:
+            place = places.get(_identity(finding))
+            if place is None:
+                self._findings.append(finding)
+            elif needed_atol(finding.details) > needed_atol(self._findings[place].details):
+                self._findings[place] = finding
+
+    def _judge_runs(self) -> None:
+        exam = self._exam
+        outputs = Outputs(exam.program, exam.sessions, exam.inferred, exam.request.tolerance)
+        if exam.refusal is not None:
+            self._judge_refusal(exam.refusal)
+        self._judge_failures()
+        distorted = [trial for trial in exam.trials if self._judge_optimizer(trial, outputs)]
+        if exam.request.reference is not None:
+            self._judge_reference(outputs, distorted)
+
+    def _judge_refusal(self, refusal: Failure) -> None:
+        self._exam.doing("loading the model without its annotations")
+        bare = self._exam.sessions.open_bare(optimize=True)
+        # The bare model's error can name a node that has no name in the user's.
+        finding = (refusal if bare is None or bare.step is None else bare).as_refusal()
+        if bare is not None or not self._fold_under_declaration(finding):
+            self._findings.append(finding)
+
+    def _judge_failures(self) -> None:
+        exam = self._exam
+        failures = [
+            outcome.as_run_failure(trial.run.sizes)
+            for trial in exam.trials
+            if not trial.result and isinstance(outcome := trial.bare or trial.deployed, Failure)
+        ]
+        working = next((trial.run.sizes for trial in exam.trials if trial.result), None)
+        diagnosed = any(finding.kind == "frozen-size" for finding in self._findings)
+        if failures and working and not diagnosed and exam.sessions.open_any() is None:
+            self._add(f for f in exam.search.diagnose(working) if f.severity == "error")
+        for failure in failures:
+            if not self._fold_under_frozen_size(failure):
+                self._add([failure])
+
+    def _judge_optimizer(self, trial: Trial, outputs: Outputs) -> bool:
+        """True if the user's model does not do what the bare, unoptimized one does."""
+        if not isinstance(trial.bare, Result) or trial.deployed is None:
+            return False
+        where = at_sizes(trial.run.sizes)
+        self._exam.doing(f"comparing outputs{where}")
+        if isinstance(trial.deployed, Failure):
+            lead = f"the model runs unoptimized, but fails at default settings{where}"
+            findings = [
+                trial.deployed.finding("error", "optimization-mismatch", lead, OPTIMIZER_FIX)
+            ]
+        else:
+            findings = list(outputs.against_unoptimized(trial.run, trial.deployed, trial.bare))
+        self._add(finding for finding in findings if finding.severity != "error")
+        errors = [finding for finding in findings if finding.severity == "error"]
+        cured = False  # by removing the annotations
+        if errors and self._false_declarations:
+            sessions = self._exam.sessions
+            result = sessions.open_bare(optimize=True) or sessions.run(trial.run.feed)
+            cured = isinstance(result, Result) and outputs.agree(result, trial.bare)
+        for error in errors:
+            folded = cured and self._fold_under_declaration(error)
+            # The optimizer trusts inference, so a disagreement upstream is the likely cause.
+            if not (folded or self._fold_upstream(self._false_inferences, error)):
+                self._add([error])
+        return bool(errors)
+
+    def _judge_reference(self, outputs: Outputs, distorted: list[Trial]) -> None:
+        compared, error = False, None
+        for trial in self._exam.trials:
+            result = trial.bare if trial in distorted else trial.result
+            if not isinstance(result, Result):
+                continue
+            self._exam.doing(f"comparing with the reference{at_sizes(trial.run.sizes)}")
+            try:
+                expected = self._exam.expected(trial.run.feed)
+            except Exception as raised:
+                if not trial.run.made_up:
+                    raise
+                error = raised
+                self._add([_reference_failed(raised, trial.run.sizes)])
+            else:
+                compared = True
+                self._add(outputs.against_reference(trial.run, result, expected))
+        if error is not None and not compared:
+            raise error
+
+    def _fold_under_frozen_size(self, failure: Finding) -> bool:
+        cause = ("frozen-size", failure.node)
+        return _fold(self._findings, failure, lambda other: (other.kind, other.node) == cause)
+
+    def _fold_upstream(self, causes: list[Finding], finding: Finding) -> bool:
+        if not causes:
+            return False
+        program, place = self._exam.program, (finding.value, finding.node)
+        keys = [site.key for site in program.sites if (site.name, site.node) == place]
+        nodes = {step.path for key in keys for step in upstream(program, key)}
+        return _fold(causes, finding, lambda cause: cause.node in nodes and _is_refuted(cause))
+
+    def _fold_under_declaration(self, finding: Finding) -> bool:
+        """Under a false declaration upstream, or else the one it names, or else the first."""
+        causes = self._false_declarations
+        return (
+            self._fold_upstream(causes, finding)
+            or _fold(
+                causes, finding, lambda c: _is_refuted(c) and f"({c.value})" in finding.message
+            )
+            or _fold(causes, finding, _is_refuted)
+        )
+
+    def _explains(self, complaint: Finding, cause: Finding) -> bool:
+        """Inference relies on a body's annotations, so a false one there fails the node around."""
+        inside = (cause.node or "").startswith(f"{complaint.node}/")
+        return cause.kind == "runtime-refused" or (inside and cause in self._false_declarations)
+
+    def _report(self) -> Report:
+        exam = self._exam
+        runs = [trial.run.sizes for trial in exam.trials if trial.result]
+        findings = [*self._false_declarations, *self._false_inferences, *self._findings]
+        for complaint in exam.complaints:
+            if not _fold(findings, complaint, partial(self._explains, complaint)):
+                findings.append(complaint)
+        if not runs:
+            findings += self.views.unobserved("the model did not run")
+        elif exam.blindness is not None:
+            reason = f"onnxruntime would not load the model with probes ({exam.blindness.message})"
+            findings += self.views.unobserved(reason)
+        else:
+            fix = "pass inputs that take every branch and enter every loop"
+            findings += self.views.unobserved("no run showed them", fix)
+        sizes = {name: {run[name] for run in runs if name in run} for name in exam.signature.free}
+        steady = [name for name, seen in sizes.items() if len(seen) == 1]
+        if steady and not any(f.kind in ("frozen-size", "needs-inputs") for f in findings):
+            message = f"only one size was run for {some(steady)}, so a frozen size would not show"
+            fix = "add other sizes (--dim name=size,size)"
+            findings.append(Finding("note", "one-size", None, None, message, fix))
+        return Report(findings, self.views.table(), runs)
+
+
+def _reference_failed(error: Exception, sizes: Sizes) -> Finding:
+    message = f"the reference raised {error!r} on made-up inputs{at_sizes(sizes)}"
+    fix = "pass inputs or dims that the reference accepts"
+    return Finding("warning", "reference-failed", None, None, message, fix, {"sizes": sizes})
+
+
+def _is_refuted(finding: Finding) -> bool:
+    return finding.kind != "needs-inputs"
+
+
+def _identity(finding: Finding) -> tuple[str | None, ...]:
+    return finding.severity, finding.kind, finding.value, finding.node
+
+
+def _fold(
+    findings: list[Finding], consequence: Finding, is_cause: Callable[[Finding], bool]
+) -> bool:
+    """Put `consequence` under the first cause, if any. What causes an error is an error."""
+    for index, cause in enumerate(findings):
+        if is_cause(cause):
+            if _identity(consequence) not in map(_identity, cause.consequences):
+                severity = "error" if consequence.severity == "error" else cause.severity
+                findings[index] = replace(cause.causing(consequence), severity=severity)
+            return True
+    return False

@@ -1,0 +1,164 @@
+"""`repair`: rewrite the annotations that a check refutes."""
+
+import onnx
+
+from onnx_export.checker.checking import examine
+from onnx_export.checker.evidence.gathering import Request
+from onnx_export.checker.inputs.signature import Inputs
+from onnx_export.checker.judge.annotations import Views
+from onnx_export.checker.judge.claims import Judge, contradiction
+from onnx_export.model.files import Model, ModelError, open_model, read_external_data
+from onnx_export.model.program import Site
+from onnx_export.model.rebuild import build_program
+from onnx_export.report.value_info import (
+    Size,
+    TensorInfo,
+    ValueInfo,
+    common,
+    dtype_name,
+    from_proto,
+    leaf,
+    to_proto,
+    with_leaf,
+    with_shape,
+)
+
+
+def repair(model: Model, inputs: Inputs | None = None) -> onnx.ModelProto:
+    """A copy of `model` in which each false type, rank or size annotation is corrected.
+
+    What was true stays, dynamic sizes stay dynamic, and nodes and weights are untouched. So faults
+    in the nodes, such as a frozen size, remain: `check` the result. `inputs` are as for `check`,
+    and the first are also tried at other sizes. Raises `ModelError` if no run succeeds and
+    inference finds nothing to correct.
+    """
+    return repair_with(model, Request(inputs, vary=True))[0]
+
+
+def repair_with(
+    model: Model, request: Request, timeout: float | None = None
+) -> tuple[onnx.ModelProto, dict[str, tuple[ValueInfo, ValueInfo | None]]]:
+    """The repaired model and, by value, the old and the new annotation."""
+    verdict = examine(model, request, timeout)
+    corrections = _corrections(verdict.views)
+    if not corrections and not verdict.report.runs:
+        cause = next(f for f in verdict.report.findings if f.kind != "unobserved")
+        raise ModelError(f"cannot repair a model that does not run: {cause.message}")
+    source = open_model(model)
+    # The calls of a function share its annotations, which must then hold for all of them.
+    shared: dict[int, list[tuple[Site, onnx.TypeProto, ValueInfo | None]]] = {}
+    for site in build_program(source.proto).sites:
+        for index, annotation in enumerate(site.annotations):
+            shared.setdefault(id(annotation), []).append(
+                (site, annotation, corrections.get((site.label, index)))
+            )
+    changes = {}
+    for uses in shared.values():
+        site, annotation, _ = uses[0]
+        old = from_proto(annotation)
+        if old is not None and any(new for _, _, new in uses):
+            wanted = [new or old for _, _, new in uses]
+            new = _true_of_all(wanted)
+            _write(annotation, new)
+            changes[site.label] = (old, new)
+    read_external_data(source, weights=True)
+    return source.proto, changes
+
+
+def _corrections(views: Views) -> dict[tuple[str, int], ValueInfo]:
+    """By value and number of its annotation, what a false one should say."""
+    judge = Judge(views.sightings)
+    corrections = {}
+    for site in views.program.sites:
+        observed, inferred = views.observed.get(site.key), views.inferred.get(site.key)
+        for index, annotation in enumerate(site.annotations):
+            if (claim := from_proto(annotation)) is None:
+                continue
+            if observed is None:
+                if inferred is not None and contradiction(claim, inferred):
+                    corrections[site.label, index] = _from_inference(views, inferred)
+            elif faults := [
+                r.contradiction for r in judge.refute(site, claim) if not views.is_excused(site, r)
+            ]:
+                rebuilt = any(fault.kind in ("wrong-rank", "wrong-container") for fault in faults)
+                old, seen = leaf(claim).shape, leaf(observed).shape
+                if rebuilt:
+                    shape = seen and tuple(
+                        _true_size(views, site, axis) for axis in range(len(seen))
+                    )
+                else:
+                    axes = {fault.axis for fault in faults}
+                    shape = old and tuple(
+                        _true_size(views, site, i) if i in axes else x for i, x in enumerate(old)
+                    )
+                corrections[site.label, index] = with_leaf(
+                    observed, TensorInfo(leaf(observed).dtype, shape)
+                )
+    return corrections
+
+
+def _from_inference(views: Views, inferred: ValueInfo) -> ValueInfo:
+    """The inferred info without the names that inference made up."""
+    names = {size for info in views.program.inputs.values() for size in leaf(info).shape or ()}
+    shape = leaf(inferred).shape
+    shape = shape and tuple(
+        size if isinstance(size, int) or size in names else None for size in shape
+    )
+    return with_leaf(inferred, TensorInfo(leaf(inferred).dtype, shape))
+
+
+def _true_size(views: Views, site: Site, axis: int) -> Size:
+    """The most that can be said of one axis. Staying the same in a few runs is not being fixed."""
+    seen = [
+        (shape[axis], sighting.sizes)
+        for sighting in views.sightings
+        for info in sighting.infos.get(site.key, ())
+        if (shape := leaf(info).shape) and axis < len(shape)
+    ]
+    values = {size for size, _ in seen}
+    inferred = leaf(views.inferred.get(site.key)).shape or ()
+    guess = inferred[axis] if axis < len(inferred) else None
+    if isinstance(guess, int):
+        return (
+            guess if values == {guess} else None
+        )  # what contradicts inference would fail onnx.checker
+    named = {size for info in views.program.inputs.values() for size in leaf(info).shape or ()}
+    candidates = [
+        name
+        for name in seen[0][1]
+        if name in named and all(sizes.get(name) == x for x, sizes in seen)
+    ]
+    if guess in candidates:
+        return guess
+    if site.key in views.influence.shaped_by_data:
+        return None
+    if len(values) > 1:
+        return next(iter(candidates), None)
+    all_varied = all(len({sizes.get(name) for _, sizes in seen}) > 1 for name in seen[0][1])
+    # Where inference sees a dynamic size, as in a slice that may be cut short, it stays dynamic.
+    return values.pop() if not seen[0][1] or (all_varied and not inferred) else None
+
+
+def _true_of_all(infos: list[ValueInfo]) -> ValueInfo | None:
+    if any(
+        type(info) is not type(infos[0])
+        or dtype_name(leaf(info).dtype) != dtype_name(leaf(infos[0]).dtype)
+        for info in infos
+    ):
+        return None
+    if any(leaf(info).shape is None for info in infos):
+        return with_shape(infos[0], None)
+    return common(infos)
+
+
+def _write(annotation: onnx.TypeProto, info: ValueInfo | None) -> None:
+    new = to_proto(info)
+    if annotation.denotation:
+        new.denotation = annotation.denotation
+    old_axes, new_axes = annotation.tensor_type.shape.dim, new.tensor_type.shape.dim
+    for old_axis, new_axis in (
+        zip(old_axes, new_axes, strict=True) if len(old_axes) == len(new_axes) else ()
+    ):
+        if old_axis.denotation:
+            new_axis.denotation = old_axis.denotation
+    annotation.CopyFrom(new)

@@ -1,0 +1,101 @@
+"""`gridwarp export`."""
+
+import argparse
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+from onnx_export.cli.lower import add_destination, add_target_options
+from onnx_export.cli.options import (
+    Subparsers,
+    add_run_options,
+    progress_line,
+    request_from,
+)
+from onnx_export.report.text import plain
+
+_EXAMPLES = """examples:
+  gridwarp export model.pt2 model.onnx
+  gridwarp export nets:build model.onnx --checkpoint weights.pt \\
+      --shape image=batch:1,3,height:96,width:128
+"""
+
+
+def register(subparsers: Subparsers) -> None:
+    """Add the subcommand."""
+    summary = "export a torch model to ONNX, and validate it against torch"
+    parser = subparsers.add_parser(
+        "export",
+        help=summary,
+        description=summary,
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument(
+        "model",
+        help="a .pt2 file from torch.export.save; or module:factory or file.py:factory, which "
+        "returns a module, (module, args) or (module, args, dynamic_shapes)",
+    )
+    add_destination(parser, "named after the model")
+    parser.add_argument("--checkpoint", help="a state_dict, from torch.save or in safetensors")
+    parser.add_argument(
+        "--shape",
+        action="append",
+        default=[],
+        metavar="[NAME=]SIZE,...[@DTYPE]",
+        help="one per argument, in order: a random example. A size such as height:96 is dynamic",
+    )
+    parser.add_argument("--output-names", type=lambda text: text.split(","), metavar="NAME,...")
+    add_target_options(parser, "18, or 20 where that gives a native node")
+    parser.add_argument(
+        "--assume-finite", action="store_true", help="leave out the guard for NaN and infinity"
+    )
+    parser.add_argument("--no-validate", action="store_true", help="write without running it")
+    add_run_options(parser)
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    name = arguments.model.rpartition(":")[2]
+    path = arguments.output or arguments.path or Path(name).with_suffix(".onnx")
+    # What the user's code and torch print must not end up in the JSON.
+    with progress_line() as progress, contextlib.redirect_stdout(sys.stderr):
+        request = request_from(arguments, progress)
+        if arguments.timeout is not None:
+            os.environ["GRIDWARP_TIMEOUT"] = str(arguments.timeout)
+        progress("loading the model")
+        from onnx_export.cli.recipes import load_source
+        from onnx_export.exporter.exporting import ExportError, export
+
+        source = load_source(arguments.model, arguments.checkpoint, arguments.shape)
+        progress("exporting and validating")
+        try:
+            status, report = (
+                0,
+                export(
+                    source.model,
+                    source.args,
+                    path,
+                    dynamic_shapes=source.dynamic_shapes,
+                    input_names=source.input_names,
+                    output_names=arguments.output_names,
+                    opset=arguments.opset,
+                    target=arguments.target,
+                    assume_finite=arguments.assume_finite,
+                    validate=not arguments.no_validate,
+                    inputs=request.inputs,
+                    dims=request.dims,
+                    rtol=arguments.rtol,
+                    atol=arguments.atol,
+                    providers=request.providers,
+                ),
+            )
+        except ExportError as error:
+            status, report = 1, error.report
+        except TypeError as error:
+            raise ValueError(str(error)) from None
+    outcome = f"{path} was not written" if status else f"wrote {path}"
+    print(report.to_json() if arguments.json else f"{report}\n{plain(outcome)}")
+    return status

@@ -1,0 +1,65 @@
+"""`gridwarp inspect`."""
+
+import argparse
+import json
+from collections import Counter
+
+from onnx_export.checker.evidence.inference import ShapeInferenceOptions, infer_declared
+from onnx_export.checker.inputs.signature import Signature
+from onnx_export.cli.options import Subparsers
+from onnx_export.model.rebuild import build_program
+from onnx_export.model.staging import staged
+from onnx_export.report.findings import JSON_VERSION, ValueViews
+from onnx_export.report.text import plain, table
+from onnx_export.runtime.process import Runtime
+
+
+def register(subparsers: Subparsers) -> None:
+    """Add the subcommand."""
+    summary = "list a model's ops, dynamic sizes and values, without running it"
+    parser = subparsers.add_parser("inspect", help=summary, description=summary)
+    parser.add_argument("model", help="an .onnx file")
+    parser.add_argument("--json", action="store_true", help="print the list as JSON")
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    with Runtime() as runtime, staged(arguments.model) as source:
+        program = build_program(source.proto)
+        inferred = infer_declared(
+            runtime, program, ShapeInferenceOptions(enable_data_propagation=True)
+        )
+    opsets = {opset.domain or "ai.onnx": opset.version for opset in program.model.opset_import}
+    ops = dict(Counter(step.proto.op_type for step in program.steps.values()).most_common())
+    dynamic = list(Signature(program).free)
+    values = {
+        site.label: ValueViews(
+            site.name, site.node, site.role, site.declared, inferred.get(site.key), None
+        )
+        for site in program.sites
+    }
+    if arguments.json:
+        document = {
+            "version": JSON_VERSION,
+            "ir_version": source.proto.ir_version,
+            "opsets": opsets,
+            "ops": ops,
+            "dynamic_sizes": dynamic,
+            "values": {label: views.to_dict() for label, views in values.items()},
+        }
+        print(json.dumps(document, indent=2))
+        return 0
+    rows = [
+        (label, v.role, v.declared or "-", v.inferred or "-", v.node or "-")
+        for label, v in values.items()
+    ]
+    print(table(("value", "role", "declared", "inferred", "node"), rows), end="\n\n")
+    print(
+        plain(
+            f"IR version {source.proto.ir_version}; opsets: "
+            + ", ".join(f"{d} {v}" for d, v in opsets.items())
+        )
+    )
+    print(plain("ops: " + (", ".join(f"{op} {number}" for op, number in ops.items()) or "none")))
+    print(plain("dynamic sizes: " + (", ".join(dynamic) or "none")))
+    return 0

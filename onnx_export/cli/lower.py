@@ -1,0 +1,50 @@
+"""`gridwarp lower`."""
+
+import argparse
+from pathlib import Path
+
+from onnx_export.cli.options import Subparsers
+from onnx_export.model.files import open_model, save_model
+from onnx_export.model.protos import model_nodes
+from onnx_export.report.text import count, plain
+
+
+def register(subparsers: Subparsers) -> None:
+    """Add the subcommand."""
+    summary = "rewrite a model's GridSample and AffineGrid nodes into what a runtime runs"
+    parser = subparsers.add_parser("lower", help=summary, description=summary)
+    parser.add_argument("model", help="an .onnx file")
+    add_destination(parser, "MODEL.lowered.onnx")
+    add_target_options(parser, "the model's own")
+    parser.set_defaults(run=_run)
+
+
+def add_destination(parser: argparse.ArgumentParser, default: str) -> None:
+    destination = parser.add_mutually_exclusive_group()
+    destination.add_argument("path", nargs="?", help=f"where to write (default: {default})")
+    destination.add_argument("-o", "--output", help="the same as path")
+
+
+def add_target_options(parser: argparse.ArgumentParser, default_opset: str) -> None:
+    parser.add_argument(
+        "--target",
+        default="onnxruntime",
+        help="onnxruntime (the default), openvino, tensorrt, or portable for no GridSample at all",
+    )
+    parser.add_argument("--opset", type=int, help=f"16 or more (default: {default_opset})")
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    source = open_model(arguments.model)  # a bad file is refused before torch is imported
+    from onnx_export.rewrite.lowering import lower
+
+    lowered = lower(arguments.model, opset=arguments.opset, target=arguments.target)
+    path = arguments.output or arguments.path or Path(arguments.model).with_suffix(".lowered.onnx")
+    save_model(lowered, path, external_data=source.data_folder is not None or None)
+    before, after = (
+        sum(node.op_type == "GridSample" for node in model_nodes(model))
+        for model in (source.proto, lowered)
+    )
+    nodes = count(after, "GridSample node")
+    print(plain(f"wrote {path} for {arguments.target}, with {nodes} (it had {before})"))
+    return 0

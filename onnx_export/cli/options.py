@@ -1,0 +1,119 @@
+"""What the subcommands that run a model have in common: options, progress and the exit status."""
+
+import argparse
+import threading
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+from tqdm import tqdm
+
+from onnx_export.checker.evidence.gathering import Request
+from onnx_export.checker.judge.numerics import Tolerance
+from onnx_export.report.findings import Report
+from onnx_export.report.text import plain
+
+Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+_QUIET_SECONDS = 2.0
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `request_from` reads, and `--timeout`."""
+    parser.add_argument(
+        "--dim",
+        action="append",
+        default=[],
+        type=_dim,
+        metavar="NAME=SIZE[,SIZE...]",
+        help="sizes to run a dynamic axis at, such as height=32,57; may be repeated",
+    )
+    parser.add_argument(
+        "--inputs",
+        action="append",
+        default=[],
+        metavar="FILE.npz",
+        help="real inputs, saved with numpy.savez under the inputs' names; may be repeated",
+    )
+    parser.add_argument(
+        "--provider",
+        action="append",
+        metavar="NAME",
+        help="an execution provider (default: CPUExecutionProvider); may be repeated",
+    )
+    parser.add_argument(
+        "--rtol", type=float, help="relative tolerance for outputs (default: by type)"
+    )
+    parser.add_argument(
+        "--atol", type=float, help="absolute tolerance for outputs (default: by type)"
+    )
+    parser.add_argument(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="when a load or a run counts as a hang (default: GRIDWARP_TIMEOUT, or 60)",
+    )
+
+
+def request_from(arguments: argparse.Namespace, progress: Callable[[str], None]) -> Request:
+    """The request that the options of `add_run_options` describe."""
+    dims: dict[str, list[int]] = {}
+    for name, sizes in arguments.dim:
+        dims.setdefault(name, []).extend(sizes)
+    return Request(
+        inputs=[read_arrays(path) for path in arguments.inputs] or None,
+        dims=dims,
+        tolerance=Tolerance(arguments.rtol, arguments.atol),
+        providers=arguments.provider,
+        progress=progress,
+    )
+
+
+def read_arrays(path: str) -> dict[str, Any]:
+    """The arrays of an .npz file, by name. Pickled objects are refused."""
+    with open(path, "rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                return dict(archive)
+        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+            raise ValueError(
+                f"{path} is not an .npz file of plain arrays, as numpy.savez writes: {error}"
+            ) from None
+
+
+def exit_status(report: Report) -> int:
+    """0 if the model passed, 1 if it has errors, 2 if it could not be run."""
+    return 0 if report.ok else 1 if report.errors else 2
+
+
+@contextmanager
+def progress_line() -> Iterator[Callable[[str], None]]:
+    """A function that names the current activity. A terminal shows it during long work."""
+    finished = threading.Event()
+    with tqdm(
+        bar_format="{elapsed} {desc}", leave=False, disable=None, delay=_QUIET_SECONDS
+    ) as line:
+
+        def keep_time() -> None:
+            while not finished.wait(0.25):
+                line.update()
+
+        clock = threading.Thread(target=keep_time, daemon=True)
+        clock.start()
+        try:
+            yield lambda activity: line.set_description_str(plain(activity), refresh=False)
+        finally:
+            finished.set()
+            clock.join()
+
+
+def _dim(text: str) -> tuple[str, list[int]]:
+    name, _, sizes = text.rpartition("=")
+    if not name or not all(size.strip().isdecimal() for size in sizes.split(",")):
+        raise argparse.ArgumentTypeError(
+            f"expected a name and sizes, such as height=32,57, got {text!r}"
+        )
+    return name, [int(size) for size in sizes.split(",")]

@@ -1,0 +1,67 @@
+"""`gridwarp repair`."""
+
+import argparse
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from onnx_export.checker.checking import examine
+from onnx_export.checker.repairing import repair_with
+from onnx_export.cli.options import (
+    Subparsers,
+    add_run_options,
+    exit_status,
+    progress_line,
+    request_from,
+)
+from onnx_export.model.files import open_model, save_model
+from onnx_export.report.text import count, plain, table
+from onnx_export.report.value_info import to_json
+
+
+def register(subparsers: Subparsers) -> None:
+    """Add the subcommand."""
+    summary = "correct a model's false annotations, and check the result"
+    parser = subparsers.add_parser("repair", help=summary, description=summary)
+    parser.add_argument("model", help="an .onnx file")
+    parser.add_argument("-o", "--output", help="where to write (default: MODEL.repaired.onnx)")
+    add_run_options(parser)
+    parser.add_argument(
+        "--json", action="store_true", help="print the changes and the report as JSON"
+    )
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    with progress_line() as progress:
+        request = request_from(arguments, progress)
+        repaired, changes = repair_with(
+            arguments.model, replace(request, vary=True), arguments.timeout
+        )
+        output = arguments.output or str(Path(arguments.model).with_suffix(".repaired.onnx"))
+        progress(f"writing {output}")
+        save_model(
+            repaired, output, external_data=open_model(arguments.model).data_folder is not None
+        )
+        del repaired
+        report = examine(output, request, arguments.timeout).report
+    if arguments.json:
+        listed = {
+            label: {"old": to_json(old), "new": to_json(new)}
+            for label, (old, new) in changes.items()
+        }
+        print(
+            json.dumps(
+                {**json.loads(report.to_json()), "output": output, "changes": listed}, indent=2
+            )
+        )
+    else:
+        if changes:
+            print(
+                table(
+                    ("value", "was", "now"),
+                    [(label, old, new or "-") for label, (old, new) in changes.items()],
+                )
+            )
+        print(plain(f"wrote {output} with {count(len(changes), 'correction')}"), report, sep="\n\n")
+    return exit_status(report)

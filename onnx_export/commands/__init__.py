@@ -1,1 +1,0 @@
-"""One module per subcommand of `gridwarp`, each with `register(subparsers)`."""

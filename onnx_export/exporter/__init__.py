@@ -1,0 +1,1 @@
+"""`export`: capture a torch model, rewrite it for a target, and compare the two."""

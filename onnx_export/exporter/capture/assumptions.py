@@ -1,0 +1,99 @@
+"""Records each condition on sizes that tracing took for granted, with the line that asked.
+
+torch drops these from the ONNX graph, which is then silently wrong wherever one is false.
+"""
+
+import traceback
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest import mock
+
+import sympy
+import torch
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+import torch_ext
+from onnx_export.rewrite.passes.annotate import TORCH_SYMBOL
+
+_HERE = Path(__file__).parent
+_NOT_THE_USERS = (Path(torch.__file__).parent, Path(torch_ext.__file__).parent, _HERE.parents[1])
+_STANDARD_LIBRARY = Path(traceback.__file__).parent
+_GENERATED = ("<eval_with_key", "<frozen", "<string>")
+
+
+class Assumption(NamedTuple):
+    condition: Any  # a sympy expression in torch's symbols
+    origins: frozenset[str]  # the input axes that it speaks of, as in "L['x'].size()[2]"
+    line: str | None
+    env: ShapeEnv
+
+    def holds(self, sizes: Mapping[str, int]) -> bool:
+        """`sizes` is by symbol. What cannot be decided counts as true."""
+        condition = self.condition.xreplace(self.env.replacements)  # symbols merged since then
+        values = {
+            s: sympy.Integer(sizes[s.name]) for s in condition.free_symbols if s.name in sizes
+        }
+        try:
+            return condition.xreplace(values) is not sympy.false
+        except (ArithmeticError, AssertionError, TypeError):  # such as a division by an empty size
+            return True
+
+    def show(self, names: Mapping[str, str]) -> str:
+        condition = self.condition
+        text = (
+            f"{condition.lhs} {condition.rel_op} {condition.rhs}"
+            if condition.is_Relational
+            else str(condition)
+        )
+        return TORCH_SYMBOL.sub(lambda match: names.get(match[0], match[0]), text)
+
+    @property
+    def pins(self) -> bool:
+        """Whether it holds sizes to one number, as `height*width == 784` does."""
+        condition = self.condition
+        is_fixed = (
+            isinstance(condition, sympy.Eq) and condition.rhs.is_Integer and condition.rhs > 1
+        )
+        return bool(is_fixed) and "Mod" not in str(condition)
+
+    @property
+    def where(self) -> str:
+        return f" at {self.line}" if self.line else ""
+
+
+@contextmanager
+def recording() -> Iterator[list[Assumption]]:
+    assumptions: list[Assumption] = []
+    seen = set()
+    log_guard = ShapeEnv._log_guard  # private, but the one place that sees every guard
+
+    def record(env: ShapeEnv, prefix: str, condition: Any, *args: Any, **kwargs: Any) -> None:
+        if condition not in seen:
+            seen.add(condition)
+            sources = (env.var_to_sources.get(symbol, ()) for symbol in condition.free_symbols)
+            origins = frozenset(each[0].name for each in sources if each)
+            assumptions.append(Assumption(condition, origins, users_line(_within_export()), env))
+        log_guard(env, prefix, condition, *args, **kwargs)
+
+    with mock.patch.object(ShapeEnv, "_log_guard", record):
+        yield assumptions
+
+
+def users_line(frames: Iterable[traceback.FrameSummary]) -> str | None:
+    """The innermost frame that belongs to the model, as `file:line (code)`."""
+    for frame in reversed(list(frames)):
+        path = Path(frame.filename)
+        standard = path.is_relative_to(_STANDARD_LIBRARY) and "site-packages" not in path.parts
+        generated = frame.filename.startswith(_GENERATED) or "onnxscript" in path.parts
+        if not (standard or generated or any(map(path.is_relative_to, _NOT_THE_USERS))):
+            return f"{frame.filename}:{frame.lineno}" + (f" ({frame.line})" if frame.line else "")
+    return None
+
+
+def _within_export() -> list[traceback.FrameSummary]:
+    frames = traceback.extract_stack()
+    entry = (str(_HERE / "translate.py"), "translate")
+    starts = [i for i, frame in enumerate(frames) if (frame.filename, frame.name) == entry]
+    return frames[max(starts, default=0) :]

@@ -1,0 +1,169 @@
+"""`export`: from a torch model to a validated ONNX file."""
+
+import os
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+import onnx_ir.passes.common as common
+
+from onnx_export.checker.evidence.gathering import Request
+from onnx_export.checker.evidence.sessions import Providers
+from onnx_export.checker.inputs.signature import Dims, Inputs
+from onnx_export.checker.judge.numerics import Tolerance
+from onnx_export.exporter.capture.assumptions import recording, users_line
+from onnx_export.exporter.capture.dynamic import DynamicSizes
+from onnx_export.exporter.capture.example import Example, Exportable
+from onnx_export.exporter.capture.translate import TORCH_OPSET, translate
+from onnx_export.exporter.capture.weights import initializer_holders
+from onnx_export.exporter.parity.comparison import verify
+from onnx_export.exporter.remarks import remarks
+from onnx_export.model.files import save_model
+from onnx_export.report.findings import CheckError, Finding, Report
+from onnx_export.rewrite.passes.annotate import all_values, annotate, name_sizes
+from onnx_export.rewrite.passes.expand_samplers import Sampler, expand_samplers, placeholders
+from onnx_export.rewrite.passes.rename import check_names, rename_ends
+from onnx_export.rewrite.passes.set_opset import ir_version_for, set_opset
+from onnx_export.rewrite.passes.tidy import tidy
+from onnx_export.rewrite.quiet import without_colours
+from onnx_export.rewrite.state import write_mark
+from onnx_export.rewrite.targets import Target, find_target
+
+ANY_RANK_OPSET = 20
+_LONGEST_MESSAGE = 600
+
+
+class ExportError(CheckError):
+    """An export failed in capture, translation or validation. `report` says where and why."""
+
+
+def export(
+    model: Exportable,
+    args: Any,
+    path: str | os.PathLike[str],
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    opset: int | None = None,
+    target: str = "onnxruntime",
+    assume_finite: bool = False,
+    validate: bool = True,
+    inputs: Inputs | None = None,
+    dims: Dims | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    providers: Providers | None = None,
+) -> Report:
+    """Writes `model`, in eval mode, to `path` as standard ONNX, and returns what validation found.
+
+    Args:
+        model: a module, or a program from `torch.export`.
+        args, kwargs: an example call. A program's own example serves if `args` is None.
+        dynamic_shapes: per argument, its dynamic axes, as in `({0: "batch", 2: "height"}, None)`
+            or `{"image": {0: "batch"}}`. An axis has a name or a `torch.export.Dim`.
+        input_names, output_names: names for the graph's first inputs and outputs.
+        opset: 16 or more. By default 18, or 20 where that gives a sampler a native node.
+        target: "onnxruntime", "openvino", "tensorrt", or "portable" for no GridSample at all.
+        assume_finite: drops the nodes that give NaN, infinite and huge coordinates their meaning.
+        validate: whether to compare onnxruntime with torch, at the example's sizes and others.
+        inputs: further inputs to validate with, as one `{name: array}` or a list of them.
+        dims: the other sizes to validate at, such as `{"height": [32, 57]}`, in place of ours.
+        rtol, atol, providers: as for `check`.
+
+    Raises:
+        ExportError: capture, translation or validation failed. `path` is then as it was.
+    """
+    request = Request(inputs, dims, tolerance=Tolerance(rtol, atol), providers=providers)
+    example = Example(model, args, kwargs)
+    names = check_names(input_names, output_names)
+    row = find_target(target, opset)
+    if Path(path).is_dir() or not Path(path).parent.is_dir():  # said now, not after the work
+        raise FileNotFoundError(f"path must name a file in a folder that exists, got {str(path)!r}")
+    with example.evaluating():
+        dynamic = DynamicSizes(example, dynamic_shapes)
+        with _failing_as("capture-failed"), recording() as assumptions, example.tracing():
+            program = translate(
+                example.model, example.args, example.kwargs, dynamic.for_torch(), opset
+            )
+        graph, captured = program.model, program.exported_program
+        assert captured is not None
+        example.match(captured)
+        holders = initializer_holders(example.module, graph)
+        with _failing_as("translation-failed"):
+            tidy(graph, set(holders.values()))
+        rename_ends(graph, *names)
+        dynamic.bind(captured, graph.graph.inputs)
+        frozen = list(dynamic.frozen(assumptions))
+        if frozen and validate:
+            raise ExportError(Report(frozen))
+
+        with _failing_as("translation-failed"):
+            name_sizes(graph, dynamic.names, dynamic.fixed)
+            opset = opset or _default_opset(graph, row)
+            samplers = _specialize(graph, row, opset, guard=not assume_finite)
+            proto = ir.to_proto(graph)
+        write_mark(proto, holders)
+        report = Report([replace(finding, severity="warning") for finding in frozen])
+        if validate:
+            with example.keeping_buffers():
+                report = verify(proto, example, dynamic, assumptions, samplers, request)
+    report = report.with_findings(*remarks(samplers, row, opset))
+    if validate and not report.ok:
+        raise ExportError(report)
+    save_model(proto, path)
+    return report
+
+
+def _default_opset(model: ir.Model, target: Target) -> int:
+    gains = (
+        sampler.plan(target, ANY_RANK_OPSET).native > sampler.plan(target, TORCH_OPSET).native
+        for _, sampler in placeholders(model)
+    )
+    return ANY_RANK_OPSET if any(gains) else TORCH_OPSET
+
+
+def _specialize(model: ir.Model, target: Target, opset: int, *, guard: bool) -> list[Sampler]:
+    set_opset(model, opset)
+    annotate(model)
+    samplers = expand_samplers(model, target, guard=guard)
+    common.RemoveUnusedNodesPass()(model)
+    common.NameFixPass()(model)
+    # torch's notes hold paths of this machine, and need a newer IR version than the opset does.
+    common.ClearMetadataAndDocStringPass()(model)
+    for value in all_values(model):
+        value.metadata_props.clear()
+    model.ir_version = ir_version_for(opset)
+    return samplers
+
+
+@contextmanager
+def _failing_as(kind: str) -> Iterator[None]:
+    """Turns whatever is raised into an `ExportError` that names the first cause."""
+    try:
+        yield
+    except Exception as error:
+        chain: list[BaseException] = [error]
+        while chain[-1].__cause__ is not None:
+            chain.append(chain[-1].__cause__)
+        if any(type(each).__name__ == "ConversionError" for each in chain):
+            kind = "translation-failed"
+        cause = chain[-1]
+        text = " ".join(without_colours(str(cause)).split("\n\n")[0].split())
+        message = f"{type(cause).__name__}: {text[:_LONGEST_MESSAGE]}"
+        line = users_line(traceback.extract_tb(cause.__traceback__))
+        finding = Finding(
+            "error",
+            kind,
+            None,
+            None,
+            message + (f", at {line}" if line else ""),
+            "",
+            {"line": line},
+        )
+        raise ExportError(Report([finding])) from error

@@ -1,0 +1,175 @@
+"""Chooses the inputs at which an export is compared with torch."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import combinations, islice
+
+import numpy as np
+import onnx
+import sympy
+
+from onnx_export.checker.inputs.feeds import FeedMaker
+from onnx_export.checker.inputs.signature import Feed, Signature, Sizes
+from onnx_export.checker.inputs.sizes import sizes_near
+from onnx_export.exporter.capture.assumptions import Assumption
+from onnx_export.exporter.capture.dynamic import DynamicSizes
+from onnx_export.exporter.capture.example import Example
+from onnx_export.model.rebuild import build_program
+from onnx_export.report.value_info import is_float
+
+USUAL_TRIALS = 2
+MOST_PROBES = 4  # trials at which an assumption is false
+MOST_REFUSALS = 60
+GROWTH = 6  # a trial has at most this many times the example's elements,
+SMALL_INPUT = 2**20  # or else this many
+LEAST_FACTOR = 0.75  # by which a copy is scaled, keeping its signs and zeros
+REACH = 1.5  # a normalized grid leaves the image at 1
+
+
+class Trials:
+    def __init__(
+        self,
+        example: Example,
+        model: onnx.ModelProto,
+        dynamic: DynamicSizes,
+        assumptions: Sequence[Assumption],
+        grids: set[str],
+    ) -> None:
+        program = build_program(onnx.ModelProto(graph=onnx.GraphProto(input=model.graph.input)))
+        self.signature = signature = Signature(program)
+        self._example, self._dynamic = example, dynamic
+        self._assumptions, self._grids = assumptions, grids
+        self.first = dict(zip(signature.inputs, example.arrays(), strict=True))
+        self.sizes = signature.sizes_of(self.first)
+        self._maker = FeedMaker(program, signature, {}, self.first)
+        self.refused: list[Sizes] = []  # by torch
+
+    def at(self, sizes: Sizes) -> Feed:
+        """The example, repeated or cropped, which keeps its contents valid."""
+        feed = self._maker.make(self.sizes | sizes)
+        # Copies of one item would hide a graph that mixes up the items of a batch.
+        random, varied = np.random.default_rng(0), dict(feed)
+        for name, x in feed.items():
+            if is_float(x.dtype) and x.ndim and len(x) > (own := len(self.first[name])):
+                copies = x[own:] * random.uniform(LEAST_FACTOR, 1, x[own:].shape)
+                varied[name] = np.concatenate([x[:own], copies.astype(x.dtype)])
+        return varied if self._is_usable(varied, feed) else feed
+
+    def accepts(self, feed: Feed) -> bool:
+        with suppress(Exception):  # whatever the model raises, it does not take these
+            self._example(*feed.values())
+            return True
+        return False
+
+    def broken(self, sizes: Sizes) -> list[Assumption]:
+        """The assumptions that are false at these sizes."""
+        symbols = {
+            symbol: sizes[name] for symbol, name in self._dynamic.names.items() if name in sizes
+        }
+        return [each for each in self._assumptions if not each.holds(symbols | self._dynamic.fixed)]
+
+    def other_sizes(self) -> list[Feed]:
+        """Sizes that torch runs at: two ordinary ones, and some that break an assumption."""
+        usual: list[Feed] = []
+        probes: list[Feed] = []
+        probed: set[Assumption] = set()
+        for sizes in self._candidates():
+            broken = set(self.broken(sizes))
+            feeds, most = (probes, MOST_PROBES) if broken else (usual, USUAL_TRIALS)
+            if len(feeds) == most or (broken and broken <= probed):
+                continue
+            if self.accepts(feed := self.at(sizes)):
+                feeds.append(feed)
+                probed |= broken
+            elif len(self.refused) < MOST_REFUSALS:
+                self.refused.append(sizes)
+            else:
+                break
+        return usual + probes
+
+    def varies_every_size(self, feeds: Sequence[Feed]) -> bool:
+        tried = [self.signature.sizes_of(feed) for feed in feeds]
+        return all(any(each[name] != size for each in tried) for name, size in self.sizes.items())
+
+    def stirred(self, feed: Feed) -> Feed | None:
+        """With noise for a blank example, which shows nothing, and for a grid, to reach outside."""
+        random = np.random.default_rng(0)
+        noisy = dict(feed)
+        for name, x in feed.items():
+            if is_float(x.dtype) and x.size > 1 and (name in self._grids or (x == x.flat[0]).all()):
+                scale = max(
+                    1.0, float(np.abs(np.nan_to_num(x.astype(float), posinf=0, neginf=0)).max())
+                )
+                low, high = (-REACH * scale, REACH * scale) if name in self._grids else (0, scale)
+                noisy[name] = random.uniform(low, high, x.shape).astype(x.dtype)
+        return noisy if self._is_usable(noisy, feed) else None
+
+    def other_numbers(self) -> Iterator[Feed]:
+        """The example with other values for each int argument that is dynamic."""
+        for name, index in zip(self.first, self._example.fed, strict=True):
+            if isinstance(own := self._example.leaves[index], int):
+                for number in (own + 1, own // 2):
+                    if self.accepts(feed := self.first | {name: np.asarray(number)}):
+                        yield feed
+
+    def _is_usable(self, changed: Feed, feed: Feed) -> bool:
+        return any(changed[name] is not feed[name] for name in feed) and self.accepts(changed)
+
+    def _candidates(self) -> Iterator[Sizes]:
+        limit = max(GROWTH * self._elements(self.sizes), SMALL_INPUT)
+        seen = [self.sizes]
+        for guess in self._guesses():
+            sizes = {name: self._allowed(name, size) for name, size in (self.sizes | guess).items()}
+            if sizes not in seen and self._elements(sizes) <= limit:
+                seen.append(sizes)
+                yield sizes
+
+    def _guesses(self) -> Iterator[Sizes]:
+        """Those that show faults, then those that suit a fussy model, then single changes."""
+        own, leading = self.sizes, self.signature.leading
+        near = sizes_near(self.signature, own)
+        yield from near
+        inner = [name for name in own if name not in leading]
+        for step in (2, 8, 32, 64):
+            for batch, names in zip(near, (inner, inner[::-1]), strict=True):
+                yield batch | {name: own[name] + step * (1 + i) for i, name in enumerate(names)}
+        # Sizes that are equal in the example may have to be.
+        for step in (1, 2, 8, 32, 64):
+            for times in (1, 2):
+                yield {
+                    name: size + times * (1 if name in leading else step)
+                    for name, size in own.items()
+                }
+        yield {name: 2 * size for name, size in own.items()}
+        for first, second in combinations(own, 2):
+            if (first in leading) == (second in leading):
+                yield {first: own[second], second: own[first]}
+                yield {first: own[second]}
+        for name, size in own.items():
+            for other in (size + 1, 2 * size, size // 2, *self._thresholds(name)):
+                yield {name: max(other, 2)}
+
+    def _thresholds(self, name: str) -> Iterator[int]:
+        """Sizes around the numbers with which the model compares this one."""
+        numbers = (
+            abs(int(number))
+            for each in self._assumptions
+            if any(
+                self._dynamic.names.get(symbol.name) == name
+                for symbol in each.condition.free_symbols
+            )
+            for number in sorted(each.condition.atoms(sympy.Integer))
+        )
+        for number in islice(dict.fromkeys(numbers), 8):
+            yield from (number - 1, number, number + 1)
+
+    def _allowed(self, name: str, size: int) -> int:
+        bounds = self._dynamic.bounds.get(name)
+        if not bounds or size in bounds:
+            return size
+        # Mirrored into the range, so that an example at its limit still gets different sizes.
+        return min(max(2 * self.sizes[name] - size, bounds[0], 1), bounds[-1])
+
+    def _elements(self, sizes: Mapping[str, int]) -> int:
+        shapes = (self.signature.shape_at(name, dict(sizes)) or () for name in self.first)
+        return sum(int(np.prod(shape, dtype=object)) for shape in shapes)

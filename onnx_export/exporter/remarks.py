@@ -1,0 +1,68 @@
+"""What an export's report says about the form and the types that its samplers got."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from onnx_export.report.findings import Finding, Severity
+from onnx_export.rewrite.dtypes import to_torch_dtype, type_name
+from onnx_export.rewrite.passes.expand_samplers import Sampler
+from onnx_export.rewrite.targets import Target
+
+
+def remarks(samplers: Sequence[Sampler], target: Target, opset: int) -> Iterator[Finding]:
+    """One finding for all samplers to which the same words apply."""
+    places: dict[tuple[Severity, str, str], list[str | None]] = {}
+    for sampler in samplers:
+        for remark in _about(sampler, target, opset):
+            places.setdefault(remark, []).append(sampler.result.name)
+    for (severity, kind, message), names in places.items():
+        others = f" (and at {len(names) - 1} more)" if len(names) > 1 else ""
+        yield Finding(severity, kind, names[0], None, message + others, "", {"values": names})
+    if not target.tested:
+        message = f"what {target.name} runs is known from its documentation alone"
+        yield Finding(
+            "note",
+            "untested-target",
+            None,
+            None,
+            message,
+            f"compare the results in {target.name} too",
+        )
+
+
+def _about(sampler: Sampler, target: Target, opset: int) -> Iterator[tuple[Severity, str, str]]:
+    plan, spec = sampler.plan(target, opset), sampler.spec
+    if not plan.native:
+        what = "splat" if sampler.scatters else "sampler"
+        constant = "constant" if spec.fill else "zeros"
+        names = (constant if name == "constant" else name for name in spec.padding)
+        paddings = " and ".join(dict.fromkeys(names))
+        yield (
+            "note",
+            "lowered",
+            f"this {spec.rank}-D {spec.mode} {what} with {paddings} padding is written as ordinary "
+            f"operators for {target.name} at opset {opset}",
+        )
+    for role, value, computed in (
+        ("values", sampler.data, plan.values),
+        ("coordinates", sampler.grid, plan.coordinates),
+    ):
+        assert value.dtype is not None
+        given = to_torch_dtype(value.dtype)
+        if computed == torch.int64 and not target.has_int64:
+            yield (
+                "warning",
+                "cast",
+                f"{target.name} computes {type_name(given)} {role} in int32, so they must fit that",
+            )
+        elif computed != given:
+            lossy = computed.itemsize < given.itemsize
+            yield (
+                "warning" if lossy else "note",
+                "cast",
+                f"{type_name(given)} {role} are cast to {type_name(computed)} for the sampler"
+                + (
+                    f", since {target.name} does not compute in {type_name(given)}" if lossy else ""
+                ),
+            )

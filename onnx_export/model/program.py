@@ -1,0 +1,102 @@
+"""A model in the form for analysis: functions inlined, nodes sorted, names unique, no types."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import onnx
+
+from onnx_export.model.protos import all_graphs, copy_of
+from onnx_export.report.findings import Finding, Severity
+from onnx_export.report.value_info import TensorInfo, ValueInfo, from_proto, leaf
+
+NODE_ID = re.compile(r"gridwarp_node_\d+")
+
+
+@dataclass(eq=False)
+class Site:
+    """A value as one graph or call knows it. A call's arguments and results have two sites."""
+
+    name: str
+    key: str  # its name in the rebuilt model
+    label: str  # its name in a report: unique, with the path
+    node: str | None
+    scope: str  # the path of its graph or call; empty for the main graph
+    role: Literal["input", "output", "initializer", "intermediate"]
+    #: The original model's own messages, so that writing to them repairs it.
+    annotations: list[onnx.TypeProto]
+
+    @cached_property
+    def declarations(self) -> list[ValueInfo]:
+        """What each annotation states."""
+        return [info for info in map(from_proto, self.annotations) if info is not None]
+
+    @cached_property
+    def declared(self) -> ValueInfo | None:
+        """The first declaration with a shape, or else the first."""
+        return min(self.declarations, key=lambda info: leaf(info).shape is None, default=None)
+
+    def finding(
+        self, severity: Severity, kind: str, message: str, fix: str = "", **details: Any
+    ) -> Finding:
+        """A finding at this value."""
+        return Finding(severity, kind, self.name, self.node, message, fix, details)
+
+
+@dataclass(eq=False)
+class Step:
+    """A node of the rebuilt model."""
+
+    proto: onnx.NodeProto
+    path: str
+    value: str | None  # the original name of its first output
+
+
+@dataclass
+class Program:
+    """The rebuilt model, where only the main inputs have types, and the way to the original."""
+
+    model: onnx.ModelProto = field(default_factory=onnx.ModelProto)
+    sites: list[Site] = field(default_factory=list)  # causes come before their effects
+    steps: dict[str, Step] = field(default_factory=dict)  # by the rebuilt node's name
+    producers: dict[str, Step] = field(default_factory=dict)
+    parents: dict[str, list[str]] = field(default_factory=dict)  # every key, causes first
+    constants: dict[str, onnx.TensorProto] = field(default_factory=dict)
+    initializers: dict[str, TensorInfo] = field(default_factory=dict)
+    inputs: dict[str, ValueInfo | None] = field(default_factory=dict)  # those that must be fed
+    outputs: list[Site] = field(default_factory=list)
+    faults: list[Finding] = field(default_factory=list)  # names that are undefined or defined twice
+
+    def annotated(self, annotation: Callable[[Site], onnx.TypeProto | None]) -> onnx.ModelProto:
+        """A copy of the rebuilt model with the given annotations."""
+        types = {site.key: proto for site in self.sites if (proto := annotation(site)) is not None}
+        model = copy_of(self.model)
+        for graph in all_graphs(model):
+            boundary = [*graph.input, *graph.output]
+            for value in boundary:
+                if value.name in types and not value.HasField("type"):
+                    value.type.CopyFrom(types[value.name])
+            named = {value.name for value in boundary}
+            for key in (
+                key
+                for node in graph.node
+                for key in node.output
+                if key in types and key not in named
+            ):
+                graph.value_info.add(name=key).type.CopyFrom(types[key])
+        return model
+
+    def as_declared(self) -> onnx.ModelProto:
+        """A copy of the rebuilt model with the original's annotations."""
+        return self.annotated(lambda site: site.annotations[0] if site.annotations else None)
+
+    def step_in(self, message: str) -> Step | None:
+        """The innermost node that an error message about the rebuilt model names."""
+        return next(
+            (self.steps[name] for name in reversed(NODE_ID.findall(message)) if name in self.steps),
+            None,
+        )

@@ -1,0 +1,54 @@
+"""Keeps weights on disk, so that the many copies of a model that a check makes are small."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import onnx
+
+from onnx_export.model.files import Model, move_weights, open_model, read_external_data
+from onnx_export.model.protos import all_tensors, copy_of
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A model whose weights are external data in `data_folder`. `path` is the user's file."""
+
+    proto: onnx.ModelProto
+    path: Path | None
+    data_folder: Path
+    scratch: Path
+
+    @property
+    def weight_bytes(self) -> int:
+        """The size of the weights, at four bytes each."""
+        return 4 * sum(math.prod(tensor.dims) for tensor in all_tensors(self.proto))
+
+    def without_locations(self) -> bytes:
+        """The model, with its external data marked as onnx's checker need not look for it."""
+        model = copy_of(self.proto)
+        for entry in (entry for tensor in all_tensors(model) for entry in tensor.external_data):
+            if entry.key == "location":
+                entry.value = "#"
+        return model.SerializeToString()
+
+
+@contextmanager
+def staged(model: Model) -> Iterator[Staged]:
+    """Open `model` for the length of a `with` block."""
+    with TemporaryDirectory(prefix="gridwarp-") as scratch:
+        yield _stage(model, Path(scratch))
+
+
+def _stage(model: Model, scratch: Path) -> Staged:
+    source = open_model(model)
+    if source.data_folder is not None:
+        read_external_data(source, weights=False)
+        return Staged(source.proto, source.path, source.data_folder, scratch)
+    with open(scratch / "weights", "wb") as file:
+        move_weights(source.proto, file, "weights")
+    # protobuf frees the memory of cleared fields only along with the whole message.
+    return Staged(copy_of(source.proto), source.path, scratch, scratch)

@@ -1,0 +1,168 @@
+"""The result of a check, as objects, as a table and as JSON."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+from onnx_export.report import value_info
+from onnx_export.report.text import at_sizes, count, plain, some, table
+from onnx_export.report.value_info import ValueInfo
+
+Severity = Literal["error", "warning", "note"]
+
+JSON_VERSION = 1
+_SEVERITIES = ("error", "warning", "note")
+_MOST_VALUE_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One fault or remark, at the first value that shows it.
+
+    `value` is that value's own name and `node` the path to the node that makes it; either is None
+    where there is none. `details` holds the message's figures for programs, and `consequences`
+    the findings that follow from this one.
+    """
+
+    severity: Severity
+    kind: str
+    value: str | None
+    node: str | None
+    message: str
+    fix: str = ""
+    details: dict[str, Any] = field(default_factory=dict, hash=False)
+    consequences: tuple[Finding, ...] = ()
+
+    def causing(self, *consequences: Finding) -> Finding:
+        """A copy with more consequences folded under it."""
+        return replace(self, consequences=self.consequences + consequences)
+
+    def __str__(self) -> str:
+        place = "" if self.value is None else f" at {self.value!r}"
+        place += "" if self.node is None else f" (node {self.node})"
+        lines = [f"{self.severity}: {self.kind}{place}", f"  {self.message}"]
+        for kind in dict.fromkeys(consequence.kind for consequence in self.consequences):
+            alike = [consequence for consequence in self.consequences if consequence.kind == kind]
+            names = [consequence.value for consequence in alike if consequence.value is not None]
+            where = f" at {some(names)}" if names else ""
+            lines.append(
+                f"  causes {kind}{where}" + (f": {alike[0].message}" if len(alike) == 1 else "")
+            )
+        if self.fix:
+            lines.append(f"  fix: {self.fix}")
+        return "\n".join(map(plain, lines))
+
+
+@dataclass(frozen=True)
+class ValueViews:
+    """One value as the model declares it, as ONNX infers it and as onnxruntime computed it.
+
+    A view is None if it says nothing. In `observed`, a size that differed between runs is None.
+    """
+
+    name: str
+    node: str | None
+    role: Literal["input", "output", "initializer", "intermediate"]
+    declared: ValueInfo | None
+    inferred: ValueInfo | None
+    observed: ValueInfo | None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The form that JSON reports use."""
+        views = {
+            view: value_info.to_json(getattr(self, view))
+            for view in ("declared", "inferred", "observed")
+        }
+        return {"name": self.name, "node": self.node, "role": self.role, **views}
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What `check` found. It prints as a table.
+
+    `findings` has the errors first. `values` maps a name to its `ValueViews`; inside a subgraph
+    or a function, the key is the path and the name. `runs` has the dynamic sizes of each run that
+    succeeded.
+    """
+
+    findings: list[Finding] = field(default_factory=list)
+    values: dict[str, ValueViews] = field(default_factory=dict)
+    runs: list[dict[str, int]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        ordered = sorted(self.findings, key=lambda finding: _SEVERITIES.index(finding.severity))
+        object.__setattr__(self, "findings", ordered)
+
+    @property
+    def errors(self) -> list[Finding]:
+        """The findings that are errors."""
+        return [finding for finding in self.findings if finding.severity == "error"]
+
+    @property
+    def ok(self) -> bool:
+        """True if the model ran and no finding is an error."""
+        return bool(self.runs) and not self.errors
+
+    def with_findings(self, *findings: Finding) -> Report:
+        """A copy with more findings."""
+        return replace(self, findings=[*self.findings, *findings])
+
+    def raise_if_failed(self) -> None:
+        """Raise `CheckError` unless the report is `ok`."""
+        if not self.ok:
+            raise CheckError(self)
+
+    def to_json(self) -> str:
+        """The whole report as a JSON document with a `version`."""
+        values = {key: views.to_dict() for key, views in self.values.items()}
+        findings = [asdict(finding) for finding in self.findings]
+        document = {
+            "version": JSON_VERSION,
+            "ok": self.ok,
+            "runs": self.runs,
+            "findings": findings,
+            "values": values,
+        }
+        return json.dumps(document, indent=2)
+
+    def format(self, *, all_values: bool = False) -> str:
+        """The table, findings and verdict. By default, of inputs, outputs and values at fault."""
+        blamed = {(finding.value, finding.node) for finding in self.findings}
+        rows = [
+            (key, views.role, views.declared or "-", views.inferred or "-", views.observed or "-")
+            for key, views in self.values.items()
+            if all_values or views.role in ("input", "output") or (views.name, views.node) in blamed
+        ]
+        shown = rows if all_values else rows[:_MOST_VALUE_ROWS]
+        parts = (
+            [table(("value", "role", "declared", "inferred", "observed"), shown)] if rows else []
+        )
+        if len(shown) < len(rows):
+            parts[0] += f"\n... and {len(rows) - len(shown)} more"
+        return "\n\n".join([*parts, *map(str, self.findings), self._verdict()])
+
+    def _verdict(self) -> str:
+        tally = Counter(finding.severity for finding in self.findings)
+        observed = sum(views.observed is not None for views in self.values.values())
+        word = "PASSED" if self.ok else "FAILED" if self.errors else "NOT RUN"
+        lines = [plain(f"ran{sizes}") for sizes in dict.fromkeys(map(at_sizes, self.runs)) if sizes]
+        lines.append(
+            f"{word}: {count(tally['error'], 'error')}, {count(tally['warning'], 'warning')}; "
+            f"{observed} of {count(len(self.values), 'value')} observed "
+            f"in {count(len(self.runs), 'run')}"
+        )
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return self.format()
+
+
+class CheckError(RuntimeError):
+    """Raised by `Report.raise_if_failed`. `report` is the report."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report

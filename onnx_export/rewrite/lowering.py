@@ -1,0 +1,60 @@
+"""`lower`: makes the samplers of an existing ONNX model run on a target."""
+
+import onnx
+import onnx_ir as ir
+import onnx_ir.passes.common as common
+
+from onnx_export.model.files import Model, load_model
+from onnx_export.model.rebuild import build_program
+from onnx_export.rewrite.passes.annotate import all_values, annotate
+from onnx_export.rewrite.passes.lower_nodes import is_sampling, lower_nodes
+from onnx_export.rewrite.passes.set_opset import set_opset
+from onnx_export.rewrite.state import read_mark, write_mark
+from onnx_export.rewrite.targets import OLDEST_OPSET, find_target, newest_opset
+
+
+def lower(
+    model: Model, *, opset: int | None = None, target: str = "onnxruntime"
+) -> onnx.ModelProto:
+    """A copy of `model`, a path or a `ModelProto`, whose samplers `target` runs.
+
+    Each `GridSample` or `AffineGrid` that the target lacks becomes ordinary operators, in
+    subgraphs and functions too; the others stay. The result has `opset`, by default the model's
+    own or the nearest that can be run, or there is a `ValueError` that names the node in the way.
+    """
+    row = find_target(target, opset)
+    proto = load_model(model)
+    build_program(proto)  # refuses a cycle, and what is past the limits of size and nesting
+    holders = read_mark(proto)
+    rewritten = ir.from_proto(proto)
+    current = rewritten.opset_imports.get("", OLDEST_OPSET)
+    if _samples(rewritten, rewritten.graph):
+        opset = opset or min(max(current, OLDEST_OPSET), row.newest_opset, newest_opset())
+    elif opset is None or opset == current:
+        return proto
+
+    rewritten.opset_imports[""] = current
+    common.InlinePass(lambda function: _samples(rewritten, function))(rewritten)
+    common.NameFixPass()(rewritten)
+    declared = {value.name: (value.type, value.shape) for value in all_values(rewritten)}
+    annotate(rewritten)
+    set_opset(rewritten, max(current, opset))
+    originals = [value for value in all_values(rewritten) if value.name in declared]
+    annotations = [declared[value.name] for value in originals]
+    lower_nodes(rewritten, row, opset)
+    set_opset(rewritten, opset)
+    for value, annotation in zip(originals, annotations, strict=True):
+        value.type, value.shape = annotation  # inference would spread a stale size further
+    common.NameFixPass()(rewritten)
+
+    result = ir.to_proto(rewritten)
+    if holders is not None:
+        write_mark(result, holders)
+    return result
+
+
+def _samples(model: ir.Model, body: ir.Graph | ir.Function) -> bool:
+    """Whether it has a node to lower, in its subgraphs and the functions that it calls too."""
+    nodes = list(ir.traversal.RecursiveGraphIterator(body))
+    called = {node.op_identifier() for node in nodes} & set(model.functions)
+    return any(map(is_sampling, nodes)) or any(_samples(model, model.functions[f]) for f in called)

@@ -1,0 +1,116 @@
+"""What each runtime runs correctly. Everything else is lowered to ordinary operators or cast."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+import onnx
+import torch
+
+from onnx_export.runtime import process as worker
+from torch_ext.spec import Spec
+from torch_ext.stock.plan import Runtime, breaks_ties_like_torch
+
+OLDEST_OPSET = 16  # the first with GridSample and with an adding scatter
+ANY = 10**6
+CPU = ["CPUExecutionProvider"]
+
+
+class Native(NamedTuple):
+    """GridSample nodes of one rank and type, with zeros, border or reflection padding."""
+
+    rank: int
+    dtype: torch.dtype
+    modes: tuple[str, ...]
+    opsets: range
+
+
+class Target(NamedTuple):
+    name: str
+    natives: tuple[Native, ...]
+    has_float64: bool = True
+    has_int64: bool = True
+    has_affine_grid: bool = False
+    newest_opset: int = ANY
+    tested: bool = True  # False where the row comes from documentation alone
+
+    def runtime(self, opset: int, *, like_torch: bool = True) -> Runtime:
+        """ONNX and torch differ on nearest ties under reflection; `like_torch` says whose count."""
+
+        def samples_natively(spec: Spec, dtype: torch.dtype) -> bool:
+            return (breaks_ties_like_torch(spec) or not like_torch) and any(
+                (row.rank, row.dtype) == (spec.rank, dtype)
+                and spec.mode in row.modes
+                and opset in row.opsets
+                for row in self.natives
+            )
+
+        return Runtime(samples_natively, self.has_float64, True, not like_torch)
+
+
+_ALL = ("nearest", "linear", "cubic")
+_NO_CUBIC = ("nearest", "linear")
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target(
+            "onnxruntime",
+            (
+                Native(2, torch.float32, _ALL, range(16, ANY)),
+                Native(2, torch.float64, _ALL, range(20, ANY)),
+                Native(3, torch.float32, _NO_CUBIC, range(20, ANY)),
+                Native(3, torch.float64, _NO_CUBIC, range(20, ANY)),
+            ),
+            has_affine_grid=True,
+        ),
+        Target(
+            "openvino",
+            (Native(2, torch.float32, _ALL, range(16, ANY)),),
+            has_float64=False,
+            has_int64=False,
+        ),
+        # From onnx-tensorrt's operator table for 10.15. Its parser takes opset 20's "linear" and
+        # "cubic" for "nearest" without an error (onnx-tensorrt pull request 1060).
+        Target(
+            "tensorrt",
+            (Native(2, torch.float32, _ALL, range(16, 20)),),
+            has_float64=False,
+            newest_opset=24,
+            tested=False,
+        ),
+        Target("portable", ()),
+    )
+}
+
+
+def find_target(name: str, opset: int | None) -> Target:
+    """The row for `name`, after checking that it takes `opset`."""
+    if not isinstance(name, str) or name not in TARGETS:
+        raise ValueError(f"target must be one of {', '.join(map(repr, TARGETS))}, got {name!r}")
+    target = TARGETS[name]
+    if opset is not None:
+        newest = min(target.newest_opset, newest_opset())
+        if type(opset) is not int or not OLDEST_OPSET <= opset <= newest:
+            raise ValueError(
+                f"opset must be an integer from {OLDEST_OPSET} to {newest} for target {name!r}, "
+                f"got {opset!r}"
+            )
+    return target
+
+
+@cache
+def newest_opset() -> int:
+    """The newest opset that the installed onnx knows and onnxruntime loads."""
+    with worker.Runtime() as runtime:
+        for opset in range(onnx.defs.onnx_opset_version(), OLDEST_OPSET, -1):
+            model = onnx.parser.parse_model(
+                f'<ir_version: 10, opset_import: ["": {opset}]>'
+                "probe (float x) => (float y) { y = Abs(x) }"
+            )
+            with suppress(worker.Refusal):
+                runtime.call("open", model.SerializeToString(), CPU, False, "", None)
+                return opset
+    return OLDEST_OPSET

@@ -1,0 +1,1 @@
+"""The child process that runs onnxruntime, so that a crash is only a finding."""

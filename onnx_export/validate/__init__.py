@@ -1,1 +1,0 @@
-"""The checker. Nothing in this package imports torch."""

@@ -1,1 +1,0 @@
-"""Holds a fresh export against the torch model, with `validate`'s checker."""

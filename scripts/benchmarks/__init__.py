@@ -1,0 +1,1 @@
+"""Benchmarks, and proofs that are too long for the tests."""

@@ -1,0 +1,43 @@
+"""Runs a model, a path or a ModelProto, in each runtime that can be tested."""
+
+import os
+import sys
+from collections import Counter
+
+import onnx
+
+from onnx_export.model.protos import model_nodes
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def _source(model):
+    return model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+
+
+def onnxruntime_runner(model, threads=1):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, threads
+    session = onnxruntime.InferenceSession(_source(model), options)
+    names = [each.name for each in session.get_inputs()]
+    return lambda feed: session.run(None, {name: feed[name] for name in names})
+
+
+def openvino_runner(model):
+    sys.modules["openvino.tools.ovc"] = None  # importing the converter reports usage to Intel
+    import openvino
+
+    core = openvino.Core()
+    # On newer processors it would otherwise compute float32 models in bfloat16.
+    config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+    compiled = core.compile_model(core.read_model(_source(model)), "CPU", config)
+    names = [each.get_names() for each in compiled.inputs]  # it adds those of what it removes
+    return lambda feed: compiled([feed[min(each & set(feed))] for each in names]).to_tuple()
+
+
+def operators(model):
+    """How often each operator occurs, constants aside."""
+    model = model if isinstance(model, onnx.ModelProto) else onnx.load(model)
+    return Counter(node.op_type for node in model_nodes(model) if node.op_type != "Constant")
