@@ -1,11 +1,18 @@
 """gridwarp's sampler: `F.grid_sample` made faster, wider and differentiable to any order."""
 
+import sys
+
 from torch_ext import nn
-from torch_ext.eager import GridSampleFunction
+from torch_ext.call.spec import GridSampleMode
+from torch_ext.dispatch.choice import backends, use_backend
+from torch_ext.dispatch.eager import GridSampleFunction
 from torch_ext.functional import affine_sample, grid_sample, splat, warp
-from torch_ext.kernels.choice import backends, use_backend
 from torch_ext.patching import patch
-from torch_ext.spec import GridSampleMode
+
+# Users' pickles name these two classes by the modules that held them in the first release.
+sys.modules["torch_ext.eager"] = sys.modules[GridSampleFunction.__module__]
+sys.modules["torch_ext.spec"] = sys.modules[GridSampleMode.__module__]
+GridSampleMode.__module__ = "torch_ext.spec"  # torch's `safe_globals` compares this name
 
 __all__ = [
     "GridSampleFunction",

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from torch_ext.arguments import check_tensors
-from torch_ext.eager import call_op, sample
-from torch_ext.options import check_options, check_size
+from torch_ext.call.arguments import check_tensors
+from torch_ext.call.options import check_options, check_size
+from torch_ext.dispatch.eager import call_op, sample
 
 
 def grid_sample(

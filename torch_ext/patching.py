@@ -10,9 +10,9 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import functional
 from torch.overrides import handle_torch_function, has_torch_function_variadic
 
-from torch_ext.composite import wants_stock_ops
-from torch_ext.eager import sample
-from torch_ext.torch_private import has_own_dispatch, prepare_to_replace_builtin
+from torch_ext.dispatch.composite import wants_stock_ops
+from torch_ext.dispatch.eager import sample
+from torch_ext.dispatch.torch_private import has_own_dispatch, prepare_to_replace_builtin
 
 MODES = {0: "bilinear", 1: "nearest", 2: "bicubic"}
 PADDINGS = {0: "zeros", 1: "border", 2: "reflection"}

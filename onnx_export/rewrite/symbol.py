@@ -14,7 +14,7 @@ import onnx_ir as ir
 import torch
 
 from onnx_export.rewrite.dtypes import from_torch_dtype
-from torch_ext.spec import Spec
+from torch_ext.call.spec import Spec
 from torch_ext.stock import primitives
 from torch_ext.stock.primitives import Size, surely_equal
 

@@ -10,8 +10,8 @@ import onnx
 import torch
 
 from onnx_export.runtime import process as worker
-from torch_ext.spec import Spec
-from torch_ext.stock.plan import Runtime, breaks_ties_like_torch
+from torch_ext.call.spec import Spec
+from torch_ext.stock.form import Capabilities, breaks_ties_like_torch
 
 OLDEST_OPSET = 16  # the first with GridSample and with an adding scatter
 ANY = 10**6
@@ -36,7 +36,7 @@ class Target(NamedTuple):
     newest_opset: int = ANY
     tested: bool = True  # False where the row comes from documentation alone
 
-    def runtime(self, opset: int, *, like_torch: bool = True) -> Runtime:
+    def runtime(self, opset: int, *, like_torch: bool = True) -> Capabilities:
         """ONNX and torch differ on nearest ties under reflection; `like_torch` says whose count."""
 
         def samples_natively(spec: Spec, dtype: torch.dtype) -> bool:
@@ -47,7 +47,7 @@ class Target(NamedTuple):
                 for row in self.natives
             )
 
-        return Runtime(samples_natively, self.has_float64, True, not like_torch)
+        return Capabilities(samples_natively, self.has_float64, True, not like_torch)
 
 
 _ALL = ("nearest", "linear", "cubic")
@@ -104,7 +104,7 @@ def find_target(name: str, opset: int | None) -> Target:
 @cache
 def newest_opset() -> int:
     """The newest opset that the installed onnx knows and onnxruntime loads."""
-    with worker.Runtime() as runtime:
+    with worker.Capabilities() as runtime:
         for opset in range(onnx.defs.onnx_opset_version(), OLDEST_OPSET, -1):
             model = onnx.parser.parse_model(
                 f'<ir_version: 10, opset_import: ["": {opset}]>'

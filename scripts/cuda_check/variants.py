@@ -9,19 +9,20 @@ from unittest import mock
 
 import torch
 
-from torch_ext import kernels
+from torch_ext.call.shapes import samples_of
+from torch_ext.call.sources import SOURCES
+from torch_ext.call.spec import Operand, Padding, Spec, describe
+from torch_ext.dispatch import plans
 from torch_ext.kernels import cuda
-from torch_ext.shapes import samples_of
-from torch_ext.spec import Mode, Operand, Padding, Source, Spec, describe
 
 PASSES = ("pull", "backward", "slope", "push", "deterministic")
 
 
 class Variant(NamedTuple):
     rank: int = 2
-    mode: Mode = "linear"
+    mode: str = "linear"
     padding: Padding = "constant"
-    source: Source = "normalized"
+    source: str = "normalized"
     dtype: torch.dtype = torch.float32
     grid_dtype: torch.dtype = torch.float32
     channels: int = 3
@@ -62,16 +63,16 @@ class Variant(NamedTuple):
         shape = (self.rank, self.rank + 1) if self.source == "affine" else (*points, self.rank)
         grid = torch.empty(batch, *shape, dtype=self.grid_dtype, device="meta")
         operands = Operand(*describe(image)), Operand(*describe(grid))
-        samples = kernels.allocator(samples_of(spec, *operands, points))()
+        samples = plans.allocator(samples_of(spec, *operands, points))()
 
         torch.use_deterministic_algorithms(name == "deterministic")
-        with mock.patch.object(kernels, "backend_for", return_value=cuda):
+        with mock.patch.object(plans, "backend_for", return_value=cuda):
             if name == "pull":
-                kernels.pull(image, grid, points, spec, "cuda")
+                plans.pull(image, grid, points, spec, "cuda")
             elif name == "push":
-                kernels.push(samples, grid, image.shape, spec.without_fill(), "cuda")
+                plans.push(samples, grid, image.shape, spec.without_fill(), "cuda")
             else:
-                kernels.slope(image, samples, grid, spec, "cuda", with_push=name != "slope")
+                plans.slope(image, samples, grid, spec, "cuda", with_push=name != "slope")
 
 
 COMMON = [
@@ -108,10 +109,10 @@ def drawn() -> Iterator[Variant]:
     floats = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
     tiles = [(channels, "contiguous") for channels in (1, 4, 7, 12)]
     tiles += [(19, "channels-last"), (64, "channels-last"), (32, "scattered")]
-    combinations = list(itertools.product((1, 2, 3), get_args(Mode), floats, tiles))
+    combinations = list(itertools.product((1, 2, 3), ("nearest", "linear", "cubic"), floats, tiles))
     lot.shuffle(combinations)
     for rank, mode, dtype, (channels, layout) in combinations:
-        source = "pixel" if layout == "scattered" else lot.choice(get_args(Source))
+        source = "pixel" if layout == "scattered" else lot.choice(tuple(SOURCES))
         derivative = lot.choice((0, 0, 1)) if mode != "nearest" and source != "affine" else 0
         fill = lot.choice((0.0, 1.5, 0.0 if derivative else math.nan))
         types = dtype, lot.choice((dtype, *floats))

@@ -21,7 +21,7 @@ The fill is finite in `plan_slope` and wherever `spec.derivative` is not all zer
 from collections.abc import Callable
 from typing import Protocol
 
-from torch_ext.spec import Operand, Spec
+from torch_ext.call.spec import Operand, Spec
 
 Launcher = Callable[..., None]
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from torch_ext.arguments import check_tensors
-from torch_ext.options import check_size
-from torch_ext.shapes import known
+from torch_ext.call.arguments import check_tensors
+from torch_ext.call.options import check_size
+from torch_ext.call.shapes import known
 
 MAX_RANK = 3
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
+from torch_ext.call.spec import widened
 from torch_ext.functional import affine_sample, warp
 from torch_ext.nn.checks import check_count, check_image, check_lengths
 from torch_ext.nn.layer import Device, PaddingMode, SamplingLayer
@@ -77,7 +78,7 @@ class DeformationField(SamplingLayer):
                 "a DeformationField with steps=0 may fold, so it has no inverse; "
                 "build it with steps=7 for one that does"
             )
-        field = self.displacement.to(torch.promote_types(self.displacement.dtype, torch.float32))
+        field = self.displacement.to(widened(self.displacement.dtype))
         spans = [field[:, each] * (size[axis] - 1) for each, axis in enumerate(self._axes())]
         first_step = torch.stack(spans, 1) * ((-0.5 if inverse else 0.5) / 2**self.steps)
 

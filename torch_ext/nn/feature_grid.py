@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import torch
 
-from torch_ext.arguments import check_tensors
+from torch_ext.call.arguments import check_tensors
+from torch_ext.call.shapes import known
 from torch_ext.functional import grid_sample
 from torch_ext.nn.checks import check_count, check_lengths
 from torch_ext.nn.layer import Device, PaddingMode, SamplingLayer
-from torch_ext.shapes import known
 
 INITIAL_STD = 0.01  # not 0, where the norm in an eikonal loss has no gradient
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from torch_ext.call.options import check_options
 from torch_ext.nn.saved_options import decode, encode
-from torch_ext.options import check_options
 
 Device = torch.device | str | int | None
 PaddingMode = str | Sequence[str]

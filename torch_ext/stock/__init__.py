@@ -12,9 +12,9 @@ from contextvars import ContextVar
 import torch
 from torch import Tensor
 
-from torch_ext.spec import Spec
+from torch_ext.call.spec import Spec
 from torch_ext.stock import lowered, native
-from torch_ext.stock.plan import ANY_OPSET, Runtime, make_plan
+from torch_ext.stock.form import ANY_OPSET, Capabilities, choose_form
 from torch_ext.stock.primitives import Size
 
 _deferred = ContextVar("deferred", default=False)
@@ -31,23 +31,31 @@ def deferred() -> Iterator[None]:
 
 
 def pull(
-    image: Tensor, grid: Tensor, points: Sequence[Size], spec: Spec, runtime: Runtime = ANY_OPSET
+    image: Tensor,
+    grid: Tensor,
+    points: Sequence[Size],
+    spec: Spec,
+    runtime: Capabilities = ANY_OPSET,
 ) -> Tensor:
     """Samples `(N, C, *points)` of the image's type."""
     if _deferred.get():
         return torch.ops.gridwarp.pull.default(image, grid, points, spec.encode())
-    plan = make_plan(spec, image.dtype, grid.dtype, image.shape[2:], runtime)
-    form = native.pull if plan.native else lowered.pull
-    samples = form(image.to(plan.values), grid.to(plan.coordinates), points, spec, runtime)
+    form = choose_form(spec, image.dtype, grid.dtype, image.shape[2:], runtime)
+    sample = native.pull if form.native else lowered.pull
+    samples = sample(image.to(form.values), grid.to(form.coordinates), points, spec, runtime)
     return samples.to(image.dtype)
 
 
 def push(
-    samples: Tensor, grid: Tensor, shape: Sequence[Size], spec: Spec, runtime: Runtime = ANY_OPSET
+    samples: Tensor,
+    grid: Tensor,
+    shape: Sequence[Size],
+    spec: Spec,
+    runtime: Capabilities = ANY_OPSET,
 ) -> Tensor:
     """An image of `shape` `(N, C, *spatial)` and of the samples' type."""
     if _deferred.get():
         return torch.ops.gridwarp.push.default(samples, grid, shape, spec.encode())
-    plan = make_plan(spec, samples.dtype, grid.dtype, shape[2:], runtime)
-    image = lowered.push(samples.to(plan.values), grid.to(plan.coordinates), shape, spec, runtime)
+    form = choose_form(spec, samples.dtype, grid.dtype, shape[2:], runtime)
+    image = lowered.push(samples.to(form.values), grid.to(form.coordinates), shape, spec, runtime)
     return image.to(samples.dtype)

@@ -7,9 +7,9 @@ from operator import add, or_
 
 from torch import Tensor
 
-from torch_ext.spec import Spec
-from torch_ext.stock.coords import pixel_coordinates
-from torch_ext.stock.plan import Runtime
+from torch_ext.call.modes import MODES
+from torch_ext.call.spec import Spec
+from torch_ext.stock.form import Capabilities
 from torch_ext.stock.primitives import (
     Size,
     common_batch,
@@ -19,11 +19,12 @@ from torch_ext.stock.primitives import (
     where,
     with_batch,
 )
+from torch_ext.stock.sources import pixel_coordinates
 from torch_ext.stock.taps import Axis, axis_taps
 
 
 def pull(
-    image: Tensor, grid: Tensor, points: Sequence[Size], spec: Spec, runtime: Runtime
+    image: Tensor, grid: Tensor, points: Sequence[Size], spec: Spec, runtime: Capabilities
 ) -> Tensor:
     batch, channels = common_batch(image.shape[0], grid.shape[0]), image.shape[1]
     # One image for the whole batch is not copied: the batch becomes more points.
@@ -33,7 +34,7 @@ def pull(
     axes = _axes(grid, image.shape[2:], points, flat, spec, runtime)
 
     # A NaN or infinite fill cannot be weighted, so it is selected afterwards.
-    weighable = spec.mode == "nearest" or math.isfinite(spec.fill)
+    weighable = MODES[spec.mode].rounds or math.isfinite(spec.fill)
     if any(axis.framed for axis in axes):
         image = frame(image, [axis.framed for axis in axes], spec.fill if weighable else 0)
     pixels = image.reshape(image.shape[0], channels, product([axis.size for axis in axes]))
@@ -55,7 +56,7 @@ def pull(
 
 
 def push(
-    samples: Tensor, grid: Tensor, shape: Sequence[Size], spec: Spec, runtime: Runtime
+    samples: Tensor, grid: Tensor, shape: Sequence[Size], spec: Spec, runtime: Capabilities
 ) -> Tensor:
     (batch, channels, *sizes), points = shape, samples.shape[2:]
     count = product(points)
@@ -86,7 +87,7 @@ def _axes(
     points: Sequence[Size],
     flat: Sequence[Size],
     spec: Spec,
-    runtime: Runtime,
+    runtime: Capabilities,
 ) -> list[Axis]:
     coordinates = pixel_coordinates(grid, sizes, points, spec)
     return [

@@ -6,9 +6,8 @@ from operator import or_
 
 from torch import Tensor
 
-from torch_ext.spec import Spec
-from torch_ext.stock.coords import extent, pixel_coordinates, wrap
-from torch_ext.stock.plan import Runtime
+from torch_ext.call.spec import Spec, extent
+from torch_ext.stock.form import Capabilities
 from torch_ext.stock.primitives import (
     Size,
     as_number,
@@ -19,14 +18,16 @@ from torch_ext.stock.primitives import (
     stack_last,
     where,
     with_batch,
+    wrap,
 )
+from torch_ext.stock.sources import pixel_coordinates
 
 FAR = 8.0  # a normalized coordinate at which no tap is inside, however small the image
 REFLECTION_PERIOD = 4.0
 
 
 def pull(
-    image: Tensor, grid: Tensor, points: Sequence[Size], spec: Spec, runtime: Runtime
+    image: Tensor, grid: Tensor, points: Sequence[Size], spec: Spec, runtime: Capabilities
 ) -> Tensor:
     sizes, batch = image.shape[2:], common_batch(image.shape[0], grid.shape[0])
     if spec.source != "normalized":

@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from torch_ext.spec import Mode, Padding, Spec
+from torch_ext.call.spec import Padding, Spec
 
 Array = Any  # a tensor or a stand-in
 Size = Any
 Number = Any  # a float where it is fixed, else a tensor of one element
 
-ATEN_MODES: tuple[Mode, ...] = ("linear", "nearest", "cubic")
+ATEN_MODES = ("linear", "nearest", "cubic")
 ATEN_PADDINGS: tuple[Padding, ...] = ("constant", "border", "reflection")
 
 
@@ -38,6 +38,11 @@ def clamp(x: Tensor, low: Number, high: Number) -> Tensor:
     if isinstance(low, float) and isinstance(high, float):
         return x.clamp(low, high)
     return (x.clamp(min=low) if isinstance(low, float) else x.maximum(low)).minimum(high)
+
+
+def wrap(x: Tensor, period: Number) -> Tensor:
+    """`x` within half a period of 0, without rounding. Infinity becomes NaN."""
+    return x - (x / period).round() * period
 
 
 def product(sizes: Sequence[Size]) -> Size:

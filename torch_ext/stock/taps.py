@@ -10,11 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_ext.kernels.reference.taps import WEIGHTS
-from torch_ext.spec import Padding, Spec
-from torch_ext.stock.coords import extent, wrap
-from torch_ext.stock.plan import Runtime
-from torch_ext.stock.primitives import Number, Size, as_number, at_least_one, clamp, where
+from torch_ext.call.modes import MODES
+from torch_ext.call.spec import Padding, Spec, extent
+from torch_ext.stock.form import Capabilities
+from torch_ext.stock.primitives import Number, Size, as_number, at_least_one, clamp, where, wrap
 
 REACH = 3.0  # this many pixels outside, no tap is inside
 
@@ -31,12 +30,11 @@ class Axis(NamedTuple):
     lost: Tensor | None  # where the coordinate gives the fill; None without the guard
 
 
-def axis_taps(x: Tensor, size: Size, padding: Padding, spec: Spec, runtime: Runtime) -> Axis:
+def axis_taps(x: Tensor, size: Size, padding: Padding, spec: Spec, runtime: Capabilities) -> Axis:
     length = as_number(size, x)
     last = length - 1
-    folds_taps = spec.mode == "cubic" or (
-        spec.mode == "nearest" and runtime.rounds_before_reflecting
-    )
+    mode = MODES[spec.mode]
+    folds_taps = mode.folds_taps or (mode.rounds and runtime.rounds_before_reflecting)
 
     low: Number = -REACH
     high = last + REACH
@@ -51,10 +49,10 @@ def axis_taps(x: Tensor, size: Size, padding: Padding, spec: Spec, runtime: Runt
     lost = x.isnan() if runtime.guard else None
     x = clamp(x if lost is None else where(lost, 0.0, x), low, high)
 
-    first = x.round() if spec.mode == "nearest" else x.floor()
-    fraction = None if spec.mode == "nearest" else x - first
+    first = x.round() if mode.rounds else x.floor()
+    fraction = None if mode.rounds else x - first
     taps = []
-    for offset, polynomial in WEIGHTS[spec.mode].items():
+    for offset, polynomial in mode.taps.items():
         if padding == "constant":
             pixel = clamp(first + (offset + 1), 0.0, length + 1)
         elif padding == "circular":

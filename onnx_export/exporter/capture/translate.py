@@ -14,9 +14,9 @@ import torch
 from onnx_export.rewrite.passes.set_opset import ONNXSCRIPT_OPSETS
 from onnx_export.rewrite.quiet import quiet
 from torch_ext import stock
-from torch_ext.spec import Spec, decode
-from torch_ext.stock.coords import affine_grid
+from torch_ext.call.spec import Spec, decode
 from torch_ext.stock.primitives import ATEN_MODES, ATEN_PADDINGS
+from torch_ext.stock.sources.theta import affine_grid
 
 DOMAIN = "gridwarp"
 TORCH_OPSET = 18  # the oldest that torch translates to

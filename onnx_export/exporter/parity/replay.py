@@ -27,7 +27,7 @@ from onnx_export.model.staging import staged
 from onnx_export.rewrite.dtypes import to_tensor
 from onnx_export.rewrite.passes.expand_samplers import Sampler
 from onnx_export.runtime.process import Runtime
-from torch_ext.spec import Spec, decode
+from torch_ext.call.spec import Spec, decode
 
 HAIR = 2.0**-17  # 64 roundings in float32, relative to the size of a coordinate or a value
 

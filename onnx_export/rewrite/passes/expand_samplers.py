@@ -10,8 +10,8 @@ from onnx_export.rewrite.dtypes import to_torch_dtype
 from onnx_export.rewrite.emitter import Emitter
 from onnx_export.rewrite.targets import Target
 from torch_ext import stock
-from torch_ext.spec import Spec, decode
-from torch_ext.stock.plan import Plan, make_plan
+from torch_ext.call.spec import Spec, decode
+from torch_ext.stock.form import Form, choose_form
 from torch_ext.stock.primitives import common_batch
 
 
@@ -24,10 +24,10 @@ class Sampler(NamedTuple):
     grid: ir.Value
     result: ir.Value
 
-    def plan(self, target: Target, opset: int) -> Plan:
+    def plan(self, target: Target, opset: int) -> Form:
         data, grid = (to_torch_dtype(value.dtype) for value in (self.data, self.grid))  # type: ignore[arg-type]
         sizes = _dims(self.result if self.scatters else self.data)[2:]
-        plan = make_plan(self.spec, data, grid, sizes, target.runtime(opset))
+        plan = choose_form(self.spec, data, grid, sizes, target.runtime(opset))
         return plan._replace(native=plan.native and not self.scatters)
 
 

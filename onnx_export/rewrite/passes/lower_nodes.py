@@ -12,9 +12,9 @@ from onnx_export.rewrite.emitter import Emitter
 from onnx_export.rewrite.symbol import ONNX_PADDINGS, RENAMED_MODES_OPSET, onnx_mode
 from onnx_export.rewrite.targets import Target
 from torch_ext import stock
-from torch_ext.spec import Spec
-from torch_ext.stock.coords import affine_grid
-from torch_ext.stock.plan import make_plan
+from torch_ext.call.spec import Spec
+from torch_ext.stock.form import choose_form
+from torch_ext.stock.sources.theta import affine_grid
 
 AFFINE_GRID_OPSET = 20
 MOST_TAPS = 4**4  # the graph grows with them
@@ -67,7 +67,7 @@ def _lower_grid_sample(node: ir.Node, target: Target, opset: int) -> None:
 
     types = [to_torch_dtype(value.dtype) for value in (image, grid)]  # type: ignore[arg-type]
     runtime = target.runtime(opset, like_torch=False)
-    plan = make_plan(spec, types[0], types[1], (), runtime)
+    plan = choose_form(spec, types[0], types[1], (), runtime)
     if plan.native and set(types) == {plan.values}:
         node.domain = ""
         if "mode" in node.attributes:

@@ -17,7 +17,7 @@ import torch
 import onnx_export
 import torch_ext.nn
 from onnx_export.report.text import table
-from scripts.benchmark import timing, workloads
+from scripts.benchmarks.sampler import timing, workloads
 from tests.support.runtimes import onnxruntime_runner, operators
 
 FORMS = {

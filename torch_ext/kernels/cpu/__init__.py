@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, get_num_threads
 
+from torch_ext.call.spec import Operand, Spec, coordinate_dtype
 from torch_ext.kernels.backend import Launcher
-from torch_ext.spec import Operand, Spec, coordinate_dtype
 
 try:
     _native = import_module("torch_ext.kernels.cpu._native")

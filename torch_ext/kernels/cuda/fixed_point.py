@@ -16,12 +16,12 @@ import torch
 import triton
 import triton.language as tl
 
+from torch_ext.call.spec import Operand
 from torch_ext.kernels.cuda.job import scalar
 from torch_ext.kernels.cuda.launch import THREADS, Kernel, Pointer, device_function
 from torch_ext.kernels.cuda.rounding import store
 from torch_ext.kernels.cuda.taps import sum_type
 from torch_ext.kernels.reference.pull import sum_dtype
-from torch_ext.spec import Operand
 
 BLOCK = tl.constexpr(8 * THREADS)
 

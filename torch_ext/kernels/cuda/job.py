@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from torch_ext.call.spec import Operand, Spec, coordinate_dtype, extent
 from torch_ext.kernels.cuda.launch import BUSY_PROGRAMS, Multiple, Pointer
 from torch_ext.kernels.cuda.tiling import Tile, holds_vectors
-from torch_ext.kernels.reference.coords import extent, pixels_per_unit
-from torch_ext.spec import Operand, Spec, coordinate_dtype
 
 NARROW_LIMIT = 2**31 - 2**16  # leaves room for a tile that hangs over the end
 
@@ -187,15 +186,15 @@ class Planner:
 
     def _axis(self, axis: int) -> Axis:
         spec, size = self.spec, self.sizes[axis]
-        padding, span = spec.padding[axis], extent(size, spec)
+        padding, span = spec.padding[axis], extent(size, spec.align_corners)
         mirror = 0.0 if spec.align_corners else -0.5
         period = size if padding == "circular" else max(2 * span, 1)
-        bias, scale, shift, stretch = 0.0, pixels_per_unit(size, axis, spec), 0.0, None
+        bias, scale, shift, stretch = 0.0, spec.pixels_per_unit(size, axis), 0.0, None
         if spec.source == "normalized":
             bias, shift = 1.0, mirror
         elif self.affine:
             scale, shift = span / 2, (size - 1) / 2
-            spans = [max(extent(count, spec), 1) for count in self.samples.shape[2:]]
+            spans = [max(extent(count, spec.align_corners), 1) for count in self.samples.shape[2:]]
             stretch = tuple(scalar(span / each, self.real) for each in spans)
         reals = (bias, scale, shift, size - 1, mirror, period, 1 / period)
         return Axis._make(

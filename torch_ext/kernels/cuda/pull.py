@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from torch_ext.call.spec import Operand, Spec
 from torch_ext.kernels.backend import Launcher
 from torch_ext.kernels.cuda.coords import (
     channel_steps,
@@ -27,7 +28,6 @@ from torch_ext.kernels.cuda.rounding import store
 from torch_ext.kernels.cuda.taps import plane_taps, sample_taps, sum_type
 from torch_ext.kernels.cuda.tiling import choose_tile
 from torch_ext.kernels.reference.pull import sum_dtype
-from torch_ext.spec import Operand, Spec
 
 BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 

@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from torch_ext.call.spec import Operand, Spec
 from torch_ext.kernels.backend import Launcher
 from torch_ext.kernels.cuda import fixed_point
 from torch_ext.kernels.cuda.atomics import commit, commit_pair, encode
@@ -28,7 +29,6 @@ from torch_ext.kernels.cuda.launch import Kernel, Pointer, device_function
 from torch_ext.kernels.cuda.taps import plane_taps, sample_taps, sum_type
 from torch_ext.kernels.cuda.tiling import Tile, choose_tile, tap_count
 from torch_ext.kernels.reference.pull import sum_dtype
-from torch_ext.spec import Operand, Spec
 
 
 def plan_push(spec: Spec, samples: Operand, grid: Operand, image: Operand) -> Launcher:

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from torch_ext.call.spec import Operand, Spec
 from torch_ext.kernels.backend import Launcher
 from torch_ext.kernels.cuda.coords import (
     channel_steps,
@@ -28,7 +29,6 @@ from torch_ext.kernels.cuda.push import (
 from torch_ext.kernels.cuda.rounding import store
 from torch_ext.kernels.cuda.taps import sample_taps, sum_type
 from torch_ext.kernels.cuda.tiling import choose_tile
-from torch_ext.spec import Operand, Spec
 
 
 def plan_slope(

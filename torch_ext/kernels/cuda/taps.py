@@ -12,11 +12,10 @@ import math
 import triton
 import triton.language as tl
 
+from torch_ext.call.modes import MODES
 from torch_ext.kernels.cuda.coords import pixel_coordinate
 from torch_ext.kernels.cuda.job import Axis, Job
 from torch_ext.kernels.cuda.launch import device_function
-from torch_ext.kernels.reference.taps import WEIGHTS
-from torch_ext.spec import Mode
 
 
 @triton.constexpr_function
@@ -58,19 +57,19 @@ def plane_taps(taps: tl.tuple, plane: tl.tensor) -> tl.tuple:
 
 
 @triton.constexpr_function
-def _tap_count(mode: "Mode") -> int:
-    return len(WEIGHTS[mode])
+def _tap_count(mode: str) -> int:
+    return len(MODES[mode].taps)
 
 
 @triton.constexpr_function
-def _first_offset(mode: "Mode") -> int:
-    return min(WEIGHTS[mode])
+def _first_offset(mode: str) -> int:
+    return min(MODES[mode].taps)
 
 
 @triton.constexpr_function
-def _coefficient(mode: "Mode", tap: int, order: int, power: int) -> float:
+def _coefficient(mode: str, tap: int, order: int, power: int) -> float:
     """Of `t**power` in a tap's weight, differentiated `order` times."""
-    polynomial = list(WEIGHTS[mode].values())[tap]
+    polynomial = list(MODES[mode].taps.values())[tap]
     power += order
     return float(polynomial[power] * math.perm(power, order)) if power < len(polynomial) else 0.0
 

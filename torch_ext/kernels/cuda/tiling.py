@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import torch
 
+from torch_ext.call.modes import MODES
+from torch_ext.call.spec import Operand, Spec, coordinate_dtype
 from torch_ext.kernels.cuda.launch import THREADS, VECTOR_BYTES, has_vector_atomics
-from torch_ext.spec import DEGREE, Operand, Spec, coordinate_dtype
 
 MANY_CHANNELS = 8  # from here, a pixel's float32 channels fill a 32-byte sector of memory
 GATHER_WORDS = 32  # the registers that a thread spends on pixels in flight
@@ -93,4 +94,4 @@ def _is_picture(points: Sequence[int], rank: int) -> bool:
 
 
 def tap_count(spec: Spec) -> int:
-    return (DEGREE[spec.mode] + 1) ** spec.rank
+    return len(MODES[spec.mode].taps) ** spec.rank

@@ -2,11 +2,11 @@
 
 from torch import Tensor
 
+from torch_ext.call.spec import Operand, Spec
 from torch_ext.kernels.backend import Launcher
 from torch_ext.kernels.reference.pull import pull as _pull
 from torch_ext.kernels.reference.push import push as _push
 from torch_ext.kernels.reference.slope import slope as _slope
-from torch_ext.spec import Operand, Spec
 
 
 def variant() -> str:

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from torch_ext.call.modes import MODES
+from torch_ext.call.spec import Spec, widened
 from torch_ext.kernels.reference.taps import sample_taps
-from torch_ext.spec import Spec
 
 
 def sum_dtype(dtype: torch.dtype) -> torch.dtype:
     """The type in which values of `dtype` are added. torch cannot index wide unsigned types."""
     if dtype.is_floating_point:
-        return torch.promote_types(dtype, torch.float32)
+        return widened(dtype)
     return torch.int64 if dtype in (torch.uint16, torch.uint32, torch.uint64) else dtype
 
 
@@ -38,7 +39,7 @@ def pull_flat(
     def read(index: Tensor) -> Tensor:
         return pixels.take_along_dim(index, 2).to(dtype)
 
-    if spec.mode == "nearest":
+    if MODES[spec.mode].rounds:
         (tap,) = taps
         return torch.where(tap.inside, read(tap.index), fill), lost
 

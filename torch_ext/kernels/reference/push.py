@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from torch_ext.call.spec import Spec
 from torch_ext.kernels.reference.pull import sum_dtype
 from torch_ext.kernels.reference.taps import sample_taps
-from torch_ext.spec import Spec
 
 
 def push(samples: Tensor, grid: Tensor, shape: Sequence[int], spec: Spec) -> Tensor:

@@ -3,15 +3,16 @@
 import torch
 from torch import Tensor
 
-from torch_ext.kernels.reference.coords import affine_pixels, theta_gradient
+from torch_ext.call.sources import SOURCES
+from torch_ext.call.spec import Spec, coordinate_dtype
 from torch_ext.kernels.reference.pull import pull_flat
-from torch_ext.spec import Spec, coordinate_dtype
+from torch_ext.kernels.reference.sources import as_grid, source_of
 
 
 def slope(image: Tensor, samples: Tensor, grid: Tensor, spec: Spec) -> Tensor:
     """The gradient of `(pull(image, grid) * samples).sum()`, of the grid's shape."""
-    if spec.source == "affine":
-        return _theta_slope(image, samples, grid, spec)
+    if not SOURCES[spec.source].per_point:
+        return _matrix_slope(image, samples, grid, spec)
     points = samples.shape[2:]
     components = []
     for component in range(spec.rank):
@@ -20,8 +21,9 @@ def slope(image: Tensor, samples: Tensor, grid: Tensor, spec: Spec) -> Tensor:
     return torch.stack(components, -1).unflatten(1, points)
 
 
-def _theta_slope(image: Tensor, samples: Tensor, theta: Tensor, spec: Spec) -> Tensor:
-    sizes, points = image.shape[2:], samples.shape[2:]
-    theta = theta.to(coordinate_dtype(spec, image.dtype, theta.dtype, sizes))
-    pixels = affine_pixels(theta, sizes, points, spec)
-    return theta_gradient(slope(image, samples, pixels, spec._replace(source="pixel")), sizes, spec)
+def _matrix_slope(image: Tensor, samples: Tensor, matrix: Tensor, spec: Spec) -> Tensor:
+    source, sizes, points = source_of(spec), image.shape[2:], samples.shape[2:]
+    matrix = matrix.to(coordinate_dtype(spec, image.dtype, matrix.dtype, sizes))
+    pixels = as_grid(source.pixels(matrix, sizes, points, spec), spec)
+    slopes = slope(image, samples, pixels, spec._replace(source="pixel"))
+    return source.adjoint(matrix, slopes, sizes, spec)

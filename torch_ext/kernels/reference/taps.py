@@ -8,22 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_ext.kernels.reference.coords import extent, pixel_coordinates, pixels_per_unit
-from torch_ext.spec import Mode, Spec, coordinate_dtype
-
-A = -0.75  # Keys' cubic convolution, as torch has it
-
-# Each tap's weight as a polynomial, lowest power first, in the coordinate's fractional part.
-WEIGHTS: dict[Mode, dict[int, tuple[float, ...]]] = {
-    "nearest": {0: (1,)},
-    "linear": {0: (1, -1), 1: (0, 1)},
-    "cubic": {
-        -1: (0, A, -2 * A, A),
-        0: (1, 0, -(A + 3), A + 2),
-        1: (0, -A, 2 * A + 3, -(A + 2)),
-        2: (0, 0, A, -A),
-    },
-}
+from torch_ext.call.modes import MODES
+from torch_ext.call.spec import Spec, coordinate_dtype, extent
+from torch_ext.kernels.reference.sources import source_of
 
 
 class Tap(NamedTuple):
@@ -41,7 +28,7 @@ def sample_taps(
     """
     grid = grid.to(coordinate_dtype(spec, dtype, grid.dtype, sizes))
     per_axis, lost = [], torch.zeros((), dtype=torch.bool, device=grid.device)
-    for axis, x in enumerate(pixel_coordinates(grid, sizes, points, spec)):
+    for axis, x in enumerate(source_of(spec).pixels(grid, sizes, points, spec)):
         x = x.flatten(1).unsqueeze(1)
         lost_here = _is_lost(x, sizes[axis], axis, spec)
         per_axis.append(_axis_taps(torch.where(lost_here, 0, x), sizes[axis], axis, spec))
@@ -61,27 +48,28 @@ def _is_lost(x: Tensor, size: int, axis: int, spec: Spec) -> Tensor:
     if spec.padding[axis] == "border":
         return x.isnan()
     if spec.padding[axis] == "constant":
-        first, offsets = _first_pixel(x, spec), WEIGHTS[spec.mode]
+        first, offsets = _cell(x, spec), MODES[spec.mode].taps
         return ~((first >= -max(offsets)) & (first <= size - 1 - min(offsets)))
     return ~x.isfinite()
 
 
-def _first_pixel(x: Tensor, spec: Spec) -> Tensor:
-    return x.round() if spec.mode == "nearest" else x.floor()
+def _cell(x: Tensor, spec: Spec) -> Tensor:
+    return x.round() if MODES[spec.mode].rounds else x.floor()
 
 
 def _axis_taps(x: Tensor, size: int, axis: int, spec: Spec) -> list[Tap]:
     padding, order = spec.padding[axis], spec.derivative[axis]
-    period = max(2 * extent(size, spec), 1)
+    folds_taps = MODES[spec.mode].folds_taps
+    period = max(2 * extent(size, spec.align_corners), 1)
     direction = torch.ones_like(x)
 
-    # Linear and nearest fold the coordinate into the image. Cubic, and circular padding, fold
-    # each tap instead, and the coordinate only has to become small enough for an integer.
+    # Where each tap is folded, as it always is under circular padding, the coordinate only has to
+    # become small enough for an integer. Otherwise the coordinate itself is folded into the image.
     if padding == "circular":
         x = x.fmod(2 * size)  # an even period keeps the side that a tie rounds to
-    elif spec.mode == "cubic" and padding == "reflection":
+    elif folds_taps and padding == "reflection":
         x = x.fmod(period)
-    elif spec.mode == "cubic" and padding == "border":
+    elif folds_taps and padding == "border":
         x = x.clamp(-2, size + 1)
     elif padding != "constant":
         if padding == "reflection":
@@ -89,19 +77,19 @@ def _axis_taps(x: Tensor, size: int, axis: int, spec: Spec) -> list[Tap]:
         direction = torch.where((x > 0) & (x < size - 1), direction, 0)
         x = x.clamp(0, size - 1)
 
-    first = _first_pixel(x, spec)
+    first = _cell(x, spec)
     taps = []
-    for offset, polynomial in WEIGHTS[spec.mode].items():
+    for offset, polynomial in MODES[spec.mode].taps.items():
         weight = _derivative(polynomial, order, x - first)
         if order:
-            weight = weight * (direction * pixels_per_unit(size, axis, spec)) ** order
+            weight = weight * (direction * spec.pixels_per_unit(size, axis)) ** order
         index = first.long() + offset
         if padding == "circular":
             index = index.remainder(size)
-        elif spec.mode == "cubic" and padding == "reflection":
+        elif folds_taps and padding == "reflection":
             index = index.remainder(period)
             index = torch.minimum(index, period - (not spec.align_corners) - index)
-        elif spec.mode == "cubic" and padding == "border":
+        elif folds_taps and padding == "border":
             index = index.clamp(0, size - 1)
         taps.append(Tap(index.clamp(0, size - 1), weight, (index >= 0) & (index < size)))
     return taps

@@ -1,0 +1,63 @@
+"""The benchmark's command line."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+SUITES = {
+    "rows": "the nine workloads of the headline figure",
+    "options": "other modes, paddings and dtypes",
+    "fused": "warp and affine_sample against building a grid for torch, with peak memory",
+    "overhead": "a 1x1x4x4 call, and a batch of digits",
+    "scaling": "our time for ten times the points",
+    "memory": "peak and scratch memory on the nine rows",
+    "sweep": "1 to 512 channels, odd sizes, sparse to dense points, both layouts",
+    "deterministic": "our backward under torch.use_deterministic_algorithms, against without",
+    "training": "a step of MONAI, kornia and Deformable DETR with and without patch()",
+    "all": "every one of them",
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="scripts/bench",
+        description="Check gridwarp's results against torch's, then time it beside its peers.",
+        epilog="suites:\n" + "\n".join(f"  {name:15}{text}" for name, text in SUITES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    option = parser.add_argument
+    option("--device", choices=["cpu", "cuda"], default="cpu")
+    option("--suite", nargs="+", choices=SUITES, default=["rows"], metavar="SUITE", help="below")
+    option("--rows", nargs="+", default=["*"], metavar="NAME", help="names, or patterns: 'feat*'")
+    option("--list", action="store_true", help="print the chosen rows' names and stop")
+    option(
+        "--passes",
+        nargs="+",
+        choices=["forward", "tracked", "backward", "both"],
+        help="tracked: the forward with autograd recording; both: forward plus backward",
+    )
+    option(
+        "--peers",
+        nargs="+",
+        choices=["torch", "aten", "compile", "cv2"],
+        help="default: torch and cv2; on a GPU torch (often cuDNN), aten, and for rows compile",
+    )
+    option("--threads", nargs="+", type=int, metavar="N", help="0 is all (default: 1 and all)")
+    option("--isa", choices=["avx2", "avx512"], help="hold gridwarp and torch to these vectors")
+    option("--seconds", type=float, help="time per measurement; there are always 5 rounds or more")
+    option("--memory", action="store_true", help="measure peak memory too")
+    option("--output", type=Path, default=Path("output"), help="the folder for data and chart")
+    return parser.parse_args()
+
+
+if __name__ == "__main__":
+    arguments = parse_arguments()
+    if arguments.isa:  # both libraries read these as they load
+        os.environ["GRIDWARP_ISA"] = os.environ["ATEN_CPU_CAPABILITY"] = arguments.isa
+
+    from scripts.benchmarks.sampler.run import run
+
+    sys.exit(run(arguments))

@@ -1,0 +1,95 @@
+"""From a workload to one line of results."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+
+from scripts.benchmarks.sampler.contenders import OURS, STOCK, make_calls
+from scripts.benchmarks.sampler.memory import peak_bytes
+from scripts.benchmarks.sampler.timing import Call, copy_bandwidth, interleave, ratio
+from scripts.benchmarks.sampler.verify import verify
+from scripts.benchmarks.sampler.workloads import Workload, make_tensors, touched_share
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str
+    peers: Collection[str]
+    seconds: float
+    memory: bool
+
+
+def compare(calls: Mapping[str, Call], settings: Settings) -> Record:
+    """Each contender's median time, and that time as a multiple of ours."""
+    samples = interleave(calls, settings.device, settings.seconds)
+    seconds = {name: statistics.median(times) for name, times in samples.items()}
+    ratios = {name: ratio(times, samples[OURS]) for name, times in samples.items() if name != OURS}
+    record: Record = {"rounds": len(samples[OURS]), "seconds": seconds, "ratios": ratios}
+    if stock := [name for name in STOCK if name in calls]:
+        record["speedup"] = ratios[min(stock, key=seconds.get)]
+    if settings.memory:
+        record["peak_bytes"] = {
+            name: peak_bytes(call, settings.device) for name, call in calls.items()
+        }
+    return record
+
+
+def against_peers(workload: Workload, pass_: str, settings: Settings) -> Record:
+    """Ours beside the peers, and beside the time that the memory traffic alone would take."""
+    calls, sizes = _prepare(workload, pass_, settings.peers, settings.device)
+    record = compare(calls, settings)
+    bandwidth = _bandwidth(settings.device, torch.get_num_threads())
+    record["copy_bandwidth"] = bandwidth
+    record["floor_seconds"] = _traffic(workload, pass_, sizes, settings.device) / bandwidth
+    if settings.memory:
+        results = {"both": sum(sizes.values()), "backward": sizes["input"] + sizes["grid"]}
+        scratch = record["peak_bytes"][OURS] - results.get(pass_, sizes["output"])
+        record["scratch_share"] = max(scratch, 0) / (sizes["input"] + sizes["output"])
+    return record
+
+
+def against_tenfold_points(workload: Workload, pass_: str, settings: Settings) -> Record:
+    """Ours beside itself on ten times the points."""
+    *leading, last = workload.points
+    tenfold = workload.variant("x10", points=(*leading, 10 * last))
+    calls = {
+        name: _prepare(each, pass_, (), settings.device)[0][OURS]
+        for name, each in {OURS: workload, "10x points": tenfold}.items()
+    }
+    return compare(calls, settings)
+
+
+def _prepare(
+    workload: Workload, pass_: str, peers: Collection[str], device: str
+) -> tuple[dict[str, Call], dict[str, int]]:
+    """The verified calls, and the bytes in the input, the grid and the output."""
+    image, grid = make_tensors(workload, device)
+    upstream = torch.randn(workload.output_shape, device=device, dtype=workload.dtype)
+    if workload.channels_last:
+        upstream = upstream.movedim(1, -1).contiguous().movedim(-1, 1)
+    tensors = image, grid, upstream
+    calls = make_calls(workload, pass_, peers, tensors)
+    verify(calls, workload, pass_, tensors)
+    return calls, {"input": image.nbytes, "grid": grid.nbytes, "output": upstream.nbytes}
+
+
+def _traffic(workload: Workload, pass_: str, sizes: dict[str, int], device: str) -> int:
+    """The bytes that must be read or written once."""
+    touched = math.ceil(touched_share(workload, device) * sizes["input"])
+    forward = touched + sizes["grid"] + sizes["output"]
+    backward = forward + sizes["input"] + sizes["grid"]
+    return {"both": forward + backward, "backward": backward}.get(pass_, forward)
+
+
+@cache
+def _bandwidth(device: str, threads: int) -> float:
+    return copy_bandwidth(device)

@@ -1,0 +1,91 @@
+"""The groups of measurements that `--suite` selects."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from scripts.benchmarks.sampler.measure import (
+    Record,
+    Settings,
+    against_peers,
+    against_tenfold_points,
+)
+from scripts.benchmarks.sampler.training import TRAININGS, Training, with_and_without_patch
+from scripts.benchmarks.sampler.workloads import Workload, rows
+
+SWEEP_CHANNELS = (1, 2, 3, 4, 5, 8, 12, 16, 17, 32, 64, 128, 256, 512)
+SWEEP_SIZES = ((23, 37), (127, 131), (13, 29, 31))
+SWEEP_POINTS_PER_PIXEL = (0.01, 0.25, 4)
+SWEEP_MAX_OUTPUT = 2**24  # elements
+
+
+@dataclass(frozen=True)
+class Suite:
+    cases: Sequence[Workload | Training]
+    measure: Callable[[Any, str, Settings], Record] = against_peers
+    passes: tuple[str, ...] = ("forward", "both")
+    seconds: float = 1.5
+    peers: tuple[str, ...] | None = None  # where it ignores the ones that were asked for
+    gpu_peers: tuple[str, ...] = ("torch", "aten")  # where none were asked for
+    memory: bool = False
+
+
+def suites(device: str) -> dict[str, Suite]:
+    nine = rows(device)
+    tiny, digits = Workload("tiny", (1, 1, 4, 4)), Workload("digits", (64, 1, 28, 28))
+    fused = [
+        nine[name].variant(function.split("_")[0], function=function)
+        for function in ("warp", "affine_sample")
+        for name in ("frame", "feat", "vxm", "vecint")
+    ]
+    scattered = [nine["detr"], nine["triplane"]] + [
+        nine[name].variant("random", pattern="random", points=points)
+        for name, points in {"frame": (1, 200_000), "vxm": (1, 1, 200_000)}.items()
+    ]
+    return {
+        "rows": Suite(list(nine.values()), gpu_peers=("torch", "aten", "compile")),
+        "options": Suite(list(_options(nine, device)), seconds=0.5),
+        "fused": Suite(fused, memory=True),
+        "overhead": Suite([tiny, digits], passes=("forward", "tracked", "both"), seconds=0.5),
+        "scaling": Suite(scattered, against_tenfold_points, seconds=0.5),
+        "memory": Suite(list(nine.values()), seconds=0, memory=True),
+        "sweep": Suite(list(_sweep()), seconds=0.05),
+        "deterministic": Suite(
+            list(nine.values()), passes=("backward",), seconds=0.5, peers=("deterministic",)
+        ),
+        "training": Suite(TRAININGS, with_and_without_patch, passes=("both",), seconds=5),
+    }
+
+
+def _options(nine: dict[str, Workload], device: str) -> Iterator[Workload]:
+    for name in ("frame", "feat", "vxm"):
+        row = nine[name]
+        yield row.variant("nearest", mode="nearest")
+        if row.rank == 2:  # torch has no cubic in 3-D
+            yield row.variant("cubic", mode="bicubic")
+        yield row.variant("border", padding_mode="border")
+        yield row.variant("reflection", padding_mode="reflection")
+        yield row.variant("float64", dtype=torch.float64)
+    # In half precision, torch's CPU kernel reads out of bounds on pictures as large as a frame.
+    for name in ("frame" if device == "cuda" else "raft", "feat", "feat-cl", "vxm"):
+        yield nine[name].variant("float16", dtype=torch.float16)
+        yield nine[name].variant("bfloat16", dtype=torch.bfloat16)
+
+
+def _sweep() -> Iterator[Workload]:
+    for size, density, channels in itertools.product(
+        SWEEP_SIZES, SWEEP_POINTS_PER_PIXEL, SWEEP_CHANNELS
+    ):
+        points = (*[1] * (len(size) - 1), math.ceil(density * math.prod(size)))
+        name = f"{'x'.join(map(str, size))}-d{density}-c{channels}"
+        workload = Workload(name, (2, channels, *size), "random", points)
+        if math.prod(workload.output_shape) <= SWEEP_MAX_OUTPUT:
+            yield workload
+            if channels > 1:
+                yield workload.variant("cl", channels_last=True)

@@ -1,0 +1,58 @@
+"""The benchmark's own machinery. No test here depends on how long anything takes."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from scripts.benchmarks.sampler.contenders import OURS, make_calls
+from scripts.benchmarks.sampler.memory import peak_bytes
+from scripts.benchmarks.sampler.timing import ratio
+from scripts.benchmarks.sampler.verify import WrongResult, verify
+from scripts.benchmarks.sampler.workloads import Workload, make_tensors, touched_share
+
+
+@pytest.mark.parametrize("function", ["grid_sample", "warp", "affine_sample"])
+@pytest.mark.parametrize("pass_", ["forward", "backward", "both"])
+def test_a_right_result_passes_and_a_wrong_one_does_not(function, pass_):
+    workload = Workload("small", (2, 3, 9, 14), function=function)
+    image, grid = make_tensors(workload, "cpu")
+    tensors = image, grid, torch.randn_like(image)
+    calls = make_calls(workload, pass_, ["torch", "aten", "deterministic"], tensors)
+    verify(calls, workload, pass_, tensors)
+
+    for spoil in (lambda result: result * 1.1, lambda result: result * torch.nan):
+        right = calls[OURS]()
+        wrong = spoil(right) if pass_ == "forward" else (right[0], spoil(right[1]))
+        with pytest.raises(WrongResult, match=f"small.*{OURS}"):
+            verify({OURS: lambda wrong=wrong: wrong}, workload, pass_, tensors)
+
+
+def test_ratios_are_taken_within_each_round():
+    times = [1, 10, 100, 1000, 10000]
+    peer = [time * factor for time, factor in zip(times, [5, 4, 1, 2, 3], strict=True)]
+    assert ratio(peer, times) == {"median": 3, "low": 2, "high": 4}
+
+
+def test_one_point_touches_four_pixels():
+    assert touched_share(Workload("one", (1, 5, 10, 20), "random", (1, 1)), "cpu") == 4 / 200
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_peak_memory_sees_a_temporary():
+    assert peak_bytes(lambda: torch.ones(10**7).sum(), "cpu") == pytest.approx(4e7, rel=0.2)
+
+
+def test_a_run_writes_the_data_and_the_chart(tmp_path):
+    options = ["--rows", "detr", "--threads", "1", "--seconds", "0", "--output", tmp_path]
+    command = [sys.executable, "-m", "scripts.benchmarks.sampler", *options]
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
+    records = json.loads((tmp_path / "bench-cpu.json").read_text())["records"]
+    assert [(each["name"], each["pass"]) for each in records] == [
+        ("detr", "forward"),
+        ("detr", "both"),
+    ]
+    assert f"{records[0]['speedup']['median']:.1f}×" in (tmp_path / "bench-cpu.svg").read_text()

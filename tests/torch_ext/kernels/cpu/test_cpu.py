@@ -1,0 +1,133 @@
+"""What is particular to the C++ backend: its cost rule, its threads and its choice of ISA."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import torch_ext
+from tests.support.cases import Case, check, with_gradients
+from torch_ext.kernels import cpu
+
+LAST = {"layouts": ("channels_last", "contiguous")}
+HALF = {"dtypes": (torch.bfloat16, torch.float32)}
+ONE = {"batches": (1, 1)}
+
+
+def case(channels, sizes, points, **options):
+    return Case("grid_sample", sizes, points, channels=channels, **options)
+
+
+# Each way of running, with a call that takes it on two threads, forward and then backward.
+BRANCHES = {
+    "tiny": (case(2, (4, 4), (4, 4)), ["planes", "planes"]),
+    "one image": (case(1, (70, 90), (80, 100), **ONE), ["planes, by points"] * 2),
+    "two images": (case(3, (70, 90), (50, 60)), ["planes, by images"] * 2),
+    "shared image": (case(1, (70, 90), (30, 40), batches=(1, 9)), ["planes, by points"] * 2),
+    "many small images": (
+        case(1, (20, 30), (9, 9), batches=(130, 130)),
+        ["planes stacked, by points"] * 2,
+    ),
+    "sparse points": (case(32, (90, 90), (20, 30), **ONE), ["planes, by channels"] * 2),
+    "dense points": (
+        case(64, (9, 10, 11), (20, 15, 10), **ONE),
+        ["pixels copied, by channels"] * 2,
+    ),
+    "dense points, one group": (
+        case(16, (9, 10, 11), (20, 20, 10), **ONE),
+        ["pixels copied, by points"] * 2,
+    ),
+    "channels-last": (case(35, (20, 30), (40, 50), **ONE, **LAST), ["pixels, by points"] * 2),
+    "channels-last pairs": (
+        case(2, (20, 30), (70, 80), **ONE, **LAST),
+        ["planes copied, by points"] * 2,
+    ),
+    "half precision": (
+        case(1, (70, 90), (80, 100), **ONE, **HALF),
+        ["planes, by points", "planes copied, by points"],
+    ),
+    "gaps between rows": (
+        case(1, (200, 300), (80, 100), **ONE, layouts=("sliced", "contiguous")),
+        ["planes, by points"] * 3,  # the image and its gradient have different taps
+    ),
+}
+each_branch = pytest.mark.parametrize("name", BRANCHES)
+
+
+@pytest.fixture(autouse=True)
+def two_threads():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    with torch_ext.use_backend("cpu"):
+        yield
+    torch.set_num_threads(threads)
+
+
+def run(name):
+    chosen, _ = BRANCHES[name]
+    return with_gradients(chosen.ours, *chosen.tensors(), lambda result: result.detach().cos())
+
+
+@each_branch
+def test_each_branch_is_taken_and_agrees_with_torch(name, monkeypatch):
+    chosen, expected = BRANCHES[name]
+    plan, passes = cpu.native_plan, []
+
+    def recording(*arguments):
+        passes.extend(plan(*arguments).describe(2))
+        return plan(*arguments)
+
+    monkeypatch.setattr(cpu, "native_plan", recording)
+    # Plans are cached, and no other test has these sizes with aligned corners.
+    check(Case(**vars(chosen) | {"align_corners": True}), "cpu")
+    assert passes == expected
+
+
+@each_branch
+@pytest.mark.parametrize("threads", [2, 5])
+def test_runs_repeat_bit_for_bit(name, threads):
+    torch.set_num_threads(threads)
+    first = run(name)
+    for _ in range(3):
+        assert all(map(torch.equal, run(name), first))
+
+
+def test_python_threads_share_plans():
+    names = list(BRANCHES)
+    torch.set_num_threads(1)
+    alone = [run(name) for name in names]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(run, names * 3))
+    torch.testing.assert_close(together, alone * 3, rtol=1e-2, atol=1e-2)
+
+
+def _compare_in_child(chosen, image, grid, expected):
+    # Only our kernel runs on two threads here: torch's own would wait for the parent's pool.
+    result = chosen.ours(image, grid)
+    sys.exit(int(result.numpy().tobytes() != expected))
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
+def test_a_forked_child_does_not_wait_for_its_parents_threads():
+    chosen, _ = BRANCHES["one image"]
+    image, grid = chosen.tensors()
+    arguments = chosen, image, grid, chosen.ours(image, grid).numpy().tobytes()
+    child = multiprocessing.get_context("fork").Process(target=_compare_in_child, args=arguments)
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+@pytest.mark.parametrize(
+    ("isa", "expected"), [("baseline", "uses baseline"), ("sse9", "ValueError: GRIDWARP_ISA is")]
+)
+def test_the_environment_chooses_the_isa(isa, expected):
+    command = [sys.executable, "-c", "import torch_ext; print('uses', torch_ext.backends()['cpu'])"]
+    environment = os.environ | {"GRIDWARP_ISA": isa}
+    child = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert expected in child.stdout + child.stderr

@@ -1,0 +1,136 @@
+"""The Triton backend's rule for sharing out work, and right results on each of its branches."""
+
+import pytest
+import torch
+
+from tests.support.cases import Case, check, laid_out, with_gradients
+from torch_ext.call.shapes import samples_of
+from torch_ext.call.spec import Operand, Spec, describe
+from torch_ext.kernels.cuda import job, tiling
+
+on_triton = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+LAST = ("channels_last", "contiguous")
+
+
+@pytest.fixture(autouse=True)
+def as_on_a_gpu(monkeypatch):
+    """The interpreter's programs are so wide that these sizes would fit in one."""
+    monkeypatch.setattr(tiling, "THREADS", 128)
+    monkeypatch.setattr(job, "BUSY_PROGRAMS", 6)
+
+
+def tile_for(shape, points, layout="contiguous", dtype=torch.float32, atomics=None):
+    rank = len(shape) - 2
+    spec = Spec("linear", ("constant",) * rank, False, "normalized", "xy", 0, (0,) * rank, False)
+    image = Operand(*describe(laid_out(torch.empty(shape, dtype=dtype, device="meta"), layout)))
+    grid = Operand(*describe(torch.empty(shape[0], *points, rank, device="meta")))
+    samples = samples_of(spec, image, grid, points)
+    return tiling.choose_tile(spec, image, grid, samples, atomics=atomics)
+
+
+@pytest.mark.parametrize(("channels", "unroll"), [(1, 1), (2, 2), (3, 3), (7, 1), (9, 3), (64, 4)])
+def test_threads_take_points_in_a_contiguous_picture(channels, unroll):
+    tile = tile_for((2, channels, 100, 100), (100, 100))
+    assert tile == (1, 128 if unroll > 1 else 256, 1, unroll)
+
+
+@pytest.mark.parametrize(
+    ("channels", "dtype", "width", "vector"),
+    [
+        (3, torch.float32, 1, 1),
+        (8, torch.float32, 8, 4),
+        (64, torch.float32, 32, 4),
+        (64, torch.bfloat16, 64, 8),
+        (64, torch.float64, 16, 2),
+        (19, torch.float32, 16, 1),
+    ],
+)
+def test_threads_take_many_channels_when_they_are_last(channels, dtype, width, vector):
+    tile = tile_for((2, channels, 50, 50), (50, 50), "channels_last", dtype)
+    assert (tile.channels, tile.vector) == (width, vector)
+
+
+@pytest.mark.parametrize(
+    ("atomics", "capable", "vector"),
+    [(torch.float32, True, 4), (torch.float32, False, 1), (torch.int32, True, 1)],
+)
+def test_a_scatter_uses_vectors_only_where_atomics_have_them(atomics, capable, vector, monkeypatch):
+    monkeypatch.setattr(tiling, "has_vector_atomics", lambda device: capable)
+    assert tile_for((2, 64, 9, 9), (9, 9), "channels_last", atomics=atomics).vector == vector
+
+
+@pytest.mark.parametrize(
+    ("shape", "points", "repacks"),
+    [
+        ((2, 24, 100, 100), (1, 50_000), True),
+        ((2, 24, 100, 100), (400, 400), True),
+        ((2, 24, 100, 100), (200, 200), False),
+        ((64, 24, 100, 100), (500, 4), False),
+        ((2, 3, 100, 100), (1, 500_000), False),
+        ((2, 24, 4, 4), (1, 500), False),
+    ],
+)
+def test_an_image_is_repacked_for_many_scattered_points(shape, points, repacks):
+    assert (tile_for(shape, points).channels > 1) == repacks
+
+
+BRANCHES = {
+    "two points a thread": Case(points=(13, 11), channels=1),
+    "unrolled channels": Case(points=(13, 11), channels=4, batches=(1, 2)),
+    "channels split among programs": Case(points=(3, 23), channels=15),
+    "vectors, the last tile partial": Case(points=(3, 5), channels=36, layouts=LAST),
+    "half vectors": Case(points=(3, 5), channels=16, layouts=LAST, dtypes=(torch.bfloat16,) * 2),
+    "lanes without vectors": Case(points=(3, 3), channels=19, layouts=LAST),
+    "point axes that do not flatten": Case(points=(3, 7, 9), layouts=("contiguous", "reversed")),
+    "theta summed over programs": Case("affine_sample", points=(13, 11), channels=1),
+    "theta in lanes": Case("affine_sample", points=(7, 11), channels=8, layouts=LAST),
+    "flow": Case("warp", sizes=(13, 11), channels=1),
+    "nearest in lanes": Case(points=(5, 7), mode="nearest", channels=16, layouts=LAST),
+}
+
+
+@on_triton
+@pytest.mark.parametrize("name", BRANCHES)
+def test_each_branch(name, backend):
+    check(BRANCHES[name], backend)
+
+
+@on_triton
+@pytest.mark.parametrize("function", ["grid_sample", "splat"])
+def test_a_repacked_image(function, backend, monkeypatch):
+    monkeypatch.setattr(tiling, "REPACK_MIN_SAMPLES", 0)
+    assert tile_for((2, 12, 5, 7), (1, 37)).channels > 1
+    check(Case(function, points=(1, 37), channels=12), backend)
+
+
+@on_triton
+@pytest.mark.parametrize("function", ["grid_sample", "warp", "affine_sample"])
+def test_64_bit_offsets(function, backend, monkeypatch):
+    monkeypatch.setattr(job, "NARROW_LIMIT", 0)
+    check(Case(function, sizes=(11, 3), points=(7, 2), padding_mode="circular"), backend)
+
+
+@on_triton
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize(("width", "padding"), [(45, "zeros"), (32, "circular"), (1, "circular")])
+def test_neighbours_in_a_smooth_warp_merge_their_atomics(width, padding, deterministic, backend):
+    case = Case("warp", (3, width), padding_mode=padding, dtypes=(torch.float64,) * 2)
+    image, flow = case.tensors()
+    flow = 0.3 + flow / 20  # most neighbours share a pixel, and some do not
+    expected = with_gradients(case.expected, image, flow, torch.sin)
+    torch.use_deterministic_algorithms(deterministic)
+    try:
+        ours = with_gradients(case.ours, image.to(backend), flow.to(backend), torch.sin)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    torch.testing.assert_close(ours, expected, rtol=0, atol=1e-12, check_device=False)
+
+
+@on_triton
+def test_an_image_that_is_not_aligned_for_vectors(backend):
+    case = Case(channels=8, layouts=LAST)
+    image, grid = case.tensors(backend)
+    shifted = image.new_empty(image.numel() + 1).as_strided(image.shape, image.stride(), 1)
+    expected = case.expected(image.cpu(), grid.cpu())
+    for each in (image, shifted.copy_(image), image):
+        torch.testing.assert_close(case.ours(each, grid).cpu(), expected)

@@ -1,0 +1,92 @@
+"""Checks the options of a call, which needs no tensors."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from enum import Enum
+from typing import Any, NamedTuple
+
+import torch
+
+from torch_ext.call.modes import MODE_BY_NAME, MODES
+
+PADDINGS = ("zeros", "border", "reflection", "circular", "constant")
+
+
+class Options(NamedTuple):
+    """Options under their canonical names. `padding_mode` has one entry, or one per component."""
+
+    mode: str
+    padding_mode: tuple[str, ...]
+    align_corners: bool
+    coords: str
+    order: str
+    fill: float
+
+
+def check_options(
+    mode: Any, padding_mode: Any, align_corners: Any, coords: Any, order: Any, fill: Any
+) -> Options:
+    """Raises for a wrong option, naming it. torch.compile traces this function."""
+    mode = _choice("mode", mode, tuple(MODE_BY_NAME))
+    paddings = tuple(padding_mode) if isinstance(padding_mode, tuple | list) else (padding_mode,)
+    if not 1 <= len(paddings) <= 3:
+        raise ValueError(
+            f"padding_mode must be one name, or one per grid component, got {padding_mode!r}"
+        )
+    paddings = tuple(_choice("padding_mode", padding, PADDINGS) for padding in paddings)
+    if isinstance(align_corners, torch.Tensor) or align_corners not in (None, False, True):
+        raise TypeError(f"align_corners must be True, False or None, got {align_corners!r}")
+    coords = _choice("coords", coords, ("normalized", "pixel"))
+    order = _choice("order", order, ("xy", "ij"))
+    fill = _as_number(fill)
+    if "zeros" in paddings and fill != 0:
+        raise ValueError(
+            f'fill={fill} contradicts padding_mode="zeros"; use padding_mode="constant"'
+        )
+    mode = MODES[MODE_BY_NAME[mode]].names[0]
+    return Options(mode, paddings, bool(align_corners), coords, order, fill)
+
+
+def check_size(size: Any) -> tuple[Any, ...]:
+    """The `size` argument as ints, or as the SymInts or scalar tensors of a tracer."""
+    if not isinstance(size, Sequence) or not all(_is_integer(length) for length in size):
+        raise TypeError(f"size must be a sequence of ints, such as (height, width), got {size!r}")
+    if not torch.compiler.is_dynamo_compiling() and torch.jit.is_tracing():
+        return tuple(size)
+    return tuple(n if isinstance(n, int | torch.SymInt) else int(n) for n in size)
+
+
+def check_fill_fits(fill: float, dtype: torch.dtype) -> float:
+    """The fill as the kernels take it: an int for integer images, and one object for NaN."""
+    if dtype.is_floating_point:
+        fill, largest = float(fill), torch.finfo(dtype).max
+        if largest < abs(fill) < math.inf:
+            raise ValueError(f"fill={fill} does not fit {dtype}, which holds up to ±{largest:g}")
+        return math.nan if math.isnan(fill) else fill
+    low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    if not (low <= fill <= high and fill == int(fill)):
+        raise ValueError(f"fill={fill} does not fit {dtype}: use a whole number, {low} to {high}")
+    return int(fill)
+
+
+def _choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
+    """The plain string that `value` equals: a member of a string enum prints as something else."""
+    text = value.value if isinstance(value, Enum) else value
+    if not isinstance(text, str) or text not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+    return choices[choices.index(text)]
+
+
+def _as_number(fill: Any) -> Any:
+    if isinstance(fill, int | float | torch.SymInt | torch.SymFloat):
+        return fill
+    if not isinstance(fill, numbers.Real):
+        raise TypeError(f"fill must be a number, got {type(fill).__name__}")
+    return int(fill) if isinstance(fill, numbers.Integral) else float(fill)
+
+
+def _is_integer(length: Any) -> bool:
+    if isinstance(length, torch.Tensor):
+        return length.dim() == 0 and not length.is_floating_point()
+    return isinstance(length, int | torch.SymInt | numbers.Integral)

@@ -1,0 +1,1 @@
+"""Which code runs a call: a cached plan on a backend, or the ops that torch can trace."""

@@ -1,0 +1,208 @@
+"""The derivative rules of pull, push and slope, written in those three, so they hold to any order.
+
+Each rule calls the ops that `ops.py` registers, which come back here when they are differentiated.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_ext.call.sources import SOURCES
+from torch_ext.call.spec import Spec, coordinate_dtype, decode, widened
+from torch_ext.dispatch.torch_private import SingleLevelFunction, primals
+from torch_ext.kernels.reference.sources import as_grid, source_of
+
+Gradient = Tensor | None
+
+
+def pull(image: Tensor, grid: Tensor, points: Sequence[int], spec: Spec) -> Tensor:
+    return torch.ops.gridwarp.pull.default(image, grid, points, spec.encode())
+
+
+def push(samples: Tensor, grid: Tensor, shape: Sequence[int], spec: Spec) -> Tensor:
+    return torch.ops.gridwarp.push.default(samples, grid, shape, spec.encode())
+
+
+def slope(image: Tensor, samples: Tensor, grid: Tensor, spec: Spec) -> Tensor:
+    return torch.ops.gridwarp.slope.default(image, samples, grid, spec.encode())
+
+
+def pull_backward(
+    image: Tensor, grad: Tensor, grid: Tensor, spec: Spec, for_image: bool, for_grid: bool
+) -> tuple[Gradient, Gradient]:
+    if for_image and for_grid:
+        return torch.ops.gridwarp.push_and_slope.default(image, grad, grid, spec.encode())
+    return (
+        push(grad, grid, image.shape, spec) if for_image else None,
+        slope(image, grad, grid, spec) if for_grid else None,
+    )
+
+
+class _Kernel(SingleLevelFunction):
+    """Arguments are `run`, then the op's own: tensors, perhaps a shape, and the encoded Spec."""
+
+    @staticmethod
+    def forward(ctx: Any, run: Callable[[], Tensor], *arguments: Any) -> Tensor:
+        tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
+        ctx.save_for_backward(*tensors)
+        ctx.save_for_forward(*tensors)
+        ctx.set_materialize_grads(False)
+        result = run()
+        ctx.spec, ctx.shape = decode(arguments[-1]), result.shape
+        if not result.is_floating_point():
+            ctx.mark_non_differentiable(result)
+        return result
+
+
+class Pull(_Kernel):
+    @staticmethod
+    def backward(ctx: Any, grad: Gradient) -> tuple[Gradient, ...]:
+        if grad is None:
+            return (None,) * 5
+        image, grid = ctx.saved_tensors
+        needs = ctx.needs_input_grad[1:3]
+        return None, *pull_backward(image, grad, grid, ctx.spec, *needs), None, None
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, d_image: Gradient, d_grid: Gradient, *__: None) -> Gradient:
+        points, terms = ctx.shape[2:], []
+        with primals(ctx) as (image, grid):
+            if d_image is not None:
+                terms.append(pull(d_image.to(image.dtype), grid, points, ctx.spec.without_fill()))
+            if d_grid is not None and image.is_floating_point():
+                terms.append(_pull_along(d_grid, image, grid, points, ctx.spec))
+            return _total(terms)
+
+
+class Push(_Kernel):
+    @staticmethod
+    def backward(ctx: Any, grad: Gradient) -> tuple[Gradient, ...]:
+        if grad is None:
+            return (None,) * 5
+        (samples, grid), spec = ctx.saved_tensors, ctx.spec.without_fill()
+        _, for_samples, for_grid, *_ = ctx.needs_input_grad
+        samples_grad = pull(grad, grid, samples.shape[2:], spec) if for_samples else None
+        if samples_grad is not None:
+            samples_grad = samples_grad.expand(samples.shape)
+        return (
+            None,
+            samples_grad,
+            slope(grad, samples, grid, spec) if for_grid else None,
+            None,
+            None,
+        )
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, d_samples: Gradient, d_grid: Gradient, *__: None) -> Gradient:
+        terms = []
+        with primals(ctx) as (samples, grid):
+            if d_samples is not None:
+                terms.append(push(d_samples.to(samples.dtype), grid, ctx.shape, ctx.spec))
+            if d_grid is not None and samples.is_floating_point():
+                terms.append(_push_along(d_grid, samples, grid, ctx.shape, ctx.spec))
+            return _total(terms)
+
+
+class Slope(_Kernel):
+    @staticmethod
+    def backward(ctx: Any, grad: Gradient) -> tuple[Gradient, ...]:
+        if grad is None:
+            return (None,) * 5
+        (image, samples, grid), spec = ctx.saved_tensors, ctx.spec
+        _, for_image, for_samples, for_grid, _ = ctx.needs_input_grad
+        return (
+            None,
+            _push_along(grad, samples, grid, image.shape, spec) if for_image else None,
+            _pull_along(grad, image, grid, samples.shape[2:], spec) if for_samples else None,
+            _slope_along(grad, image, samples, grid, spec) if for_grid else None,
+            None,
+        )
+
+    @staticmethod
+    def jvp(
+        ctx: Any, _: None, d_image: Gradient, d_samples: Gradient, d_grid: Gradient, __: None
+    ) -> Gradient:
+        terms = []
+        with primals(ctx) as (image, samples, grid):
+            if d_image is not None:
+                terms.append(slope(d_image.to(image.dtype), samples, grid, ctx.spec.without_fill()))
+            if d_samples is not None:
+                terms.append(slope(image, d_samples.to(samples.dtype), grid, ctx.spec))
+            if d_grid is not None:
+                terms.append(_slope_along(d_grid, image, samples, grid, ctx.spec))
+            return _total(terms)
+
+
+# Each kernel's derivative as the grid moves in `direction`, a tensor of the grid's shape.
+
+
+def _pull_along(
+    direction: Tensor, image: Tensor, grid: Tensor, points: Sequence[int], spec: Spec
+) -> Tensor:
+    axes = _axes(direction, grid, image.shape[2:], points, image.dtype, spec)
+    wide = _widened(image)
+    return _total([speed * pull(wide, at, points, by) for speed, at, by in axes]).to(image.dtype)
+
+
+def _push_along(
+    direction: Tensor, samples: Tensor, grid: Tensor, shape: Sequence[int], spec: Spec
+) -> Tensor:
+    axes = _axes(direction, grid, shape[2:], samples.shape[2:], samples.dtype, spec)
+    wide = _widened(samples)
+    total = _total([push(_scaled(wide, speed), at, shape, by) for speed, at, by in axes])
+    return total.to(samples.dtype)
+
+
+def _slope_along(
+    direction: Tensor, image: Tensor, samples: Tensor, grid: Tensor, spec: Spec
+) -> Tensor:
+    axes = _axes(direction, grid, image.shape[2:], samples.shape[2:], image.dtype, spec)
+    image, samples = _widened(image), _widened(samples)
+    total = _total([slope(image, _scaled(samples, speed), at, by) for speed, at, by in axes])
+    if SOURCES[spec.source].per_point:
+        return total
+    source, sizes = source_of(spec), image.shape[2:]
+    matrix = grid.to(total.dtype)
+    total = source.adjoint(matrix, total, sizes, spec)
+    if not source.LINEAR:  # the adjoint itself changes with the matrix
+        pixels = as_grid(source.pixels(matrix, sizes, samples.shape[2:], spec), spec)
+        slopes = slope(image, samples, pixels, spec._replace(source="pixel"))
+        total = total + source.adjoint_tangent(matrix, direction.to(matrix), slopes, sizes, spec)
+    return total.to(grid.dtype)
+
+
+def _axes(
+    direction: Tensor,
+    grid: Tensor,
+    sizes: Sequence[int],
+    points: Sequence[int],
+    dtype: torch.dtype,
+    spec: Spec,
+) -> Iterator[tuple[Tensor, Tensor, Spec]]:
+    """Per axis: each point's speed `(N, 1, *points)`, a grid, and the differentiated Spec."""
+    if not SOURCES[spec.source].per_point:  # each point moves its own way, so this needs a grid
+        source, dtype = source_of(spec), coordinate_dtype(spec, dtype, grid.dtype, sizes)
+        matrix, change = grid.to(dtype), direction.to(dtype)
+        direction = as_grid(source.tangent(matrix, change, sizes, points, spec), spec)
+        grid = as_grid(source.pixels(matrix, sizes, points, spec), spec)
+        spec = spec._replace(source="pixel")
+    # What made a coordinate NaN or infinite often did the same to its tangent.
+    direction = torch.where(grid.isfinite(), direction, 0)
+    for axis in range(spec.rank):
+        speed = direction.select(-1, spec.component(axis)).unsqueeze(1)
+        yield speed, grid, spec.differentiated(axis)
+
+
+def _widened(data: Tensor) -> Tensor:
+    """A rate per normalized unit overflows float16, and a small speed underflows it."""
+    return data.to(widened(data.dtype))
+
+
+def _scaled(samples: Tensor, speed: Tensor) -> Tensor:
+    return (samples * speed).to(samples.dtype)
+
+
+def _total(terms: Sequence[Tensor]) -> Any:
+    return sum(terms[1:], terms[0]) if terms else None

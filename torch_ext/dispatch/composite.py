@@ -1,0 +1,123 @@
+"""The two ops that compiled and exported programs record: `gridwarp::sample` and `::splat`.
+
+They take the user's options, and decompose into the kernel family or, for ONNX, into stock ops.
+That choice is made here and not in the public functions because a program that was captured
+earlier has already passed through those. Saved programs hold these schemas: never change them.
+"""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_ext.call.arguments import check_sample, check_splat
+from torch_ext.call.options import Options
+from torch_ext.call.shapes import MAX_POINT_AXES
+from torch_ext.call.sources import SOURCES
+from torch_ext.call.spec import Operand
+from torch_ext.dispatch import autograd
+from torch_ext.dispatch.ops import library
+from torch_ext.dispatch.torch_private import is_tracing, tracer_paused
+
+HALVES = (torch.float16, torch.bfloat16)
+
+
+def sample(
+    input: Tensor,
+    grid: Tensor,
+    size: Sequence[int],
+    mode: str,
+    padding_mode: Sequence[str],
+    align_corners: bool,
+    source: str,
+    order: str,
+    fill: float,
+    contiguous: bool,
+) -> Tensor:
+    input = autocast(input, grid)
+    options = Options(mode, tuple(padding_mode), align_corners, source, order, fill)
+    with tracer_paused():
+        spec, _ = check_sample(*_operands(input, grid, size), options, contiguous)
+    if SOURCES[source].components_first:
+        grid = grid.permute(0, *range(2, grid.dim()), 1)
+    points = grid.shape[1:-1] if SOURCES[source].per_point else size
+    if len(points) <= MAX_POINT_AXES:
+        return _family().pull(input, grid, points, spec)
+    grid = grid.flatten(1, -2)
+    samples = _family().pull(input, grid, grid.shape[1:-1], spec)
+    return samples.reshape(*samples.shape[:2], *points)
+
+
+def splat(
+    values: Tensor,
+    grid: Tensor,
+    size: Sequence[int],
+    mode: str,
+    padding_mode: Sequence[str],
+    align_corners: bool,
+    source: str,
+    order: str,
+) -> Tensor:
+    values = autocast(values, grid)
+    options = Options(mode, tuple(padding_mode), align_corners, source, order, 0)
+    with tracer_paused():
+        spec, shared_values = check_splat(*_operands(values, grid, size), options)
+    if values.dim() - 2 > MAX_POINT_AXES:
+        values, grid = values.flatten(2), grid.flatten(1, -2)
+    dtype = values.dtype
+    if shared_values:
+        if dtype in HALVES:  # their gradient is summed over the batch
+            values = values.float()
+        values = values.expand(grid.shape[0], *values.shape[1:])
+    image = _family().push(values, grid, (*values.shape[:2], *size), spec)
+    return image if image.dtype == dtype else image.to(dtype)
+
+
+def autocast(data: Tensor, grid: Tensor) -> Tensor:
+    """`data` in the type that torch's sampler returns: float32 on the CPU, else the wider one."""
+    device = data.device.type
+    if data.dtype not in HALVES or device == "meta":
+        return data
+    if torch.is_autocast_enabled(device) and (device == "cpu" or grid.dtype == torch.float32):
+        return data.float()
+    return data
+
+
+def wants_stock_ops() -> bool:
+    """Whether the result goes into an ONNX or TorchScript graph, which cannot hold our ops."""
+    return is_tracing() or ("torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export())
+
+
+def _family() -> Any:
+    if wants_stock_ops():
+        from torch_ext import stock
+
+        return stock
+    return autograd
+
+
+def _operands(
+    data: Tensor, grid: Tensor, size: Sequence[Any]
+) -> tuple[Operand, Operand, list[int]]:
+    lengths = [int(length) if isinstance(length, Tensor) else length for length in size]
+    return Operand.of(data), Operand.of(grid), lengths
+
+
+def _register(schema: str, kernel: Any) -> None:
+    name = library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
+        library.impl(name, kernel, key)
+
+
+_register(
+    "sample(Tensor input, Tensor grid, SymInt[] size, str mode, str[] padding_mode, "
+    "bool align_corners, str source, str order, Scalar fill, bool contiguous) -> Tensor",
+    sample,
+)
+_register(
+    "splat(Tensor values, Tensor grid, SymInt[] size, str mode, str[] padding_mode, "
+    "bool align_corners, str source, str order) -> Tensor",
+    splat,
+)

@@ -1,0 +1,137 @@
+"""The kernel family on real tensors, without autograd: plans a call, allocates and launches.
+
+The cases that need no kernel are settled here, so that every backend agrees on them.
+`backend` is a name from `use_backend`, or None.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_ext.call.arguments import check_pair, check_spatial
+from torch_ext.call.shapes import grid_grad_of, image_of, samples_of
+from torch_ext.call.sources import SOURCES
+from torch_ext.call.spec import Operand, Spec, describe, widened
+from torch_ext.dispatch.choice import backend_for
+from torch_ext.dispatch.torch_private import empty_strided_cpu
+
+CACHED_PLANS = 1024
+
+
+def pull(
+    image: Tensor, grid: Tensor, points: Sequence[int], spec: Spec, backend: str | None
+) -> Tensor:
+    """Gathers samples `(N, C, *points)`."""
+    return plan_pull(describe(image), describe(grid), tuple(points), spec, backend)(image, grid)
+
+
+def push(
+    samples: Tensor, grid: Tensor, shape: Sequence[int], spec: Spec, backend: str | None
+) -> Tensor:
+    """Scatters into an image of `shape`."""
+    return _plan_push(describe(samples), describe(grid), tuple(shape), spec, backend)(samples, grid)
+
+
+def slope(
+    image: Tensor, samples: Tensor, grid: Tensor, spec: Spec, backend: str | None, with_push: bool
+) -> tuple[Tensor | None, Tensor]:
+    """The gradients of `(pull(image, grid) * samples).sum()`: the image's if asked, the grid's."""
+    operands = describe(image), describe(samples), describe(grid)
+    return _plan_slope(*operands, spec, backend, with_push)(image, samples, grid)
+
+
+def allocator(result: Operand) -> Callable[[], Tensor]:
+    shape, strides, dtype, device = result
+    if device.type == "cpu":
+        # A third of the public call's time.
+        return partial(empty_strided_cpu, shape, strides, dtype)
+    return partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
+
+
+@lru_cache(CACHED_PLANS)
+def plan_pull(
+    image: Any, grid: Any, points: tuple[int, ...], spec: Spec, backend: str | None
+) -> Callable[[Tensor, Tensor], Tensor]:
+    """`pull` for tensors that `describe` as given."""
+    image, grid = Operand(*image), Operand(*grid)
+    _check(spec, "input", image, grid, image.shape)
+    samples = samples_of(spec, image, grid, points)
+    if spec.vanishes or 0 in samples.shape:
+        return _zeros(samples)
+    launch = backend_for(image.device, backend).plan_pull(spec, image, grid, samples)
+    return _into_new(samples, launch)
+
+
+@lru_cache(CACHED_PLANS)
+def _plan_push(
+    samples: Any, grid: Any, shape: tuple[int, ...], spec: Spec, backend: str | None
+) -> Callable[[Tensor, Tensor], Tensor]:
+    samples, grid = Operand(*samples), Operand(*grid)
+    _check(spec, "values", samples, grid, shape)
+    image = image_of(spec, samples, shape)
+    if spec.vanishes or 0 in samples.shape:
+        return _zeros(image)
+    if not samples.dtype.is_floating_point:
+        backend = "reference"  # counting labels is too rare to earn a fast kernel
+    launch = backend_for(image.device, backend).plan_push(spec, samples, grid, image)
+    return _into_new(image, launch)
+
+
+@lru_cache(CACHED_PLANS)
+def _plan_slope(
+    image: Any, samples: Any, grid: Any, spec: Spec, backend: str | None, with_push: bool
+) -> Callable[[Tensor, Tensor, Tensor], tuple[Tensor | None, Tensor]]:
+    image, samples, grid = Operand(*image), Operand(*samples), Operand(*grid)
+    image_grad, grid_grad = image_of(spec, image, image.shape), grid_grad_of(spec, grid)
+    new_image_grad = allocator(image_grad) if with_push else lambda: None
+    new_grid_grad = allocator(grid_grad)
+
+    def flat(image: Tensor, samples: Tensor, grid: Tensor) -> tuple[Tensor | None, Tensor]:
+        pushed = push(samples, grid, image.shape, spec, backend) if with_push else None
+        return pushed, new_grid_grad().zero_()
+
+    def shared_grid(image: Tensor, samples: Tensor, grid: Tensor) -> tuple[Tensor | None, Tensor]:
+        each = grid.to(widened(grid.dtype))
+        each = each.expand(samples.shape[0], *grid.shape[1:])
+        pushed, slopes = slope(image, samples, each, spec, backend, with_push)
+        return pushed, new_grid_grad().copy_(slopes.sum(0, keepdim=True))
+
+    if spec.mode == "nearest" or spec.vanishes or 0 in samples.shape:
+        return flat
+    if grid.shape[0] != samples.shape[0]:
+        return shared_grid
+    launch = backend_for(image.device, backend).plan_slope(
+        spec.with_finite_fill(), image, samples, grid, grid_grad, image_grad if with_push else None
+    )
+
+    def run(image: Tensor, samples: Tensor, grid: Tensor) -> tuple[Tensor | None, Tensor]:
+        pushed, slopes = new_image_grad(), new_grid_grad()
+        launch(image, samples, grid, slopes, pushed)
+        return pushed, slopes
+
+    return run
+
+
+def _check(spec: Spec, name: str, data: Operand, grid: Operand, shape: Sequence[int]) -> None:
+    """A decomposed program comes straight here, with whatever tensors it was given."""
+    check_spatial(shape)
+    check_pair(name, data, SOURCES[spec.source].name, grid, spec.mode)
+
+
+def _into_new(result: Operand, launch: Callable[..., None]) -> Callable[[Tensor, Tensor], Tensor]:
+    allocate = allocator(result)
+
+    def run(data: Tensor, grid: Tensor) -> Tensor:
+        out = allocate()
+        launch(data, grid, out)
+        return out
+
+    return run
+
+
+def _zeros(result: Operand) -> Callable[[Tensor, Tensor], Tensor]:
+    allocate = allocator(result)
+    return lambda data, grid: allocate().zero_()
