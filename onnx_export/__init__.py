@@ -3,12 +3,14 @@
 Names load on first use, so that checking a model never imports torch.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from onnx_export.checker.checking import check
-    from onnx_export.checker.evidence.inference import ShapeInferenceOptions, value_infos
+    from onnx_export.checker.evidence.inference import ShapeInferenceOptions
+    from onnx_export.checker.infer import value_infos
     from onnx_export.checker.repairing import repair
     from onnx_export.exporter.exporting import ExportError, export
     from onnx_export.model.files import ModelError
@@ -29,9 +31,10 @@ _MODULES = {
     "rewrite.lowering": ("lower",),
     "rewrite.state": ("read_state", "write_state"),
     "checker.checking": ("check",),
-    "checker.evidence.inference": ("ShapeInferenceOptions", "value_infos"),
+    "checker.evidence.inference": ("ShapeInferenceOptions",),
+    "checker.infer": ("value_infos",),
     "checker.repairing": ("repair",),
-    "report.findings": ("CheckError", "Finding", "Report"),
+    "report.findings": ("CheckError", "Finding", "Report", "ValueViews"),
     "report.value_info": ("MapInfo", "OptionalInfo", "SequenceInfo", "TensorInfo", "ValueInfo"),
 }
 
@@ -55,6 +58,10 @@ __all__ = [
     "value_infos",
     "write_state",
 ]
+
+# Pickles from version 0.1.0 look for reports, infos, options and errors in these modules.
+_FORMER = "exporting files validate validate.infer validate.report validate.value_info"
+sys.modules.update({f"{__name__}.{name}": sys.modules[__name__] for name in _FORMER.split()})
 
 
 def __getattr__(name: str) -> Any:

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-from onnx_export.checker.evidence.gathering import Examination, Request
+from onnx_export.checker.evidence.gathering import Settings, gather
 from onnx_export.checker.evidence.inference import STRICT, ShapeInferenceOptions, require_options
 from onnx_export.checker.evidence.sessions import Providers
 from onnx_export.checker.inputs.signature import Dims, Inputs
-from onnx_export.checker.judge.numerics import Tolerance
-from onnx_export.checker.judge.verdict import Verdict
+from onnx_export.checker.judge.verdict import Verdict, judge
 from onnx_export.model.files import Model
 from onnx_export.model.staging import staged
 from onnx_export.report.findings import Report
-from onnx_export.runtime.process import Runtime
+from onnx_export.report.tolerance import Tolerance
+from onnx_export.runtime.process import WorkerProcess
 
 
 def check(
@@ -41,22 +41,19 @@ def check(
     Faults of the model are findings in the report. A file that cannot be opened raises `OSError`,
     one that is no usable model `ModelError`, and an argument that does not fit `ValueError`.
     """
-    return examine(
-        model, Request(inputs, dims, options, reference, Tolerance(rtol, atol), providers)
-    ).report
+    settings = Settings(inputs, dims, options, reference, Tolerance(rtol, atol), providers)
+    return examine(model, settings).report
 
 
-def examine(model: Model, request: Request, timeout: float | None = None) -> Verdict:
+def examine(model: Model, settings: Settings, timeout: float | None = None) -> Verdict:
     """`check`, with the settings that are not public. `timeout` is in seconds per load or run."""
-    require_options(request.options)
-    if not (request.reference is None or callable(request.reference)):
+    require_options(settings.options)
+    if not (settings.reference is None or callable(settings.reference)):
         raise TypeError(
-            f"reference must be a function or a module, got {type(request.reference).__name__}"
+            f"reference must be a function or a module, got {type(settings.reference).__name__}"
         )
-    request.progress("reading the model")
-    with (
-        Runtime(timeout) as runtime,
-        staged(model) as source,
-    ):  # the worker starts while the model is read
-        runtime.allow_for(source.weight_bytes)
-        return Verdict(Examination(runtime, source, request))
+    settings.progress("reading the model")
+    # In this order, the worker starts while the model is read.
+    with WorkerProcess(timeout) as worker, staged(model) as source:
+        worker.allow_for(source.weight_bytes)
+        return judge(gather(worker, source, settings))

@@ -3,10 +3,11 @@
 import onnx
 
 from onnx_export.checker.checking import examine
-from onnx_export.checker.evidence.gathering import Request
+from onnx_export.checker.evidence.gathering import Settings
 from onnx_export.checker.inputs.signature import Inputs
 from onnx_export.checker.judge.annotations import Views
-from onnx_export.checker.judge.claims import Judge, contradiction
+from onnx_export.checker.judge.claims import Refuter
+from onnx_export.model.contradictions import contradiction
 from onnx_export.model.files import Model, ModelError, open_model, read_external_data
 from onnx_export.model.program import Site
 from onnx_export.model.rebuild import build_program
@@ -32,14 +33,14 @@ def repair(model: Model, inputs: Inputs | None = None) -> onnx.ModelProto:
     and the first are also tried at other sizes. Raises `ModelError` if no run succeeds and
     inference finds nothing to correct.
     """
-    return repair_with(model, Request(inputs, vary=True))[0]
+    return repair_with(model, Settings(inputs, vary=True))[0]
 
 
 def repair_with(
-    model: Model, request: Request, timeout: float | None = None
+    model: Model, settings: Settings, timeout: float | None = None
 ) -> tuple[onnx.ModelProto, dict[str, tuple[ValueInfo, ValueInfo | None]]]:
     """The repaired model and, by value, the old and the new annotation."""
-    verdict = examine(model, request, timeout)
+    verdict = examine(model, settings, timeout)
     corrections = _corrections(verdict.views)
     if not corrections and not verdict.report.runs:
         cause = next(f for f in verdict.report.findings if f.kind != "unobserved")
@@ -67,7 +68,7 @@ def repair_with(
 
 def _corrections(views: Views) -> dict[tuple[str, int], ValueInfo]:
     """By value and number of its annotation, what a false one should say."""
-    judge = Judge(views.sightings)
+    refuter = Refuter(views.sightings)
     corrections = {}
     for site in views.program.sites:
         observed, inferred = views.observed.get(site.key), views.inferred.get(site.key)
@@ -78,7 +79,9 @@ def _corrections(views: Views) -> dict[tuple[str, int], ValueInfo]:
                 if inferred is not None and contradiction(claim, inferred):
                     corrections[site.label, index] = _from_inference(views, inferred)
             elif faults := [
-                r.contradiction for r in judge.refute(site, claim) if not views.is_excused(site, r)
+                r.contradiction
+                for r in refuter.refute(site, claim)
+                if not views.is_excused(site, r)
             ]:
                 rebuilt = any(fault.kind in ("wrong-rank", "wrong-container") for fault in faults)
                 old, seen = leaf(claim).shape, leaf(observed).shape
@@ -108,7 +111,7 @@ def _from_inference(views: Views, inferred: ValueInfo) -> ValueInfo:
 
 
 def _true_size(views: Views, site: Site, axis: int) -> Size:
-    """The most that can be said of one axis. Staying the same in a few runs is not being fixed."""
+    """The size to declare for one axis: a number only if more than a few runs vouch for it."""
     seen = [
         (shape[axis], sighting.sizes)
         for sighting in views.sightings
@@ -119,9 +122,7 @@ def _true_size(views: Views, site: Site, axis: int) -> Size:
     inferred = leaf(views.inferred.get(site.key)).shape or ()
     guess = inferred[axis] if axis < len(inferred) else None
     if isinstance(guess, int):
-        return (
-            guess if values == {guess} else None
-        )  # what contradicts inference would fail onnx.checker
+        return guess if values == {guess} else None  # any other number would fail onnx.checker
     named = {size for info in views.program.inputs.values() for size in leaf(info).shape or ()}
     candidates = [
         name

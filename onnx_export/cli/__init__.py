@@ -25,9 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.register(subparsers)
     arguments = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # a model's names may not fit the terminal's encoding
+        # A model's names may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status: int = arguments.run(arguments)
         sys.stdout.flush()

@@ -8,7 +8,7 @@ from onnx_export.cli.options import (
     add_run_options,
     exit_status,
     progress_line,
-    request_from,
+    settings_from,
 )
 
 
@@ -28,7 +28,7 @@ def register(subparsers: Subparsers) -> None:
 def _run(arguments: argparse.Namespace) -> int:
     with progress_line() as progress:
         report = examine(
-            arguments.model, request_from(arguments, progress), arguments.timeout
+            arguments.model, settings_from(arguments, progress), arguments.timeout
         ).report
     print(report.to_json() if arguments.json else report.format(all_values=arguments.all))
     return exit_status(report)

@@ -6,12 +6,13 @@ import os
 import sys
 from pathlib import Path
 
-from onnx_export.cli.lower import add_destination, add_target_options
 from onnx_export.cli.options import (
     Subparsers,
+    add_destination,
     add_run_options,
+    add_target_options,
     progress_line,
-    request_from,
+    settings_from,
 )
 from onnx_export.report.text import plain
 
@@ -62,36 +63,34 @@ def _run(arguments: argparse.Namespace) -> int:
     path = arguments.output or arguments.path or Path(name).with_suffix(".onnx")
     # What the user's code and torch print must not end up in the JSON.
     with progress_line() as progress, contextlib.redirect_stdout(sys.stderr):
-        request = request_from(arguments, progress)
+        settings = settings_from(arguments, progress)
         if arguments.timeout is not None:
             os.environ["GRIDWARP_TIMEOUT"] = str(arguments.timeout)
         progress("loading the model")
-        from onnx_export.cli.recipes import load_source
+        from onnx_export.cli.recipes import load_recipe
         from onnx_export.exporter.exporting import ExportError, export
 
-        source = load_source(arguments.model, arguments.checkpoint, arguments.shape)
+        recipe = load_recipe(arguments.model, arguments.checkpoint, arguments.shape)
         progress("exporting and validating")
         try:
-            status, report = (
-                0,
-                export(
-                    source.model,
-                    source.args,
-                    path,
-                    dynamic_shapes=source.dynamic_shapes,
-                    input_names=source.input_names,
-                    output_names=arguments.output_names,
-                    opset=arguments.opset,
-                    target=arguments.target,
-                    assume_finite=arguments.assume_finite,
-                    validate=not arguments.no_validate,
-                    inputs=request.inputs,
-                    dims=request.dims,
-                    rtol=arguments.rtol,
-                    atol=arguments.atol,
-                    providers=request.providers,
-                ),
+            report = export(
+                recipe.model,
+                recipe.args,
+                path,
+                dynamic_shapes=recipe.dynamic_shapes,
+                input_names=recipe.input_names,
+                output_names=arguments.output_names,
+                opset=arguments.opset,
+                target=arguments.target,
+                assume_finite=arguments.assume_finite,
+                validate=not arguments.no_validate,
+                inputs=settings.inputs,
+                dims=settings.dims,
+                rtol=arguments.rtol,
+                atol=arguments.atol,
+                providers=settings.providers,
             )
+            status = 0
         except ExportError as error:
             status, report = 1, error.report
         except TypeError as error:

@@ -11,7 +11,7 @@ from onnx_export.model.rebuild import build_program
 from onnx_export.model.staging import staged
 from onnx_export.report.findings import JSON_VERSION, ValueViews
 from onnx_export.report.text import plain, table
-from onnx_export.runtime.process import Runtime
+from onnx_export.runtime.process import WorkerProcess
 
 
 def register(subparsers: Subparsers) -> None:
@@ -24,10 +24,10 @@ def register(subparsers: Subparsers) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    with Runtime() as runtime, staged(arguments.model) as source:
+    with WorkerProcess() as worker, staged(arguments.model) as source:
         program = build_program(source.proto)
         inferred = infer_declared(
-            runtime, program, ShapeInferenceOptions(enable_data_propagation=True)
+            worker, program, ShapeInferenceOptions(enable_data_propagation=True)
         )
     opsets = {opset.domain or "ai.onnx": opset.version for opset in program.model.opset_import}
     ops = dict(Counter(step.proto.op_type for step in program.steps.values()).most_common())

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from onnx_export.cli.options import Subparsers
+from onnx_export.cli.options import Subparsers, add_destination, add_target_options
 from onnx_export.model.files import open_model, save_model
 from onnx_export.model.protos import model_nodes
 from onnx_export.report.text import count, plain
@@ -17,21 +17,6 @@ def register(subparsers: Subparsers) -> None:
     add_destination(parser, "MODEL.lowered.onnx")
     add_target_options(parser, "the model's own")
     parser.set_defaults(run=_run)
-
-
-def add_destination(parser: argparse.ArgumentParser, default: str) -> None:
-    destination = parser.add_mutually_exclusive_group()
-    destination.add_argument("path", nargs="?", help=f"where to write (default: {default})")
-    destination.add_argument("-o", "--output", help="the same as path")
-
-
-def add_target_options(parser: argparse.ArgumentParser, default_opset: str) -> None:
-    parser.add_argument(
-        "--target",
-        default="onnxruntime",
-        help="onnxruntime (the default), openvino, tensorrt, or portable for no GridSample at all",
-    )
-    parser.add_argument("--opset", type=int, help=f"16 or more (default: {default_opset})")
 
 
 def _run(arguments: argparse.Namespace) -> int:

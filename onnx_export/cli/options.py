@@ -1,4 +1,4 @@
-"""What the subcommands that run a model have in common: options, progress and the exit status."""
+"""What the subcommands have in common: options, progress and the exit status."""
 
 import argparse
 import threading
@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from tqdm import tqdm
 
-from onnx_export.checker.evidence.gathering import Request
-from onnx_export.checker.judge.numerics import Tolerance
+from onnx_export.checker.evidence.gathering import Settings
 from onnx_export.report.findings import Report
 from onnx_export.report.text import plain
+from onnx_export.report.tolerance import Tolerance
 
 Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -22,7 +22,7 @@ _QUIET_SECONDS = 2.0
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
-    """Add the options that `request_from` reads, and `--timeout`."""
+    """Add the options that `settings_from` reads, and `--timeout`."""
     parser.add_argument(
         "--dim",
         action="append",
@@ -58,12 +58,27 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def request_from(arguments: argparse.Namespace, progress: Callable[[str], None]) -> Request:
-    """The request that the options of `add_run_options` describe."""
+def add_destination(parser: argparse.ArgumentParser, default: str) -> None:
+    destination = parser.add_mutually_exclusive_group()
+    destination.add_argument("path", nargs="?", help=f"where to write (default: {default})")
+    destination.add_argument("-o", "--output", help="the same as path")
+
+
+def add_target_options(parser: argparse.ArgumentParser, default_opset: str) -> None:
+    parser.add_argument(
+        "--target",
+        default="onnxruntime",
+        help="onnxruntime (the default), openvino, tensorrt, or portable for no GridSample at all",
+    )
+    parser.add_argument("--opset", type=int, help=f"16 or more (default: {default_opset})")
+
+
+def settings_from(arguments: argparse.Namespace, progress: Callable[[str], None]) -> Settings:
+    """The settings that the options of `add_run_options` describe."""
     dims: dict[str, list[int]] = {}
     for name, sizes in arguments.dim:
         dims.setdefault(name, []).extend(sizes)
-    return Request(
+    return Settings(
         inputs=[read_arrays(path) for path in arguments.inputs] or None,
         dims=dims,
         tolerance=Tolerance(arguments.rtol, arguments.atol),

@@ -24,43 +24,43 @@ _SHAPE = re.compile(
 _WRAPPERS = ("state_dict", "model", "model_state_dict")  # where training scripts keep the weights
 
 
-class Source(NamedTuple):
+class Recipe(NamedTuple):
     model: Exportable
     args: Any = None
     dynamic_shapes: Any = None
     input_names: list[str] | None = None
 
 
-def load_source(name: str, checkpoint: str | None, shapes: Sequence[str]) -> Source:
-    """Raises `OSError` or `ValueError`, with one line."""
+def load_recipe(name: str, checkpoint: str | None, shapes: Sequence[str]) -> Recipe:
+    """What to export. Any failure is an `OSError` or a `ValueError` of one line."""
     examples = [_example(text) for text in shapes]
-    source = _program(name) if name.endswith(".pt2") or ":" not in name else _call_factory(name)
+    recipe = _program(name) if name.endswith(".pt2") or ":" not in name else _call_factory(name)
     if checkpoint is not None:
-        _load_checkpoint(source.model, checkpoint)
+        _load_checkpoint(recipe.model, checkpoint)
     if examples:
         names, args, axes = zip(*examples, strict=True)
         if any(names) and not all(names):
             raise ValueError("give a name in every --shape, or in none")
-        return Source(source.model, args, axes, list(names) if any(names) else None)
-    if source.args is None and isinstance(source.model, torch.nn.Module):
+        return Recipe(recipe.model, args, axes, list(names) if any(names) else None)
+    if recipe.args is None and isinstance(recipe.model, torch.nn.Module):
         raise ValueError(f"{name} gave no example input; add one, as in --shape batch:1,3,96,128")
-    return source
+    return recipe
 
 
-def _program(path: str) -> Source:
+def _program(path: str) -> Recipe:
     with open(path, "rb") as file, _one_line(f"{path} is not a program from torch.export.save"):
         if not zipfile.is_zipfile(file):
             raise ValueError("it is truncated, or no .pt2 archive")
         if any(re.fullmatch(r"[^/]*/data\.pkl", name) for name in zipfile.ZipFile(file).namelist()):
             raise ValueError("it is from torch.save; use module:factory with --checkpoint")
         file.seek(0)
-        return Source(torch.export.load(file))
+        return Recipe(torch.export.load(file))
 
 
-def _call_factory(name: str) -> Source:
+def _call_factory(name: str) -> Recipe:
     module, _, attribute = name.rpartition(":")
     if module.endswith(".py"):
-        os.stat(module)  # or one of that name elsewhere on the path would be taken
+        os.stat(module)  # if it is missing, do not import a namesake from sys.path
     folder = Path(module).parent if module.endswith(".py") else Path()
     sys.path.insert(0, os.path.abspath(folder))
     with _one_line(f"cannot get a model from {name}"):
@@ -74,7 +74,7 @@ def _call_factory(name: str) -> Source:
             f"{name} must return a module, (module, args) or (module, args, dynamic_shapes), "
             f"got {type(made).__name__}"
         )
-    return Source(*parts)
+    return Recipe(*parts)
 
 
 def _load_checkpoint(model: Exportable, path: str) -> None:
@@ -117,7 +117,7 @@ def _example(text: str) -> tuple[str | None, torch.Tensor, dict[int, str]]:
 
 @contextmanager
 def _one_line(lead: str) -> Iterator[None]:
-    """The user's code and torch's loaders raise anything."""
+    """Turns whatever the user's code or torch's loaders raise into a short `ValueError`."""
     try:
         yield
     except Exception as error:

@@ -12,7 +12,7 @@ from onnx_export.cli.options import (
     add_run_options,
     exit_status,
     progress_line,
-    request_from,
+    settings_from,
 )
 from onnx_export.model.files import open_model, save_model
 from onnx_export.report.text import count, plain, table
@@ -34,9 +34,9 @@ def register(subparsers: Subparsers) -> None:
 
 def _run(arguments: argparse.Namespace) -> int:
     with progress_line() as progress:
-        request = request_from(arguments, progress)
+        settings = settings_from(arguments, progress)
         repaired, changes = repair_with(
-            arguments.model, replace(request, vary=True), arguments.timeout
+            arguments.model, replace(settings, vary=True), arguments.timeout
         )
         output = arguments.output or str(Path(arguments.model).with_suffix(".repaired.onnx"))
         progress(f"writing {output}")
@@ -44,7 +44,7 @@ def _run(arguments: argparse.Namespace) -> int:
             repaired, output, external_data=open_model(arguments.model).data_folder is not None
         )
         del repaired
-        report = examine(output, request, arguments.timeout).report
+        report = examine(output, settings, arguments.timeout).report
     if arguments.json:
         listed = {
             label: {"old": to_json(old), "new": to_json(new)}

@@ -11,19 +11,20 @@ from typing import Any
 import onnx_ir as ir
 import onnx_ir.passes.common as common
 
-from onnx_export.checker.evidence.gathering import Request
+from onnx_export.checker.evidence.gathering import Settings
 from onnx_export.checker.evidence.sessions import Providers
 from onnx_export.checker.inputs.signature import Dims, Inputs
-from onnx_export.checker.judge.numerics import Tolerance
 from onnx_export.exporter.capture.assumptions import recording, users_line
 from onnx_export.exporter.capture.dynamic import DynamicSizes
 from onnx_export.exporter.capture.example import Example, Exportable
 from onnx_export.exporter.capture.translate import TORCH_OPSET, translate
 from onnx_export.exporter.capture.weights import initializer_holders
-from onnx_export.exporter.parity.comparison import verify
+from onnx_export.exporter.parity.comparison import compare
 from onnx_export.exporter.remarks import remarks
 from onnx_export.model.files import save_model
-from onnx_export.report.findings import CheckError, Finding, Report
+from onnx_export.report.findings import CheckError, Report
+from onnx_export.report.kinds import make_finding
+from onnx_export.report.tolerance import Tolerance
 from onnx_export.rewrite.passes.annotate import all_values, annotate, name_sizes
 from onnx_export.rewrite.passes.expand_samplers import Sampler, expand_samplers, placeholders
 from onnx_export.rewrite.passes.rename import check_names, rename_ends
@@ -79,7 +80,7 @@ def export(
     Raises:
         ExportError: capture, translation or validation failed. `path` is then as it was.
     """
-    request = Request(inputs, dims, tolerance=Tolerance(rtol, atol), providers=providers)
+    settings = Settings(inputs, dims, tolerance=Tolerance(rtol, atol), providers=providers)
     example = Example(model, args, kwargs)
     names = check_names(input_names, output_names)
     row = find_target(target, opset)
@@ -112,7 +113,7 @@ def export(
         report = Report([replace(finding, severity="warning") for finding in frozen])
         if validate:
             with example.keeping_buffers():
-                report = verify(proto, example, dynamic, assumptions, samplers, request)
+                report = compare(proto, example, dynamic, assumptions, samplers, settings)
     report = report.with_findings(*remarks(samplers, row, opset))
     if validate and not report.ok:
         raise ExportError(report)
@@ -122,7 +123,7 @@ def export(
 
 def _default_opset(model: ir.Model, target: Target) -> int:
     gains = (
-        sampler.plan(target, ANY_RANK_OPSET).native > sampler.plan(target, TORCH_OPSET).native
+        sampler.form(target, ANY_RANK_OPSET).native > sampler.form(target, TORCH_OPSET).native
         for _, sampler in placeholders(model)
     )
     return ANY_RANK_OPSET if any(gains) else TORCH_OPSET
@@ -157,13 +158,5 @@ def _failing_as(kind: str) -> Iterator[None]:
         text = " ".join(without_colours(str(cause)).split("\n\n")[0].split())
         message = f"{type(cause).__name__}: {text[:_LONGEST_MESSAGE]}"
         line = users_line(traceback.extract_tb(cause.__traceback__))
-        finding = Finding(
-            "error",
-            kind,
-            None,
-            None,
-            message + (f", at {line}" if line else ""),
-            "",
-            {"line": line},
-        )
-        raise ExportError(Report([finding])) from error
+        message += f", at {line}" if line else ""
+        raise ExportError(Report([make_finding(kind, message, line=line)])) from error

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from onnx_export.report.findings import Finding, Severity
+from onnx_export.report.kinds import make_finding
 from onnx_export.rewrite.dtypes import to_torch_dtype, type_name
 from onnx_export.rewrite.passes.expand_samplers import Sampler
 from onnx_export.rewrite.targets import Target
@@ -18,22 +19,16 @@ def remarks(samplers: Sequence[Sampler], target: Target, opset: int) -> Iterator
             places.setdefault(remark, []).append(sampler.result.name)
     for (severity, kind, message), names in places.items():
         others = f" (and at {len(names) - 1} more)" if len(names) > 1 else ""
-        yield Finding(severity, kind, names[0], None, message + others, "", {"values": names})
+        yield make_finding(kind, message + others, names[0], severity=severity, values=names)
     if not target.tested:
         message = f"what {target.name} runs is known from its documentation alone"
-        yield Finding(
-            "note",
-            "untested-target",
-            None,
-            None,
-            message,
-            f"compare the results in {target.name} too",
-        )
+        fix = f"compare the results in {target.name} too"
+        yield make_finding("untested-target", message, fix=fix)
 
 
 def _about(sampler: Sampler, target: Target, opset: int) -> Iterator[tuple[Severity, str, str]]:
-    plan, spec = sampler.plan(target, opset), sampler.spec
-    if not plan.native:
+    form, spec = sampler.form(target, opset), sampler.spec
+    if not form.native:
         what = "splat" if sampler.scatters else "sampler"
         constant = "constant" if spec.fill else "zeros"
         names = (constant if name == "constant" else name for name in spec.padding)
@@ -45,8 +40,8 @@ def _about(sampler: Sampler, target: Target, opset: int) -> Iterator[tuple[Sever
             f"operators for {target.name} at opset {opset}",
         )
     for role, value, computed in (
-        ("values", sampler.data, plan.values),
-        ("coordinates", sampler.grid, plan.coordinates),
+        ("values", sampler.data, form.values),
+        ("coordinates", sampler.grid, form.coordinates),
     ):
         assert value.dtype is not None
         given = to_torch_dtype(value.dtype)

@@ -1,4 +1,4 @@
-"""Which values depend on which: for their contents, or even for their shapes."""
+"""Which values depend on which, and whether for their contents or for their shapes too."""
 
 from collections.abc import Container, Iterable
 
@@ -25,24 +25,13 @@ _SHAPE_OPERANDS: dict[str, Container[int]] = {
 }
 #: Ops whose result has a shape that follows from ordinary data.
 _SELECTING = (
-    "NonZero",
-    "Compress",
-    "Unique",
-    "NonMaxSuppression",
-    "StringSplit",
-    "StringNormalizer",
-    "If",
-    "Loop",
+    *("NonZero", "Compress", "Unique", "NonMaxSuppression"),
+    *("StringSplit", "StringNormalizer", "If", "Loop"),
 )
-
-
-def downstream(program: Program, sources: Iterable[str]) -> set[str]:
-    """The sources and all values that depend on them."""
-    reached = set(sources)
-    for key, parents in program.parents.items():
-        if not reached.isdisjoint(parents):
-            reached.add(key)
-    return reached
+_FAIL_ON_SHAPES_ONLY = (
+    *("Reshape", "Expand", "Concat", "Where"),
+    *("Add", "Sub", "Mul", "MatMul", "Gemm", "Conv"),
+)
 
 
 def upstream(program: Program, key: str) -> list[Step]:
@@ -81,18 +70,7 @@ class Influence:
             _shape_operands(step)
         ):
             return True
-        if node.op_type in (
-            "Reshape",
-            "Expand",
-            "Concat",
-            "Add",
-            "Sub",
-            "Mul",
-            "MatMul",
-            "Gemm",
-            "Where",
-            "Conv",
-        ):
+        if node.op_type in _FAIL_ON_SHAPES_ONLY:
             return False
         if node.op_type.startswith(("Gather", "Scatter")):
             return not self._filled.isdisjoint(node.input[1:2])
@@ -126,7 +104,7 @@ def _shape_operands(step: Step) -> list[str]:
 
 
 def _is_code(info: TensorInfo) -> bool:
-    """Integers, strings and lone numbers may have a range of legal values."""
+    """True for integers, strings and lone numbers, of which only some values may be legal."""
     return not is_float(info.dtype) or info.shape in ((), (1,))
 
 

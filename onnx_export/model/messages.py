@@ -16,7 +16,7 @@ _NOISE = re.compile(
 )
 
 
-def tidy(message: str, program: Program) -> str:
+def readable(message: str, program: Program) -> str:
     """The message without C++ signatures, and with the user's names for nodes."""
     text = " ".join(_NOISE.sub("", message[: 20 * _LONGEST]).split())
     text = NODE_ID.sub(

@@ -11,7 +11,8 @@ from typing import Any, Literal
 import onnx
 
 from onnx_export.model.protos import all_graphs, copy_of
-from onnx_export.report.findings import Finding, Severity
+from onnx_export.report.findings import Finding
+from onnx_export.report.kinds import make_finding
 from onnx_export.report.value_info import TensorInfo, ValueInfo, from_proto, leaf
 
 NODE_ID = re.compile(r"gridwarp_node_\d+")
@@ -19,7 +20,10 @@ NODE_ID = re.compile(r"gridwarp_node_\d+")
 
 @dataclass(eq=False)
 class Site:
-    """A value as one graph or call knows it. A call's arguments and results have two sites."""
+    """A value under the name that one graph or function call has for it.
+
+    A call's argument or result has two sites: one in the caller and one in the function.
+    """
 
     name: str
     key: str  # its name in the rebuilt model
@@ -27,7 +31,7 @@ class Site:
     node: str | None
     scope: str  # the path of its graph or call; empty for the main graph
     role: Literal["input", "output", "initializer", "intermediate"]
-    #: The original model's own messages, so that writing to them repairs it.
+    #: These belong to the original model, so writing to them repairs it.
     annotations: list[onnx.TypeProto]
 
     @cached_property
@@ -40,11 +44,9 @@ class Site:
         """The first declaration with a shape, or else the first."""
         return min(self.declarations, key=lambda info: leaf(info).shape is None, default=None)
 
-    def finding(
-        self, severity: Severity, kind: str, message: str, fix: str = "", **details: Any
-    ) -> Finding:
-        """A finding at this value."""
-        return Finding(severity, kind, self.name, self.node, message, fix, details)
+    def finding(self, kind: str, message: str, **options: Any) -> Finding:
+        """A finding at this value. The options are those of `make_finding`."""
+        return make_finding(kind, message, self.name, self.node, **options)
 
 
 @dataclass(eq=False)
@@ -58,13 +60,13 @@ class Step:
 
 @dataclass
 class Program:
-    """The rebuilt model, where only the main inputs have types, and the way to the original."""
+    """The rebuilt model, in which only the main inputs have types, with links to the original."""
 
     model: onnx.ModelProto = field(default_factory=onnx.ModelProto)
-    sites: list[Site] = field(default_factory=list)  # causes come before their effects
+    sites: list[Site] = field(default_factory=list)  # in topological order
     steps: dict[str, Step] = field(default_factory=dict)  # by the rebuilt node's name
     producers: dict[str, Step] = field(default_factory=dict)
-    parents: dict[str, list[str]] = field(default_factory=dict)  # every key, causes first
+    parents: dict[str, list[str]] = field(default_factory=dict)  # by key, in topological order
     constants: dict[str, onnx.TensorProto] = field(default_factory=dict)
     initializers: dict[str, TensorInfo] = field(default_factory=dict)
     inputs: dict[str, ValueInfo | None] = field(default_factory=dict)  # those that must be fed
@@ -81,13 +83,9 @@ class Program:
                 if value.name in types and not value.HasField("type"):
                     value.type.CopyFrom(types[value.name])
             named = {value.name for value in boundary}
-            for key in (
-                key
-                for node in graph.node
-                for key in node.output
-                if key in types and key not in named
-            ):
-                graph.value_info.add(name=key).type.CopyFrom(types[key])
+            for key in (key for node in graph.node for key in node.output):
+                if key in types and key not in named:
+                    graph.value_info.add(name=key).type.CopyFrom(types[key])
         return model
 
     def as_declared(self) -> onnx.ModelProto:
@@ -96,7 +94,5 @@ class Program:
 
     def step_in(self, message: str) -> Step | None:
         """The innermost node that an error message about the rebuilt model names."""
-        return next(
-            (self.steps[name] for name in reversed(NODE_ID.findall(message)) if name in self.steps),
-            None,
-        )
+        names = reversed(NODE_ID.findall(message))
+        return next((self.steps[name] for name in names if name in self.steps), None)

@@ -10,13 +10,13 @@ from itertools import count
 
 import onnx
 
-from onnx_export.checker.judge.claims import contradiction
+from onnx_export.model.contradictions import contradiction
 from onnx_export.model.files import MAX_NESTING, ModelError
 from onnx_export.model.limits import MAX_CALL_DEPTH, enforce_limits, function_id
 from onnx_export.model.ordering import sorted_indices
 from onnx_export.model.program import Program, Site, Step
 from onnx_export.model.protos import subgraphs
-from onnx_export.report.findings import Finding
+from onnx_export.report.kinds import make_finding
 from onnx_export.report.value_info import from_proto, leaf, to_proto
 
 
@@ -49,10 +49,7 @@ class _Builder:
 
         program.model.ir_version = model.ir_version
         opsets: dict[str, int] = {}
-        for opset in (
-            *model.opset_import,
-            *(o for function in model.functions for o in function.opset_import),
-        ):
+        for opset in (each for part in (model, *model.functions) for each in part.opset_import):
             opsets.setdefault("" if opset.domain == "ai.onnx" else opset.domain, opset.version)
         program.model.opset_import.extend(
             onnx.helper.make_opsetid(*entry) for entry in opsets.items()
@@ -84,27 +81,17 @@ class _Builder:
         owner: onnx.NodeProto | None,
         arguments: list[str],
     ) -> None:
-        if outer.nesting >= MAX_NESTING:  # by way of function calls
+        if outer.nesting >= MAX_NESTING:  # loading does not count nesting through calls
             raise ModelError(f"subgraphs are nested past the limit of {MAX_NESTING} levels")
         annotations = _by_name([*graph.input, *graph.output, *graph.value_info])
-        scope = _Scope(
-            path,
-            outer.keys.new_child(),
-            annotations,
-            outer.attributes,
-            outer.nesting + 1,
-            outer.calls,
-        )
+        keys = outer.keys.new_child()
+        scope = _Scope(path, keys, annotations, outer.attributes, outer.nesting + 1, outer.calls)
         rebuilt.name = graph.name or "graph"
         for position, value in enumerate(graph.input):
-            parents = (
-                arguments[position : position + 1]
-                if len(arguments) == len(graph.input)
-                else arguments
-            )
-            entry = rebuilt.input.add(
-                name=self._define(value.name, scope, path or None, parents).key
-            )
+            paired = len(arguments) == len(graph.input)
+            parents = arguments[position : position + 1] if paired else arguments
+            site = self._define(value.name, scope, path or None, parents)
+            entry = rebuilt.input.add(name=site.key)
             if owner is not None and owner.op_type == "Loop" and position < 2:
                 entry.type.CopyFrom(_loop_header_type(value.type, position))
         for tensor in graph.initializer:
@@ -118,7 +105,7 @@ class _Builder:
             rebuilt.sparse_initializer[-1].values.name = key
         self._nodes(graph.node, rebuilt, scope, {})
         for name in annotations:
-            if name in scope.keys and name not in scope.keys.maps[0]:  # about an outer value
+            if name in scope.keys and name not in scope.keys.maps[0]:  # annotates an outer value
                 self._site(name, scope.keys[name], scope, path)
         for value in graph.output:
             rebuilt.output.add(name=self._use(value.name, scope, value.name, path or None))
@@ -162,12 +149,8 @@ class _Builder:
     def _node(
         self, graph: onnx.GraphProto, op_type: str, inputs: list[str], outputs: list[str]
     ) -> onnx.NodeProto:
-        return graph.node.add(
-            name=f"gridwarp_node_{next(self._serial)}",
-            op_type=op_type,
-            input=inputs,
-            output=outputs,
-        )
+        name = f"gridwarp_node_{next(self._serial)}"
+        return graph.node.add(name=name, op_type=op_type, input=inputs, output=outputs)
 
     def _add_step(self, step: Step, attributes: list[onnx.AttributeProto], scope: _Scope) -> None:
         node, program = step.proto, self.program
@@ -252,16 +235,12 @@ class _Builder:
 
     def _use(self, name: str, scope: _Scope, value: str | None, node: str | None) -> str:
         if name not in scope.keys:
-            self._fault(
-                value,
-                node,
-                f"{name!r} is used but never defined",
-                "add the input or node that makes it",
-            )
+            message = f"{name!r} is used but never defined"
+            self._fault(value, node, message, "add the input or node that makes it")
         return scope.keys.get(name, name)
 
     def _fault(self, value: str | None, node: str | None, message: str, fix: str) -> None:
-        self.program.faults.append(Finding("error", "invalid-model", value, node, message, fix))
+        self.program.faults.append(make_finding("invalid-model", message, value, node, fix=fix))
 
 
 def _join(path: str, name: str) -> str:

@@ -28,7 +28,7 @@ class Staged:
         return 4 * sum(math.prod(tensor.dims) for tensor in all_tensors(self.proto))
 
     def without_locations(self) -> bytes:
-        """The model, with its external data marked as onnx's checker need not look for it."""
+        """The model with `#` for each data location, which onnx's checker does not look up."""
         model = copy_of(self.proto)
         for entry in (entry for tensor in all_tensors(model) for entry in tensor.external_data):
             if entry.key == "location":

@@ -24,7 +24,7 @@ class Emitter:
         self._named_sizes: dict[str, Symbol] = {}
 
     def input(self, value: ir.Value, dims: Sequence[Any]) -> Symbol:
-        """`dims` holds ints, sizes, and `ir.SymbolicDim`s for what must be read from the value."""
+        """A symbol for `value`. An `ir.SymbolicDim` among `dims` is read with a Shape node."""
         assert value.dtype is not None
         symbol = Symbol(self, value, to_torch_dtype(value.dtype), ())
 
@@ -51,9 +51,8 @@ class Emitter:
         with np.errstate(over="ignore"):
             array = np.array(value).astype(from_torch_dtype(dtype).numpy())
         key = (dtype, array.shape, array.tobytes())
-        return self._write(key, "Constant", [], dtype, [array.shape], {"value": ir.tensor(array)})[
-            0
-        ]
+        attributes = {"value": ir.tensor(array)}
+        return self._write(key, "Constant", [], dtype, [array.shape], attributes)[0]
 
     def vector(self, sizes: Sequence[Size]) -> Symbol:
         if all(isinstance(size, int) for size in sizes):

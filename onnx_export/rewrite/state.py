@@ -82,7 +82,7 @@ def write_mark(proto: onnx.ModelProto, holders: Mapping[str, str | None]) -> Non
 
 
 def read_mark(proto: onnx.ModelProto) -> dict[str, str | None] | None:
-    """None without a mark for this very graph: optimizers fold weights but keep the metadata."""
+    """The mark's holders, or None if it is absent or an optimizer has changed the graph since."""
     try:
         mark = json.loads({entry.key: entry.value for entry in proto.metadata_props}[MARK])
         holders = mark["holders"]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import onnx_ir as ir
 import torch
@@ -17,9 +17,6 @@ from onnx_export.rewrite.dtypes import from_torch_dtype
 from torch_ext.call.spec import Spec
 from torch_ext.stock import primitives
 from torch_ext.stock.primitives import Size, surely_equal
-
-if TYPE_CHECKING:
-    from onnx_export.rewrite.emitter import Emitter
 
 ONNX_PADDINGS = {"constant": "zeros", "border": "border", "reflection": "reflection"}
 RENAMED_MODES_OPSET = 20
@@ -59,14 +56,25 @@ def _is_slice(value: ir.Value | None) -> bool:
     return False
 
 
+class NodeWriter(Protocol):
+    """Where a symbol's nodes go; see `Emitter`."""
+
+    opset: int
+
+    def constant(self, value: Any, dtype: torch.dtype = ...) -> Symbol: ...
+    def vector(self, sizes: Sequence[Size]) -> Symbol: ...
+    def node(self, *args: Any, **attributes: Any) -> Symbol: ...
+    def nodes(self, *args: Any, **attributes: Any) -> list[Symbol]: ...
+
+
 class Symbol:
-    """The part of `torch.Tensor` that `torch_ext.stock` uses. A size is one of shape `(1,)`."""
+    """The part of `torch.Tensor` that `torch_ext.stock` uses. A dynamic size has shape `(1,)`."""
 
     def __init__(
-        self, emitter: Emitter, value: ir.Value, dtype: torch.dtype, shape: tuple[Size, ...]
+        self, emitter: NodeWriter, value: ir.Value, dtype: torch.dtype, shape: tuple[Size, ...]
     ) -> None:
         self.emitter, self.value, self.dtype, self.shape = emitter, value, dtype, shape
-        self.label: str | None = None  # for a size: what shapes call it
+        self.label: str | None = None  # if this is a size, its name in the model's shapes
 
     def __add__(self, other: Any) -> Symbol:
         return self._labelled(_binary("Add", neutral=0)(self, other), "+", other)
@@ -145,7 +153,8 @@ class Symbol:
 
     def gather(self, dim: int, index: Symbol) -> Symbol:
         data = self
-        if _is_slice(self.value):  # OpenVINO would drop it, and then return empty results
+        # OpenVINO drops a Slice that feeds a gather, and returns nothing. A Pad shields it.
+        if _is_slice(self.value):
             ends = [int(axis == dim) for axis in range(len(self.shape))]
             shape = [size + end for size, end in zip(self.shape, ends, strict=True)]
             data = self._then("Pad", shape, self.emitter.constant([0] * len(ends) + ends))

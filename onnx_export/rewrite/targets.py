@@ -1,4 +1,4 @@
-"""What each runtime runs correctly. Everything else is lowered to ordinary operators or cast."""
+"""The samplers that each runtime runs correctly. Others are lowered or cast."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import onnx
 import torch
 
-from onnx_export.runtime import process as worker
+from onnx_export.runtime.process import Refusal, WorkerProcess
 from torch_ext.call.spec import Spec
 from torch_ext.stock.form import Capabilities, breaks_ties_like_torch
 
@@ -36,8 +36,8 @@ class Target(NamedTuple):
     newest_opset: int = ANY
     tested: bool = True  # False where the row comes from documentation alone
 
-    def runtime(self, opset: int, *, like_torch: bool = True) -> Capabilities:
-        """ONNX and torch differ on nearest ties under reflection; `like_torch` says whose count."""
+    def capabilities(self, opset: int, *, like_torch: bool = True) -> Capabilities:
+        """ONNX and torch differ on nearest ties under reflection; `like_torch` picks torch's."""
 
         def samples_natively(spec: Spec, dtype: torch.dtype) -> bool:
             return (breaks_ties_like_torch(spec) or not like_torch) and any(
@@ -104,13 +104,13 @@ def find_target(name: str, opset: int | None) -> Target:
 @cache
 def newest_opset() -> int:
     """The newest opset that the installed onnx knows and onnxruntime loads."""
-    with worker.Capabilities() as runtime:
+    with WorkerProcess() as worker:
         for opset in range(onnx.defs.onnx_opset_version(), OLDEST_OPSET, -1):
             model = onnx.parser.parse_model(
                 f'<ir_version: 10, opset_import: ["": {opset}]>'
                 "probe (float x) => (float y) { y = Abs(x) }"
             )
-            with suppress(worker.Refusal):
-                runtime.call("open", model.SerializeToString(), CPU, False, "", None)
+            with suppress(Refusal):
+                worker.call("open", model.SerializeToString(), CPU, False, "", None)
                 return opset
     return OLDEST_OPSET

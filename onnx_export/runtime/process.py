@@ -37,7 +37,7 @@ class Breakdown(Exception):
         self.hung = hung
 
 
-class Runtime:
+class WorkerProcess:
     """A worker process, for a `with` block. `timeout` is the seconds that one call may take."""
 
     def __init__(self, timeout: float | None = None) -> None:
@@ -64,7 +64,7 @@ class Runtime:
         _stop(self._process)
         self._process, self._busy, self._providers = _start(), False, None
 
-    def __enter__(self) -> Runtime:
+    def __enter__(self) -> WorkerProcess:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -29,7 +29,7 @@ _PROFILE_EVENT = r'"name" ?: ?"(?:model_run|[^"]*{prefix}(?P<probe>\d+)[^"]*_ker
 
 
 class Worker:
-    """The calls that `Runtime` can make. One session is held at a time, to keep memory low."""
+    """The calls that `WorkerProcess` can make. It holds one session at a time, to save memory."""
 
     def __init__(self) -> None:
         self._onnx = _load_onnx_extension()

@@ -5,14 +5,12 @@ from dataclasses import dataclass, replace
 
 import onnx
 
-from onnx_export.model.files import Model, ModelError
-from onnx_export.model.messages import tidy
+from onnx_export.model.files import ModelError
+from onnx_export.model.messages import readable
 from onnx_export.model.program import Program
 from onnx_export.model.protos import all_graphs
-from onnx_export.model.rebuild import build_program
-from onnx_export.model.staging import staged
 from onnx_export.report.value_info import ValueInfo, from_proto
-from onnx_export.runtime.process import Breakdown, Refusal, Runtime
+from onnx_export.runtime.process import Breakdown, Refusal, WorkerProcess
 
 
 @dataclass(frozen=True)
@@ -39,29 +37,14 @@ LENIENT = ShapeInferenceOptions()
 STRICT = ShapeInferenceOptions(check_type=True, error_mode=1, enable_data_propagation=True)
 
 
-def value_infos(model: Model, options: ShapeInferenceOptions = LENIENT) -> dict[str, ValueInfo]:
-    """The model's declarations, completed by ONNX's shape inference, for every value of known type.
-
-    Nothing is run. Inside a subgraph or a local function, a key is the path and the name, as in
-    `loop/body/sum`. Raises `onnx.shape_inference.InferenceError` for what `options` makes an error.
-    """
-    require_options(options)
-    with Runtime() as runtime, staged(model) as source:
-        program = build_program(source.proto)
-        infos = infer_declared(runtime, program, options)
-    return {
-        site.label: info for site in program.sites if (info := infos.get(site.key) or site.declared)
-    }
-
-
 def infer_declared(
-    runtime: Runtime, program: Program, options: ShapeInferenceOptions
+    worker: WorkerProcess, program: Program, options: ShapeInferenceOptions
 ) -> dict[str, ValueInfo]:
     """What inference derives with the help of the model's annotations, by key."""
     try:
-        return _infer(runtime, program.as_declared(), program, options)
+        return _infer(worker, program.as_declared(), program, options)
     except Refusal as error:
-        message = tidy(str(error), program)
+        message = readable(str(error), program)
         if options.check_type or options.error_mode:
             raise onnx.shape_inference.InferenceError(message) from None
         raise ModelError(f"ONNX's shape inference cannot read this model: {message}") from None
@@ -70,7 +53,7 @@ def infer_declared(
 
 
 def infer_afresh(
-    runtime: Runtime, program: Program, options: ShapeInferenceOptions
+    worker: WorkerProcess, program: Program, options: ShapeInferenceOptions
 ) -> tuple[dict[str, ValueInfo], str | None]:
     """What inference derives from the main inputs alone, by key, and its error if it had one."""
     first_error = None
@@ -79,14 +62,14 @@ def infer_afresh(
         [options, replace(options, check_type=False, error_mode=0), LENIENT]
     ):
         try:
-            infos = _infer(runtime, program.model, program, attempt)
+            infos = _infer(worker, program.model, program, attempt)
             break
         except Refusal as error:
             first_error = first_error or str(error)
     if first_error is not None:
         # Past an op without a schema, a subgraph's outputs have types only by their annotations.
         with suppress(Refusal):
-            _infer(runtime, program.as_declared(), program, options)
+            _infer(worker, program.as_declared(), program, options)
             first_error = None
     return infos, first_error
 
@@ -98,10 +81,10 @@ def require_options(options: object) -> None:
 
 
 def _infer(
-    runtime: Runtime, model: onnx.ModelProto, program: Program, options: ShapeInferenceOptions
+    worker: WorkerProcess, model: onnx.ModelProto, program: Program, options: ShapeInferenceOptions
 ) -> dict[str, ValueInfo]:
     flags = map(bool, (options.check_type, options.error_mode, options.enable_data_propagation))
-    inferred = onnx.ModelProto.FromString(runtime.call("infer", model.SerializeToString(), *flags))
+    inferred = onnx.ModelProto.FromString(worker.call("infer", model.SerializeToString(), *flags))
     infos: dict[str, ValueInfo] = dict(program.initializers)
     for graph in all_graphs(inferred):
         for value in (*graph.value_info, *graph.output, *graph.input):

@@ -1,16 +1,16 @@
 """Sees the type and shape of every value while onnxruntime runs the bare, unoptimized model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 
-from onnx_export.checker.evidence.sessions import Failure, Result, Sessions
+from onnx_export.checker.evidence.sessions import Sessions
 from onnx_export.checker.inputs.search import Run
-from onnx_export.checker.inputs.signature import Signature
-from onnx_export.checker.judge.claims import Sighting
+from onnx_export.checker.inputs.signature import Signature, Sizes
 from onnx_export.model.program import Program
 from onnx_export.report.text import at_sizes
 from onnx_export.report.value_info import ValueInfo, from_runtime
+from onnx_export.runtime.outcomes import Failure, Result
 
 _LOOP_PATIENCE = 2.0  # seconds
 
@@ -19,7 +19,7 @@ _Infos = dict[str, list[ValueInfo]]
 
 @dataclass(eq=False)
 class Trial:
-    """One run's outcome for the user's model as it is, and for the bare, unoptimized one."""
+    """One run, with its outcome in the deployed (untouched) model and in the bare one."""
 
     run: Run
     deployed: Result | Failure | None = None
@@ -32,8 +32,17 @@ class Trial:
         return next((x for x in (self.deployed, self.bare) if isinstance(x, Result)), None)
 
 
+@dataclass(frozen=True)
+class Sighting:
+    """One run: its sizes and, by key, each value's info every time that it was computed."""
+
+    sizes: Sizes
+    infos: Mapping[str, list[ValueInfo]]
+    made_up: bool  # the contents of the inputs are not the user's
+
+
 class Observer:
-    """`blindness` says why the model would not load with probes, if it would not."""
+    """Runs the trials with probes. If the probed model does not load, `blindness` says why."""
 
     def __init__(self, program: Program, sessions: Sessions, doing: Callable[[str], None]) -> None:
         self._program, self._sessions, self._doing = program, sessions, doing
@@ -75,7 +84,7 @@ class Observer:
         return traces + [{} for _ in trials[len(traces) :]]
 
     def _fetch_what_was_missed(self, trials: list[Trial], traces: list[_Infos]) -> None:
-        """Probes miss what follows a long loop, and what a provider compiles. Outputs do not."""
+        """Fetch as outputs what probes miss: values after a long loop, or in a compiled part."""
         keys = [key for node in self._program.model.graph.node for key in node.output if key]
         missed: set[str] = set()
         again = []

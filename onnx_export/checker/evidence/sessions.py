@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,14 +9,13 @@ import numpy as np
 import onnx
 
 from onnx_export.checker.evidence.probes import PROBE_PREFIX, Probes
-from onnx_export.checker.inputs.signature import Feed, Sizes
-from onnx_export.checker.judge.claims import contradiction
-from onnx_export.model.messages import tidy
-from onnx_export.model.program import Program, Site, Step
+from onnx_export.checker.inputs.signature import Feed
+from onnx_export.model.contradictions import contradiction
+from onnx_export.model.messages import readable
+from onnx_export.model.program import Program, Site
 from onnx_export.model.protos import copy_of, subgraphs
 from onnx_export.model.staging import Staged
-from onnx_export.report.findings import Finding, Severity
-from onnx_export.report.text import at_sizes, some
+from onnx_export.report.text import some
 from onnx_export.report.value_info import (
     TensorInfo,
     ValueInfo,
@@ -26,49 +24,10 @@ from onnx_export.report.value_info import (
     leaf,
     to_proto,
 )
-from onnx_export.runtime.process import Refusal, Runtime
+from onnx_export.runtime.outcomes import Failure, Result
+from onnx_export.runtime.process import Refusal, WorkerProcess
 
 Providers = Sequence[str | tuple[str, dict[str, Any]]]
-
-
-@dataclass(frozen=True)
-class Failure:
-    """onnxruntime would not load or could not run the model. `step` is the node, if known."""
-
-    message: str
-    step: Step | None
-
-    def finding(
-        self, severity: Severity, kind: str, lead: str, fix: str, **details: Any
-    ) -> Finding:
-        """A finding at the node's first output, with the runtime's own words at the end."""
-        value, node = (None, None) if self.step is None else (self.step.value, self.step.path)
-        return Finding(severity, kind, value, node, f"{lead}: {self.message}", fix, details)
-
-    def as_refusal(self) -> Finding:
-        """The error for a model that does not load."""
-        lead = "onnxruntime refuses to load the model"
-        fix = self._fix("correct the node, or use an op, type and opset that onnxruntime has")
-        return self.finding("error", "runtime-refused", lead, fix)
-
-    def as_run_failure(self, sizes: Sizes) -> Finding:
-        """The error for a model that loads and then fails."""
-        op = "" if self.step is None else f" in {self.step.proto.op_type}"
-        lead = f"onnxruntime loads the model but fails{op}{at_sizes(sizes)}"
-        fix = self._fix("correct the node or its inputs, or replace an op that onnxruntime lacks")
-        return self.finding("error", "run-failed", lead, fix, sizes=sizes)
-
-    def _fix(self, fix: str) -> str:
-        samples = self.step is not None and self.step.proto.op_type == "GridSample"
-        return f"{fix}; `gridwarp lower` rewrites a GridSample" if samples else fix
-
-
-@dataclass(frozen=True)
-class Result:
-    """The model's outputs, and the infos of everything that the session returned."""
-
-    outputs: dict[str, Any]
-    infos: dict[str, list[ValueInfo]]
 
 
 class Sessions:
@@ -76,24 +35,17 @@ class Sessions:
 
     def __init__(
         self,
-        runtime: Runtime,
+        worker: WorkerProcess,
         source: Staged,
         program: Program,
         inferred: Mapping[str, ValueInfo],
         providers: Providers | None,
     ) -> None:
-        self._runtime, self._source, self._program, self._inferred = (
-            runtime,
-            source,
-            program,
-            inferred,
-        )
-        self._providers = (
-            [providers]
-            if isinstance(providers, str)
-            else list(providers or ["CPUExecutionProvider"])
-        )
-        self._require_providers(runtime.providers(), "is not available")
+        self._worker, self._source = worker, source
+        self._program, self._inferred = program, inferred
+        providers = providers or ["CPUExecutionProvider"]
+        self._providers = [providers] if isinstance(providers, str) else list(providers)
+        self._require_providers(worker.providers(), "is not available")
         self._kinds = {
             site.key: kind
             for site in program.sites
@@ -105,7 +57,11 @@ class Sessions:
 
     @cached_property
     def _bare(self) -> onnx.ModelProto:
-        """Annotations that ONNX's inference cannot confirm stay, unless onnxruntime's objects."""
+        """The model without annotations, but for the shapes that loops need.
+
+        Of those, one that ONNX's inference cannot confirm is dropped too, if onnxruntime then
+        loads a model that it otherwise refuses.
+        """
         program, inferred = self._program, self._inferred
         stacked = _stacked_outputs(program)
         confirmed = {k: op for k, op in stacked.items() if leaf(inferred.get(k)).shape is not None}
@@ -150,15 +106,15 @@ class Sessions:
         return None
 
     def read_probes(self) -> list[dict[str, list[ValueInfo]]]:
-        """What the probes saw, run by run. It ends the probed session's record."""
+        """What the probes saw, run by run. The session records nothing more after this."""
         assert self._probes is not None
-        return [self._probes.read(trace) for trace in self._runtime.call("traces", PROBE_PREFIX)]
+        return [self._probes.read(trace) for trace in self._worker.call("traces", PROBE_PREFIX)]
 
     def run(self, feed: Feed, patience: float | None = None) -> Result | Failure:
         """Run the session that is open. It fails if it takes over `patience` seconds."""
         packed = {name: _packed(value) for name, value in feed.items()}
         try:
-            returned = self._runtime.call("run", packed, patience)
+            returned = self._worker.call("run", packed, patience)
         except Refusal as error:
             return self._failure(str(error))
         outputs = {key: _unpacked(value) for key, (_, value) in returned.items()}
@@ -177,7 +133,7 @@ class Sessions:
         payload = model if isinstance(model, str) else model.SerializeToString()
         folder, self._kept = str(self._source.data_folder), self._outputs
         try:
-            active = self._runtime.call(
+            active = self._worker.call(
                 "open", payload, self._providers, optimize, folder, profile, strict
             )
         except Refusal as error:
@@ -203,7 +159,7 @@ class Sessions:
             step = step or next(
                 (s for s in steps if any(s.proto.op_type in pair for pair in op_types)), None
             )
-        return Failure(tidy(message, self._program), step)
+        return Failure(readable(message, self._program), step)
 
 
 def _packed(value: Any) -> Any:
@@ -224,7 +180,7 @@ def _unpacked(value: Any) -> Any:
 
 
 def _stacked_outputs(program: Program) -> dict[str, str]:
-    """By key, the op that stacks each of these outputs of its body."""
+    """The outputs of bodies that a Loop or Scan stacks: by key, which of the two does."""
     stacked: dict[str, str] = {}
     for step in program.steps.values():
         node = step.proto
@@ -237,9 +193,9 @@ def _stacked_outputs(program: Program) -> dict[str, str]:
 def _without_annotations(
     program: Program, inferred: Mapping[str, ValueInfo], stacked: Mapping[str, str]
 ) -> onnx.ModelProto:
-    """Only the `stacked` outputs keep a shape, unless inference contradicts it.
+    """The model in which only the `stacked` outputs have a shape: inference's, if it differs.
 
-    A Loop without iterations takes the shape of its result from there, and a Scan needs the rank.
+    A Loop that runs zero times takes its result's shape from these, and a Scan needs their rank.
     """
 
     def annotation(site: Site) -> onnx.TypeProto | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnx_export.checker.inputs.signature import Feed, Signature, Sizes
+from onnx_export.model.arrays import Array
 from onnx_export.model.files import ModelError
 from onnx_export.model.limits import MAX_MADE_INPUT_BYTES
 from onnx_export.model.program import Program
@@ -23,23 +24,15 @@ from onnx_export.report.value_info import (
 #: Contents to try in turn, from the most revealing to the most harmless.
 STYLES = ("varied", "positive", "ones", "zeros")
 
-_REACH = 1.5  # a normalized grid leaves the image at 1
+GRID_REACH = 1.5  # past 1, a normalized grid leaves the image
 _RANKLESS_SHAPES = {"varied": (2, 3), "positive": (2, 3, 32, 32), "ones": (3,), "zeros": (2, 3, 4)}
-_KEEPS_CONTENTS = (
-    "Cast",
-    "Identity",
-    "Reshape",
-    "Flatten",
-    "Squeeze",
-    "Unsqueeze",
-    "Transpose",
-    "Expand",
-    "Slice",
-)
+#: Ops whose result holds the numbers of their first input.
+REARRANGING_OPS = ("Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Expand", "Slice")
+_KEEPS_CONTENTS = (*REARRANGING_OPS, "Identity", "Flatten")
 
 
 class FeedMaker:
-    """Feeds for one model."""
+    """Makes feeds (inputs by name) whose contents suit the ops that read them."""
 
     def __init__(
         self,
@@ -57,12 +50,8 @@ class FeedMaker:
         origins = {name: name for name in program.inputs}
         for step in program.steps.values():
             node = step.proto
-            if (
-                node.op_type in _KEEPS_CONTENTS
-                and node.input
-                and node.output
-                and node.input[0] in origins
-            ):
+            reads_input = node.input and node.input[0] in origins
+            if node.op_type in _KEEPS_CONTENTS and reads_input and node.output:
                 origins[node.output[0]] = origins[node.input[0]]
             if node.op_type in ("NonZero", "Unique"):
                 self._sparse.update(origins[key] for key in node.input if key in origins)
@@ -150,28 +139,20 @@ class FeedMaker:
         if dtype.kind == "O":
             return np.asarray(random.integers(0, 10, shape)).astype(str).astype(object)
         if is_float(dtype) or dtype.kind == "c":
-            low, high = (
-                (-_REACH, _REACH) if style == "varied" or name in self._grids else (0.1, 1.0)
-            )
-            constant = (
-                style in ("ones", "zeros") and len(shape) <= 1
-            )  # such as the scales of a Resize
-            values = (
-                np.ones(shape)
-                if constant
-                else random.random(shape, np.float32) * (high - low) + low
-            )
+            wide = style == "varied" or name in self._grids
+            low, high = (-GRID_REACH, GRID_REACH) if wide else (0.1, 1.0)
+            if style in ("ones", "zeros") and len(shape) <= 1:  # such as the scales of a Resize
+                values: Array = np.ones(shape)
+            else:
+                values = random.random(shape, np.float32) * (high - low) + low
             if name in self._sparse and style == "varied":
                 values = np.where(random.random(shape) < 0.5, 0, values)
         elif style in ("ones", "zeros"):
             values = np.full(shape, style == "ones")
         elif dtype.kind == "b":
             # A lone flag alternates, so that both branches of an If are taken.
-            values = (
-                np.full(shape, seed % 2 == 0)
-                if math.prod(shape) == 1
-                else random.random(shape) < 0.5
-            )
+            lone = math.prod(shape) == 1
+            values = np.full(shape, seed % 2 == 0) if lone else random.random(shape) < 0.5
         else:
             values = random.integers(
                 *self._integer_range(name, dtype, shape, sizes, style, seed), shape
@@ -194,7 +175,7 @@ class FeedMaker:
             return 0, max(min(*limits, 2 ** (8 * dtype.itemsize - 1)), 1)
         if style == "positive" or name in self._divisors:
             return 1, 4
-        if math.prod(shape) == 1:  # a count, as a rule
+        if math.prod(shape) == 1:  # a lone integer is usually a count
             return 2 + seed % 3, 3 + seed % 3
         return (0, 128) if dtype.name in ("uint8", "int8") else (0, 2)
 

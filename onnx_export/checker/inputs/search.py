@@ -7,26 +7,27 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, product
+from typing import Any
 
 import numpy as np
 
-from onnx_export.checker.evidence.reference import flatten
-from onnx_export.checker.evidence.sessions import Failure, Result, Sessions
 from onnx_export.checker.inputs.feeds import STYLES, FeedMaker
 from onnx_export.checker.inputs.signature import Feed, Signature, Sizes
 from onnx_export.checker.inputs.sizes import changes_to, demanded_sizes, fallback_sizes
+from onnx_export.model.arrays import flatten
 from onnx_export.model.dataflow import Influence
 from onnx_export.model.program import Program, Step
 from onnx_export.report.findings import Finding
+from onnx_export.report.kinds import frozen_size
 from onnx_export.report.text import at_sizes, some
 from onnx_export.report.value_info import is_float
+from onnx_export.runtime.outcomes import Failure, Result
 
 _MOST_GUESS_BYTES = 2**26
 _UNSUPPORTED = re.compile(
     r"(?i)not (yet |currently )?(supported|implemented)|only support|unsupported"
 )
 _ABOUT_SIZES = re.compile("(?i)mismatch|shape|multiple of|divisible")
-_REAL_INPUTS = "pass real inputs (--inputs file.npz), or sizes that work (--dim name=size)"
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Run:
 
 
 class Search:
-    """Trial runs in the session that is open.
+    """Tries the model on made-up inputs, by way of `run`.
 
     `budget` is the seconds for each search, and `is_valid` is true of a feed known to be legal.
     """
@@ -49,15 +50,15 @@ class Search:
         program: Program,
         signature: Signature,
         maker: FeedMaker,
-        sessions: Sessions,
+        run: Callable[[Feed], Result | Failure],
         budget: float,
         progress: Callable[[str], None],
         is_valid: Callable[[Feed], bool],
     ) -> None:
         self._program, self._signature, self._maker = program, signature, maker
-        self._sessions, self._budget = sessions, budget
+        self._run, self._budget = run, budget
         self._progress, self._is_valid = progress, is_valid
-        self._rankless = None in signature.shapes.values()  # styles also vary such an input's rank
+        self._rankless = None in signature.shapes.values()  # each style gives such an input a rank
         self._styles = list(STYLES)  # the last one that ran comes first
         #: The sizes tried, each with the style that ran or the failure.
         self._tried: dict[tuple[int, ...], tuple[Sizes, str | Failure]] = {}
@@ -67,10 +68,11 @@ class Search:
     def plan(
         self, choices: list[Sizes], pins: list[Sizes], known: Sizes | None
     ) -> tuple[list[Run], list[Finding]]:
-        """Runs at `choices`, or at sizes as varied if the model refuses those, and what that shows.
+        """The runs to check the model with, and findings about the sizes that it refuses.
 
-        `pins` has the sizes that the user asked for, one entry per run; such a run is planned even
-        if it fails. `known` has the sizes of the user's own inputs.
+        The runs are at `choices` if those work, or else at other sizes that vary as much. `pins`
+        has the sizes that the user asked for, one entry per run; such a run is planned even if it
+        fails. `known` has the sizes of the user's own inputs.
         """
         runs, findings = self._plan(choices, pins, known)
         if self._detour is not None:
@@ -97,7 +99,7 @@ class Search:
             return [], [] if known else [self._nothing_ran()]  # the user's own run tells more
         moves, frozen = self._explore(anchor)
         for name in [name for name in frozen if anchor[name] == 1]:
-            # It may only have broadcast against the size that is really frozen.
+            # A size of 1 may run only by broadcasting against the size that is really frozen.
             if better := self._first_working(self._as_demanded(anchor, [name])):
                 anchor = better
                 moves, frozen = self._explore(anchor)
@@ -146,16 +148,13 @@ class Search:
 
     def _try(self, sizes: Sizes) -> str | Failure:
         for style in list(self._styles):
-            outcome = self._sessions.run(self._feed(sizes, style))
+            outcome = self._run(self._feed(sizes, style))
             if isinstance(outcome, Result):
                 # NaN, as from the root of a negative number, would hide every difference.
                 if style == "varied" and _has_nan(outcome):
-                    positive = self._sessions.run(self._feed(sizes, "positive"))
-                    style = (
-                        "positive"
-                        if isinstance(positive, Result) and not _has_nan(positive)
-                        else style
-                    )
+                    positive = self._run(self._feed(sizes, "positive"))
+                    if isinstance(positive, Result) and not _has_nan(positive):
+                        style = "positive"
                 self._styles.insert(0, self._styles.pop(self._styles.index(style)))
                 return style
             failure = outcome
@@ -201,7 +200,7 @@ class Search:
         for seed, sizes in enumerate(planned):
             style = outcome if isinstance(outcome := self._outcome(sizes), str) else self._styles[0]
             feed = self._maker.make(sizes, style, self._seed or seed)
-            if seed and isinstance(failure := self._sessions.run(feed), Failure):
+            if seed and isinstance(failure := self._run(feed), Failure):
                 feed = self._feed(sizes, style)
                 if self._detour is None and self._runs_at(sizes) and self._is_detour(failure.step):
                     self._detour = seed
@@ -209,7 +208,7 @@ class Search:
         return runs
 
     def _is_detour(self, step: Step | None) -> bool:
-        """True if the contents only led the run into this node's branch, and did not fail it."""
+        """True if the node is in a branch of an If, and fails whatever the inputs' contents."""
         if step is None or self._influence.may_fail_on_contents(step):
             return False
         return any(
@@ -218,7 +217,7 @@ class Search:
         )
 
     def _explore(self, anchor: Sizes) -> tuple[list[Sizes], list[str]]:
-        """Changes to `anchor` that run, and the names that no change could move."""
+        """The changes to the working sizes `anchor` that also run, and the sizes with none."""
         deadline = time.monotonic() + self._budget
         moves: list[Sizes] = []
         frozen = []
@@ -241,7 +240,7 @@ class Search:
         return moves, frozen
 
     def _variations(self, anchor: Sizes, moves: list[Sizes]) -> list[Sizes]:
-        """A few sizes that run, and among which each of the moves is made."""
+        """A few sizes that run, and that between them make every one of the moves."""
         varied: list[Sizes] = []
         for group in (moves[::2], moves[1::2]):
             merged = {**anchor, **{name: size for move in group for name, size in move.items()}}
@@ -267,20 +266,15 @@ class Search:
         by_contents = self._influence.may_fail_on_contents(failure.step)
         if by_contents and not self._is_valid(self._feed(refused)):
             lead = f"on made-up inputs, which may be to blame, the model runs {story}"
-            return failure.finding("warning", "needs-inputs", lead, _REAL_INPUTS, sizes=refused)
+            return failure.finding("needs-inputs", lead, sizes=refused)
         inputs = list(dict.fromkeys(self._signature.free[name][0] for name in fixed))
         lead = f"input {some(inputs)} is declared dynamic but runs {story}"
-        fix = "compute this node's sizes from the input's shape, or declare the size as fixed"
-        return failure.finding(
-            "error", "frozen-size", lead, fix, sizes=refused, frozen=fixed, inputs=inputs
-        )
+        details: dict[str, Any] = {"sizes": refused, "frozen": fixed, "inputs": inputs}
+        return frozen_size("node", f"{lead}: {failure.message}", *failure.place, **details)
 
     def _restricted(self, refused: Sizes, working: Sizes) -> Finding:
         lead = f"the model runs only at some sizes:{at_sizes(working)} but not{at_sizes(refused)}"
-        fix = "if that is intended, name the sizes (--dim name=size,size); else pad in the model"
-        return self._failure_at(refused).finding(
-            "warning", "restricted-size", lead, fix, sizes=refused
-        )
+        return self._failure_at(refused).finding("restricted-size", lead, sizes=refused)
 
     def _nothing_ran(self) -> Finding:
         failures = [(sizes, x) for sizes, x in self._tried.values() if isinstance(x, Failure)]
@@ -298,7 +292,7 @@ class Search:
             return failure.as_run_failure(sizes)
         takes = some([f"{name}: {info}" for name, info in self._signature.inputs.items()])
         lead = f"no made-up inputs ran. The model takes {takes}, and fails{at_sizes(sizes)}"
-        return failure.finding("warning", "needs-inputs", lead, _REAL_INPUTS, sizes=sizes)
+        return failure.finding("needs-inputs", lead, sizes=sizes)
 
 
 def _has_nan(result: Result) -> bool:

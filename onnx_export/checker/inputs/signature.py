@@ -1,4 +1,4 @@
-"""A model's inputs: their dynamic sizes, and whether a caller's arrays and `dims` fit them."""
+"""The dynamic sizes of a model's inputs, and whether a caller's arrays and `dims` fit them."""
 
 import numbers
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from onnx_export.model.arrays import to_numpy
 from onnx_export.model.expressions import evaluate, symbols
 from onnx_export.model.program import Program
 from onnx_export.report.text import some
@@ -28,14 +29,14 @@ Dims = Mapping[str, int | Sequence[int]]
 
 
 class Signature:
-    """`free` has the sizes that a caller chooses, each with the first input and axis that has it.
+    """A model's inputs, and the dynamic sizes that a caller may choose for them.
 
     An unnamed size is called `input[axis]`. For a size such as `2*half`, the free one is `half`.
     """
 
     def __init__(self, program: Program) -> None:
         self.inputs = program.inputs
-        #: Also has the initializers that an input may override.
+        #: The inputs, and the initializers that a feed may override.
         self.feedable = {value.name: from_proto(value.type) for value in program.model.graph.input}
         #: By input, an int or the text of a size for each axis; None if the rank is unknown.
         self.shapes: dict[str, list[int | str] | None] = {}
@@ -49,8 +50,9 @@ class Signature:
             )
         texts = {text for _, _, text in self._dynamic_axes()}
         self._formulas = {text for text in texts - self.unnamed if _is_formula(text, texts)}
+        #: The sizes to choose, each with the first input and axis that has it.
         self.free: dict[str, tuple[str, int]] = {}
-        #: The sizes that lead an input of two or more axes: batches, as a rule.
+        #: The sizes on the first of an input's two or more axes, which are usually batches.
         self.leading: set[str] = set()
         for name, axis, text in sorted(
             self._dynamic_axes(), key=lambda entry: entry[2] in self._formulas
@@ -167,17 +169,6 @@ def _solve(text: str, unknown: str, sizes: Sizes) -> int | None:
         return None
     solution = int((sizes[text] - at_zero) / (at_one - at_zero))
     return solution if evaluate(text, {**sizes, unknown: solution}) == sizes[text] else None
-
-
-def to_numpy(value: Any) -> np.ndarray[Any, Any]:
-    """An array from an array, a list or a torch tensor on any device."""
-    if not hasattr(value, "detach"):
-        return np.asarray(value)
-    tensor = value.detach().cpu()
-    name = str(tensor.dtype).removeprefix("torch.")
-    # numpy knows these types through ml_dtypes, but torch does not hand them over.
-    narrow = name.startswith(("bfloat", "float8"))
-    return np.asarray(tensor.float().numpy().astype(name) if narrow else tensor.numpy())
 
 
 def _convert(name: str, value: Any, info: ValueInfo | None) -> Any:

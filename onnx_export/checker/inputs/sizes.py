@@ -3,16 +3,16 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import product
+from itertools import combinations, product
 
 import onnx
 
-from onnx_export.checker.evidence.sessions import Failure
 from onnx_export.checker.inputs.signature import Signature, Sizes
 from onnx_export.model.program import Program
 from onnx_export.report.value_info import leaf
+from onnx_export.runtime.outcomes import Failure
 
 _COMMON = (
     *(32, 64, 224, 128, 256, 16, 8, 4, 2, 96, 28, 48, 56, 112, 299, 384, 512, 640, 65),
@@ -42,7 +42,7 @@ def revealing_sizes(signature: Signature, *, small: bool) -> list[Sizes]:
 
 
 def sizes_near(signature: Signature, example: Sizes) -> list[Sizes]:
-    """Two choices in which every size is not the example's. In the second, large and small swap."""
+    """Two choices that change each of the example's sizes. In the second, large and small swap."""
     choices = [dict(example), dict(example)]
     for leading in (True, False):
         groups = sorted(_groups(signature, leading), key=lambda names: example[names[0]])
@@ -60,8 +60,38 @@ def sizes_near(signature: Signature, example: Sizes) -> list[Sizes]:
     return choices
 
 
+def sizes_around(
+    signature: Signature, own: Sizes, thresholds: Callable[[str], Iterable[int]]
+) -> Iterator[Sizes]:
+    """Guesses near an example's sizes `own`: revealing ones, round ones, then single changes.
+
+    `thresholds(name)` gives further values to try for one size.
+    """
+    leading = signature.leading
+    near = sizes_near(signature, own)
+    yield from near
+    inner = [name for name in own if name not in leading]
+    for step in (2, 8, 32, 64):
+        for batch, names in zip(near, (inner, inner[::-1]), strict=True):
+            yield batch | {name: own[name] + step * (1 + i) for i, name in enumerate(names)}
+    # Sizes that are equal in the example may have to be.
+    for step in (1, 2, 8, 32, 64):
+        for times in (1, 2):
+            yield {
+                name: size + times * (1 if name in leading else step) for name, size in own.items()
+            }
+    yield {name: 2 * size for name, size in own.items()}
+    for first, second in combinations(own, 2):
+        if (first in leading) == (second in leading):
+            yield {first: own[second], second: own[first]}
+            yield {first: own[second]}
+    for name, size in own.items():
+        for other in (size + 1, 2 * size, size // 2, *thresholds(name)):
+            yield {name: max(other, 2)}
+
+
 def _groups(signature: Signature, leading: bool) -> list[list[str]]:
-    """Unnamed sizes on the same axis are kept equal: nothing says that they may differ."""
+    """The sizes that change together: unnamed ones on one axis, since they may have to match."""
     groups: dict[str | int, list[str]] = {}
     for name, (_, axis) in signature.free.items():
         if (name in signature.leading) == leading:

@@ -4,13 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from onnx_export.checker.judge.claims import (
-    Contradiction,
-    Judge,
-    Refutation,
-    Sighting,
-    contradiction,
-)
+from onnx_export.checker.evidence.observation import Sighting
+from onnx_export.checker.judge.claims import Refutation, Refuter
+from onnx_export.model.contradictions import Contradiction, contradiction
 from onnx_export.model.dataflow import Influence
 from onnx_export.model.program import Program, Site
 from onnx_export.report.findings import Finding, Severity, ValueViews
@@ -24,12 +20,6 @@ from onnx_export.report.value_info import (
     leaf,
 )
 
-_FIXES = {
-    "size-varies": "declare the axis as dynamic; `gridwarp repair` does that",
-    "size-name-conflict": "give the two sizes different names; `gridwarp repair` does that",
-    "false-size-expression": "correct or remove the expression; `gridwarp repair` does that",
-}
-_USUAL_FIX = "correct or remove the annotation; `gridwarp repair` does that"
 _MOST_CAUSES = 8  # kept per value, so that folding stays linear
 
 
@@ -47,7 +37,7 @@ class _Fault:
             theirs.kind == "wrong-type"
         ):
             return False
-        # Where the truth is the same, a propagated fault is the same falsehood too.
+        # If the two values are really alike, a propagated fault makes the same false claim.
         if mine.kind == "wrong-type":
             return dtype_name(leaf(self.truth).dtype) != dtype_name(
                 leaf(other.truth).dtype
@@ -104,11 +94,11 @@ class Views:
 
     def false_declarations(self) -> list[Finding]:
         """Declarations refuted by a run or, for values that no run reached, by inference."""
-        judge = Judge(self.sightings)
+        refuter = Refuter(self.sightings)
         faults: dict[Site, _Fault] = {}
         for site in self.program.sites:
             for claim in site.declarations:
-                if fault := self._false_declaration(judge, site, claim):
+                if fault := self._false_declaration(refuter, site, claim):
                     faults.setdefault(site, fault)
         return self._fold(
             faults, {site for site in self.program.sites if leaf(site.declared).shape is not None}
@@ -116,22 +106,18 @@ class Views:
 
     def false_inferences(self) -> list[Finding]:
         """Values for which ONNX's inference says one thing and onnxruntime does another."""
-        judge = Judge(self.sightings, learns_names=False)
+        refuter = Refuter(self.sightings, learns_names=False)
         faults: dict[Site, _Fault] = {}
         for site in self.program.sites:
             claim = self.inferred.get(site.key) if site.key in self.program.producers else None
-            if claim is not None and (refutations := judge.refute(site, claim)):
+            if claim is not None and (refutations := refuter.refute(site, claim)):
                 first = refutations[0]
-                finding = site.finding(
-                    "warning",
-                    "inference-mismatch",
-                    f"ONNX's inference and onnxruntime disagree: {first.contradiction.reason}; "
-                    + self._three_views(site, site.declared, first),
-                    "state the size outright (as in Resize's `sizes`), or use a newer opset",
-                    sizes=first.sighting.sizes,
-                )
+                reason = first.contradiction.reason
+                views = self._three_views(site, site.declared, first)
+                message = f"ONNX's inference and onnxruntime disagree: {reason}; {views}"
+                finding = site.finding("inference-mismatch", message, sizes=first.sighting.sizes)
                 faults[site] = _Fault(finding, claim, self.observed[site.key])
-        # A misjudged size can show again past a value that happens to come out right.
+        # No barriers: a wrong inference can show again past a value that it gets right by luck.
         return self._fold(faults, set())
 
     def unobserved(self, reason: str, fix: str = "") -> list[Finding]:
@@ -139,19 +125,17 @@ class Views:
         sites = [site for site in self.program.sites if self.observed.get(site.key) is None]
         labels = [site.label for site in sites]
         message = f"{count(len(sites), 'value')} could not be observed, as {reason}: {some(labels)}"
-        return [
-            site.finding("warning", "unobserved", message, fix, values=labels) for site in sites[:1]
-        ]
+        return [site.finding("unobserved", message, fix=fix, values=labels) for site in sites[:1]]
 
-    def _false_declaration(self, judge: Judge, site: Site, claim: ValueInfo) -> _Fault | None:
+    def _false_declaration(self, refuter: Refuter, site: Site, claim: ValueInfo) -> _Fault | None:
         observed, inferred = self.observed.get(site.key), self.inferred.get(site.key)
         if observed is None:
             if inferred is None or (fault := contradiction(claim, inferred)) is None:
                 return None
             views = f"declared {claim}, inferred {inferred}, never observed"
             message = f"by inference, {fault.reason}; {views}"
-            return _Fault(site.finding("error", fault.kind, message, _USUAL_FIX), claim, inferred)
-        refutations = judge.refute(site, claim)
+            return _Fault(site.finding(fault.kind, message), claim, inferred)
+        refutations = refuter.refute(site, claim)
         if not refutations:
             return None
         first = next((r for r in refutations if not self.is_excused(site, r)), refutations[0])
@@ -160,18 +144,18 @@ class Views:
         if self.is_excused(site, first):
             message = f"an input's contents set its shape, and these were made up: {message}"
             finding = site.finding(
-                "warning", "needs-inputs", message, "pass real inputs (--inputs file.npz)"
+                "needs-inputs", message, fix="pass real inputs (--inputs file.npz)"
             )
         else:
             # ONNX's own examples give a sequence's items the shape [] to mean any shape.
             placeholder = fault.kind == "wrong-rank" and _holds_scalars(claim)
             severity: Severity = "warning" if placeholder else "error"
-            fix = _FIXES.get(fault.kind, _USUAL_FIX)
-            finding = site.finding(severity, fault.kind, message, fix, sizes=first.sighting.sizes)
+            sizes = first.sighting.sizes
+            finding = site.finding(fault.kind, message, severity=severity, sizes=sizes)
         return _Fault(finding, claim, observed)
 
     def is_excused(self, site: Site, refutation: Refutation) -> bool:
-        """A shape that an input spells out cannot be refuted with an input that we made up."""
+        """True if made-up contents of an input set the shape, so the run refutes nothing."""
         inferred = self.inferred.get(site.key)
         if inferred is not None and contradiction(refutation.claim, inferred):
             return False
@@ -210,9 +194,8 @@ class Views:
             return []
         roots: list[_Fault] = []
         by_annotation: dict[tuple[int, str], _Fault] = {}
-        reaching: dict[
-            str, list[tuple[_Fault, _Fault]]
-        ] = {}  # by key, the nearest faults and their roots
+        # By key, the nearest faults upstream, each with its root cause.
+        reaching: dict[str, list[tuple[_Fault, _Fault]]] = {}
         for site in self.program.sites:
             sources = [site.key] if site.key in reaching else self.program.parents.get(site.key, [])
             nearest = list(

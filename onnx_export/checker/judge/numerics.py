@@ -1,65 +1,13 @@
 """Compares two results of one output, and says what tolerance would have passed."""
 
 import math
-import numbers
 from dataclasses import dataclass, field
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from onnx_export.report.value_info import dtype_name, is_float
-
-Array = np.ndarray[Any, Any]
-
-_TOLERANCES = {
-    "float64": 1e-6,
-    "complex128": 1e-6,
-    "float32": 1e-4,
-    "complex64": 1e-4,
-    "float16": 1e-2,
-}
-_SMALLEST_SCALE = 0.1
-_MOST_SCALE_SAMPLES = 2**16
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    """`|actual - expected| <= atol + rtol * |expected|`. None is the dtype's default × `slack`."""
-
-    rtol: float | None = None
-    atol: float | None = None
-    slack: float = 1.0
-    #: The default of the model's coarsest type, which bounds the accuracy of every output.
-    floor: float = 0.0
-
-    def __post_init__(self) -> None:
-        for name, value in (("rtol", self.rtol), ("atol", self.atol)):
-            if value is not None and not (
-                isinstance(value, numbers.Real) and 0 <= value < math.inf
-            ):
-                raise ValueError(
-                    f"{name} must be a finite number from 0 up, or None, got {value!r}"
-                )
-
-    def for_values(self, dtype: np.dtype[Any], expected: Array) -> tuple[float, float]:
-        """`rtol` and `atol`. Like rounding errors, the default `atol` follows a typical element."""
-        default = default_tolerance(dtype)
-        default = default and min(max(default, self.floor) * self.slack, max(default, 0.1))
-        sample = np.abs(expected.ravel()[:: expected.size // _MOST_SCALE_SAMPLES + 1])
-        sample = sample[
-            np.isfinite(sample) & (sample != 0) & (sample < 1e30)
-        ]  # larger ones are masks
-        scale = max(float(np.median(sample)) if sample.size else 0.0, _SMALLEST_SCALE)
-        rtol = default if self.rtol is None else float(self.rtol)
-        return rtol, default * scale if self.atol is None else float(self.atol)
-
-
-def default_tolerance(dtype: np.dtype[Any] | None) -> float:
-    """The relative error that rounding in this type explains; 0 for integers."""
-    if dtype_name(dtype) in _TOLERANCES:
-        return _TOLERANCES[dtype_name(dtype)]
-    return min(8 * float(ml_dtypes.finfo(dtype).eps), 0.25) if is_float(dtype) else 0.0
+from onnx_export.model.arrays import Array
+from onnx_export.report.tolerance import Tolerance
 
 
 @dataclass(frozen=True)
@@ -87,9 +35,8 @@ def difference(actual: Array, expected: Array, tolerance: Tolerance) -> Differen
         error = np.where(
             (have == want) | (np.isnan(have) & np.isnan(want)), 0.0, np.abs(have - want)
         )
-        if (
-            actual.dtype.kind in "iu" and expected.dtype.kind in "iu"
-        ):  # float64 cannot tell large integers apart
+        if actual.dtype.kind in "iu" and expected.dtype.kind in "iu":
+            # float64 cannot tell large integers apart.
             error = np.where(actual != expected, np.maximum(error, 1.0), 0.0)
         error = np.where(np.isnan(error), np.inf, error)
         excess = error - rtol * np.where(np.isfinite(want), np.abs(want), 0.0)

@@ -3,47 +3,29 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from onnx_export.checker.evidence.reference import flatten
-from onnx_export.checker.evidence.sessions import Result, Sessions
+from onnx_export.checker.evidence.sessions import Sessions
 from onnx_export.checker.inputs.search import Run
-from onnx_export.checker.judge.numerics import (
-    Array,
-    Difference,
-    Tolerance,
-    default_tolerance,
-    difference,
-    needed_atol,
-)
+from onnx_export.checker.judge.numerics import Difference, difference, needed_atol
 from onnx_export.checker.judge.ties import RANKING_OPS, Ranking
+from onnx_export.model.arrays import Array, flatten
 from onnx_export.model.dataflow import upstream
 from onnx_export.model.program import Program, Site, Step
 from onnx_export.report.findings import Finding
+from onnx_export.report.kinds import make_finding
 from onnx_export.report.text import at_sizes, count
-from onnx_export.report.value_info import TensorInfo, ValueInfo, dtype_name, leaf
-
-OPTIMIZER_FIX = "deploy with a lower graph_optimization_level, or rewrite the nodes concerned"
+from onnx_export.report.tolerance import Tolerance
+from onnx_export.report.value_info import TensorInfo, ValueInfo
+from onnx_export.runtime.outcomes import Result
 
 _OPTIMIZER_SLACK = 10  # fused kernels use other approximations
 _RANDOM_OPS = (
-    "RandomNormal",
-    "RandomUniform",
-    "RandomNormalLike",
-    "RandomUniformLike",
-    "Bernoulli",
-    "Multinomial",
+    *("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike"),
+    *("Bernoulli", "Multinomial"),
 )
 _QUANTIZING_OPS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _ROUNDING_OPS = (
-    "Round",
-    "Floor",
-    "Ceil",
-    "Sign",
-    "Cast",
-    "Greater",
-    "Less",
-    "GreaterOrEqual",
-    "LessOrEqual",
-    "GridSample",
+    *("Round", "Floor", "Ceil", "Sign", "Cast", "GridSample"),
+    *("Greater", "Less", "GreaterOrEqual", "LessOrEqual"),
 )
 _MOST_FLIPPED = 1e-3  # the share of elements that may sit on a threshold
 
@@ -67,15 +49,7 @@ class Outputs:
         tolerance: Tolerance,
     ) -> None:
         self._program, self._sessions = program, sessions
-        dtypes = {
-            dtype_name(dtype): dtype
-            for info in inferred.values()
-            if (dtype := leaf(info).dtype) is not None
-        }
-        computing = [dtypes[name] for name in ("float32", "float16", "bfloat16") if name in dtypes]
-        self._tolerance = replace(
-            tolerance, floor=max(map(default_tolerance, computing), default=0.0)
-        )
+        self._tolerance = tolerance.for_model(inferred.values())
         self._optimizer_tolerance = replace(self._tolerance, slack=_OPTIMIZER_SLACK)
 
     def against_reference(
@@ -90,24 +64,20 @@ class Outputs:
                     "no output was compared with the reference: onnxruntime does not return this "
                     "type to Python when an input is a string or a container"
                 )
-                yield site.finding("warning", "unobserved", message, "cast the output to float32")
+                yield site.finding("unobserved", message, fix="cast the output to float32")
                 return
         counts = [len(list(flatten(result.outputs[site.key]))) for site in self._program.outputs]
         if sum(counts) != len(expected):
             returned = count(sum(counts), "array")
             message = f"the model returns {returned}, but the reference {len(expected)}"
             fix = "make the reference return the graph's outputs, in their order"
-            yield Finding(
-                "error", "reference-mismatch", None, None, message + at_sizes(run.sizes), fix
-            )
+            yield make_finding("reference-mismatch", message + at_sizes(run.sizes), fix=fix)
             return
         remaining = iter(expected)
         groups = [[next(remaining) for _ in range(number)] for number in counts]
         for mismatch in self._mismatches(result, groups, self._tolerance):
-            fix = "if only some sizes differ, look for a frozen size; if it is rounding, raise atol"
-            finding = self._finding(
-                mismatch, run, "reference-mismatch", "it differs from the reference", fix
-            )
+            lead = "it differs from the reference"
+            finding = self._finding(mismatch, run, "reference-mismatch", lead)
             yield self._excused(finding, mismatch, run, self._tolerance)
 
     def against_unoptimized(
@@ -116,7 +86,7 @@ class Outputs:
         """A finding for each output that changes when onnxruntime optimizes."""
         for mismatch in self._optimizer_mismatches(result, unoptimized):
             lead = "it changes when onnxruntime optimizes, as it does by default"
-            finding = self._finding(mismatch, run, "optimization-mismatch", lead, OPTIMIZER_FIX)
+            finding = self._finding(mismatch, run, "optimization-mismatch", lead)
             finding = self._excused(finding, mismatch, run, self._optimizer_tolerance)
             wrong = mismatch.difference.wrong
             if finding.severity == "error" and wrong is not None:
@@ -143,12 +113,8 @@ class Outputs:
         for site, expected in zip(self._program.outputs, groups, strict=True):
             actual = list(flatten(result.outputs[site.key]))
             if len(actual) != len(expected):
-                yield _Mismatch(
-                    site,
-                    None,
-                    None,
-                    Difference(f"it has {len(actual)} items, expected {len(expected)}"),
-                )
+                counts = Difference(f"it has {len(actual)} items, expected {len(expected)}")
+                yield _Mismatch(site, None, None, counts)
                 continue
             mismatches = [
                 _Mismatch(site, have, want, found)
@@ -158,11 +124,9 @@ class Outputs:
             if mismatches:
                 yield max(mismatches, key=lambda entry: needed_atol(entry.difference.details))
 
-    def _finding(self, mismatch: _Mismatch, run: Run, kind: str, lead: str, fix: str) -> Finding:
+    def _finding(self, mismatch: _Mismatch, run: Run, kind: str, lead: str) -> Finding:
         message = f"{lead}{at_sizes(run.sizes)}: {mismatch.difference.description}"
-        return mismatch.site.finding(
-            "error", kind, message, fix, sizes=run.sizes, **mismatch.difference.details
-        )
+        return mismatch.site.finding(kind, message, sizes=run.sizes, **mismatch.difference.details)
 
     def _excused(
         self, finding: Finding, mismatch: _Mismatch, run: Run, tolerance: Tolerance
@@ -171,8 +135,7 @@ class Outputs:
         steps = upstream(self._program, mismatch.site.key)
         if random := next(filter(self._is_random, steps), None):
             message = f"its numbers cannot be compared, since {_named(random)} is random"
-            fix = "export in eval mode, or make the noise an input"
-            return mismatch.site.finding("warning", "random-output", message, fix)
+            return mismatch.site.finding("random-output", message)
         actual, expected, wrong = mismatch.actual, mismatch.expected, mismatch.difference.wrong
         if actual is None or expected is None or wrong is None:
             return finding
@@ -180,14 +143,11 @@ class Outputs:
         for step, ranking in rankings:
             if ranking.explains(actual, expected, wrong, tolerance):
                 message = f"nearly equal scores changed places in {_named(step)}; the rest agrees"
-                return mismatch.site.finding("note", "near-tie", message + at_sizes(run.sizes))
+                return mismatch.site.finding("near-tie", message + at_sizes(run.sizes))
         if tied := next((step for step, ranking in rankings if ranking.tied.any()), None):
             hint = f"{_named(tied)} has nearly equal scores, but swapped rows do not explain it"
-            return replace(
-                finding,
-                message=f"{finding.message}; {hint}",
-                details={**finding.details, "tie": tied.path},
-            )
+            details = {**finding.details, "tie": tied.path}
+            return replace(finding, message=f"{finding.message}; {hint}", details=details)
         return finding
 
     def _is_random(self, step: Step) -> bool:

@@ -4,8 +4,10 @@ from itertools import combinations
 
 import numpy as np
 
-from onnx_export.checker.judge.numerics import Array, Tolerance, difference
+from onnx_export.checker.judge.numerics import difference
+from onnx_export.model.arrays import Array
 from onnx_export.model.program import Step
+from onnx_export.report.tolerance import Tolerance
 
 RANKING_OPS = ("TopK", "ArgMax", "ArgMin")
 
@@ -29,7 +31,7 @@ class Ranking:
         with_next = np.concatenate([close, edge], -1)[..., :places]
         with_previous = np.concatenate([edge, close], -1)[..., :places]
         self.tied = np.moveaxis(with_next | with_previous, -1, axis)
-        #: Tied with a score that did not make the cut, so that the place may hold a row never seen.
+        #: The places tied with a score below the cut, which may hold a row from outside the result.
         self._open = np.moveaxis(
             np.logical_and.accumulate(with_next[..., ::-1], -1)[..., ::-1], -1, axis
         )
@@ -61,14 +63,8 @@ class Ranking:
             unmatched.setdefault(groups[row], []).append(row)
         for row in rows:
             others = unmatched[groups[row]]
-            twin = next(
-                (
-                    other
-                    for other in others
-                    if not difference(actual[row], expected[other], tolerance)
-                ),
-                None,
-            )
+            twins = (i for i in others if not difference(actual[row], expected[i], tolerance))
+            twin = next(twins, None)
             if twin is None:
                 return False
             others.remove(twin)

@@ -3,38 +3,44 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
-from onnx_export.checker.evidence.gathering import Examination
+from onnx_export.checker.evidence.gathering import Evidence
 from onnx_export.checker.evidence.observation import Trial
-from onnx_export.checker.evidence.sessions import Failure, Result
 from onnx_export.checker.inputs.signature import Sizes
 from onnx_export.checker.judge.annotations import Views
 from onnx_export.checker.judge.numerics import needed_atol
-from onnx_export.checker.judge.outputs import OPTIMIZER_FIX, Outputs
+from onnx_export.checker.judge.outputs import Outputs
 from onnx_export.model.dataflow import upstream
 from onnx_export.report.findings import Finding, Report
+from onnx_export.report.kinds import make_finding
 from onnx_export.report.text import at_sizes, some
+from onnx_export.runtime.outcomes import Failure, Result
 
 
-class Verdict:
-    """Construction judges the evidence, for which it may run the model again.
+class Verdict(NamedTuple):
+    report: Report
+    views: Views  # what the report rests on
 
-    `report` is the result, and `views` what it rests on.
-    """
 
-    def __init__(self, exam: Examination) -> None:
-        self._exam = exam
-        self.views = Views(exam.program, exam.inferred, exam.sightings)
-        self._false_declarations = self.views.false_declarations()
-        self._false_inferences = self.views.false_inferences()
-        self._findings = exam.findings
-        if not exam.broken:
-            with exam.surviving():
-                self._judge_runs()
-        self.report = self._report()
+def judge(evidence: Evidence) -> Verdict:
+    """Judge the evidence. Finding a cause may take further runs of the model."""
+    views = Views(evidence.program, evidence.inferred, evidence.sightings)
+    judgement = _Judgement(evidence, views)
+    if not evidence.broken:
+        with evidence.surviving():
+            judgement.judge_runs()
+    return Verdict(judgement.report(), views)
+
+
+class _Judgement:
+    def __init__(self, evidence: Evidence, views: Views) -> None:
+        self._evidence, self._views, self._findings = evidence, views, evidence.findings
+        self._false_declarations = views.false_declarations()
+        self._false_inferences = views.false_inferences()
 
     def _add(self, findings: Iterable[Finding]) -> None:
-        """Keep one finding of each kind at each value: the first that needs the widest `atol`."""
+        """Of findings alike in kind and value, keep the one that needs the widest `atol`."""
         places = {_identity(finding): place for place, finding in enumerate(self._findings)}
         for finding in findings:
             place = places.get(_identity(finding))
@@ -43,35 +49,37 @@ class Verdict:
             elif needed_atol(finding.details) > needed_atol(self._findings[place].details):
                 self._findings[place] = finding
 
-    def _judge_runs(self) -> None:
-        exam = self._exam
-        outputs = Outputs(exam.program, exam.sessions, exam.inferred, exam.request.tolerance)
-        if exam.refusal is not None:
-            self._judge_refusal(exam.refusal)
+    def judge_runs(self) -> None:
+        evidence = self._evidence
+        outputs = Outputs(
+            evidence.program, evidence.sessions, evidence.inferred, evidence.settings.tolerance
+        )
+        if evidence.refusal is not None:
+            self._judge_refusal(evidence.refusal)
         self._judge_failures()
-        distorted = [trial for trial in exam.trials if self._judge_optimizer(trial, outputs)]
-        if exam.request.reference is not None:
+        distorted = [trial for trial in evidence.trials if self._judge_optimizer(trial, outputs)]
+        if evidence.settings.reference is not None:
             self._judge_reference(outputs, distorted)
 
     def _judge_refusal(self, refusal: Failure) -> None:
-        self._exam.doing("loading the model without its annotations")
-        bare = self._exam.sessions.open_bare(optimize=True)
+        self._evidence.doing("loading the model without its annotations")
+        bare = self._evidence.sessions.open_bare(optimize=True)
         # The bare model's error can name a node that has no name in the user's.
         finding = (refusal if bare is None or bare.step is None else bare).as_refusal()
         if bare is not None or not self._fold_under_declaration(finding):
             self._findings.append(finding)
 
     def _judge_failures(self) -> None:
-        exam = self._exam
+        evidence = self._evidence
         failures = [
             outcome.as_run_failure(trial.run.sizes)
-            for trial in exam.trials
+            for trial in evidence.trials
             if not trial.result and isinstance(outcome := trial.bare or trial.deployed, Failure)
         ]
-        working = next((trial.run.sizes for trial in exam.trials if trial.result), None)
+        working = next((trial.run.sizes for trial in evidence.trials if trial.result), None)
         diagnosed = any(finding.kind == "frozen-size" for finding in self._findings)
-        if failures and working and not diagnosed and exam.sessions.open_any() is None:
-            self._add(f for f in exam.search.diagnose(working) if f.severity == "error")
+        if failures and working and not diagnosed and evidence.sessions.open_any() is None:
+            self._add(f for f in evidence.search.diagnose(working) if f.severity == "error")
         for failure in failures:
             if not self._fold_under_frozen_size(failure):
                 self._add([failure])
@@ -81,19 +89,17 @@ class Verdict:
         if not isinstance(trial.bare, Result) or trial.deployed is None:
             return False
         where = at_sizes(trial.run.sizes)
-        self._exam.doing(f"comparing outputs{where}")
+        self._evidence.doing(f"comparing outputs{where}")
         if isinstance(trial.deployed, Failure):
             lead = f"the model runs unoptimized, but fails at default settings{where}"
-            findings = [
-                trial.deployed.finding("error", "optimization-mismatch", lead, OPTIMIZER_FIX)
-            ]
+            findings = [trial.deployed.finding("optimization-mismatch", lead)]
         else:
             findings = list(outputs.against_unoptimized(trial.run, trial.deployed, trial.bare))
         self._add(finding for finding in findings if finding.severity != "error")
         errors = [finding for finding in findings if finding.severity == "error"]
-        cured = False  # by removing the annotations
+        cured = False  # whether the errors vanish without the annotations
         if errors and self._false_declarations:
-            sessions = self._exam.sessions
+            sessions = self._evidence.sessions
             result = sessions.open_bare(optimize=True) or sessions.run(trial.run.feed)
             cured = isinstance(result, Result) and outputs.agree(result, trial.bare)
         for error in errors:
@@ -105,13 +111,13 @@ class Verdict:
 
     def _judge_reference(self, outputs: Outputs, distorted: list[Trial]) -> None:
         compared, error = False, None
-        for trial in self._exam.trials:
+        for trial in self._evidence.trials:
             result = trial.bare if trial in distorted else trial.result
             if not isinstance(result, Result):
                 continue
-            self._exam.doing(f"comparing with the reference{at_sizes(trial.run.sizes)}")
+            self._evidence.doing(f"comparing with the reference{at_sizes(trial.run.sizes)}")
             try:
-                expected = self._exam.expected(trial.run.feed)
+                expected = self._evidence.expected(trial.run.feed)
             except Exception as raised:
                 if not trial.run.made_up:
                     raise
@@ -130,13 +136,13 @@ class Verdict:
     def _fold_upstream(self, causes: list[Finding], finding: Finding) -> bool:
         if not causes:
             return False
-        program, place = self._exam.program, (finding.value, finding.node)
+        program, place = self._evidence.program, (finding.value, finding.node)
         keys = [site.key for site in program.sites if (site.name, site.node) == place]
         nodes = {step.path for key in keys for step in upstream(program, key)}
         return _fold(causes, finding, lambda cause: cause.node in nodes and _is_refuted(cause))
 
     def _fold_under_declaration(self, finding: Finding) -> bool:
-        """Under a false declaration upstream, or else the one it names, or else the first."""
+        """Fold under a false declaration: one upstream, else one that it names, else any."""
         causes = self._false_declarations
         return (
             self._fold_upstream(causes, finding)
@@ -147,38 +153,40 @@ class Verdict:
         )
 
     def _explains(self, complaint: Finding, cause: Finding) -> bool:
-        """Inference relies on a body's annotations, so a false one there fails the node around."""
+        """A refusal explains any complaint; a false annotation in a body, one about its node."""
         inside = (cause.node or "").startswith(f"{complaint.node}/")
         return cause.kind == "runtime-refused" or (inside and cause in self._false_declarations)
 
-    def _report(self) -> Report:
-        exam = self._exam
-        runs = [trial.run.sizes for trial in exam.trials if trial.result]
+    def report(self) -> Report:
+        evidence = self._evidence
+        runs = [trial.run.sizes for trial in evidence.trials if trial.result]
         findings = [*self._false_declarations, *self._false_inferences, *self._findings]
-        for complaint in exam.complaints:
+        for complaint in evidence.complaints:
             if not _fold(findings, complaint, partial(self._explains, complaint)):
                 findings.append(complaint)
         if not runs:
-            findings += self.views.unobserved("the model did not run")
-        elif exam.blindness is not None:
-            reason = f"onnxruntime would not load the model with probes ({exam.blindness.message})"
-            findings += self.views.unobserved(reason)
+            findings += self._views.unobserved("the model did not run")
+        elif evidence.blindness is not None:
+            reason = (
+                f"onnxruntime would not load the model with probes ({evidence.blindness.message})"
+            )
+            findings += self._views.unobserved(reason)
         else:
             fix = "pass inputs that take every branch and enter every loop"
-            findings += self.views.unobserved("no run showed them", fix)
-        sizes = {name: {run[name] for run in runs if name in run} for name in exam.signature.free}
+            findings += self._views.unobserved("no run showed them", fix)
+        sizes = {
+            name: {run[name] for run in runs if name in run} for name in evidence.signature.free
+        }
         steady = [name for name, seen in sizes.items() if len(seen) == 1]
         if steady and not any(f.kind in ("frozen-size", "needs-inputs") for f in findings):
             message = f"only one size was run for {some(steady)}, so a frozen size would not show"
-            fix = "add other sizes (--dim name=size,size)"
-            findings.append(Finding("note", "one-size", None, None, message, fix))
-        return Report(findings, self.views.table(), runs)
+            findings.append(make_finding("one-size", message))
+        return Report(findings, self._views.table(), runs)
 
 
 def _reference_failed(error: Exception, sizes: Sizes) -> Finding:
     message = f"the reference raised {error!r} on made-up inputs{at_sizes(sizes)}"
-    fix = "pass inputs or dims that the reference accepts"
-    return Finding("warning", "reference-failed", None, None, message, fix, {"sizes": sizes})
+    return make_finding("reference-failed", message, sizes=sizes)
 
 
 def _is_refuted(finding: Finding) -> bool:

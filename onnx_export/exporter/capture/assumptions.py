@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest import mock
 
 import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import torch_ext
+from onnx_export.exporter.capture.patches import watching_guards
 from onnx_export.rewrite.passes.annotate import TORCH_SYMBOL
 
 _HERE = Path(__file__).parent
@@ -30,7 +30,7 @@ class Assumption(NamedTuple):
     env: ShapeEnv
 
     def holds(self, sizes: Mapping[str, int]) -> bool:
-        """`sizes` is by symbol. What cannot be decided counts as true."""
+        """Whether it is true at `sizes`, by torch's symbol. An undecided condition is true."""
         condition = self.condition.xreplace(self.env.replacements)  # symbols merged since then
         values = {
             s: sympy.Integer(sizes[s.name]) for s in condition.free_symbols if s.name in sizes
@@ -51,7 +51,7 @@ class Assumption(NamedTuple):
 
     @property
     def pins(self) -> bool:
-        """Whether it holds sizes to one number, as `height*width == 784` does."""
+        """Whether it pins sizes to one number, as `height*width == 784` does."""
         condition = self.condition
         is_fixed = (
             isinstance(condition, sympy.Eq) and condition.rhs.is_Integer and condition.rhs > 1
@@ -67,17 +67,15 @@ class Assumption(NamedTuple):
 def recording() -> Iterator[list[Assumption]]:
     assumptions: list[Assumption] = []
     seen = set()
-    log_guard = ShapeEnv._log_guard  # private, but the one place that sees every guard
 
-    def record(env: ShapeEnv, prefix: str, condition: Any, *args: Any, **kwargs: Any) -> None:
+    def record(env: ShapeEnv, condition: Any) -> None:
         if condition not in seen:
             seen.add(condition)
             sources = (env.var_to_sources.get(symbol, ()) for symbol in condition.free_symbols)
             origins = frozenset(each[0].name for each in sources if each)
             assumptions.append(Assumption(condition, origins, users_line(_within_export()), env))
-        log_guard(env, prefix, condition, *args, **kwargs)
 
-    with mock.patch.object(ShapeEnv, "_log_guard", record):
+    with watching_guards(record):
         yield assumptions
 
 

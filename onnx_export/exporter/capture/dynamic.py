@@ -15,6 +15,7 @@ from torch.utils._sympy.value_ranges import ValueRanges
 from onnx_export.exporter.capture.assumptions import Assumption
 from onnx_export.exporter.capture.example import Example, children
 from onnx_export.report.findings import Finding
+from onnx_export.report.kinds import frozen_size
 from onnx_export.rewrite.passes.annotate import TORCH_SYMBOL
 
 _HINT = type(Dim.AUTO)
@@ -54,6 +55,7 @@ class DynamicSizes:
         if isinstance(dynamic_shapes, Mapping):
             dynamic_shapes = example.by_parameter(dynamic_shapes)
         self._given = dynamic_shapes
+        #: What `dynamic_shapes` says of each axis, by the tensor's id and the axis.
         self._wishes: dict[tuple[int, int], Any] = {}
         sizes: dict[str | None, int] = {}
         for tensor, axis, dim in _pair(example.arguments, dynamic_shapes, "dynamic_shapes"):
@@ -70,7 +72,7 @@ class DynamicSizes:
         self.fixed: dict[str, int] = {}  # the symbols that tracing narrowed to one size
 
     def for_torch(self) -> Any:
-        """With `Dim.AUTO`, torch goes on where a size is frozen, and we say which and why."""
+        """`dynamic_shapes` with `Dim.AUTO`, so that a frozen size does not stop the capture."""
         keep_dims = any(hasattr(dim, "root") for dim in self._wishes.values())
 
         def loosen(dim: Any) -> Any:
@@ -89,11 +91,11 @@ class DynamicSizes:
         return _complete(self._example.arguments, pytree.tree_map(loosen, self._given))
 
     def bind(self, program: torch.export.ExportedProgram, inputs: Sequence[ir.Value]) -> None:
-        """Finds the wishes in the graph, whose sizes still have torch's symbols."""
+        """Finds each requested axis among the graph's inputs, and names torch's symbols."""
         ranges = {str(symbol): values for symbol, values in program.range_constraints.items()}
         self.fixed = {text: int(r.lower) for text, r in ranges.items() if r.lower == r.upper}
         shapes = self._example.traced_shapes
-        # A module's traced ranges may be narrower than the user's, and are in doubt.
+        # Tracing a module may narrow the user's ranges, so only a program's own are trusted.
         is_program = self._example.is_program
         unnamed: dict[str, str] = {}
         for index, value in zip(self._example.fed, inputs, strict=True):
@@ -119,18 +121,13 @@ class DynamicSizes:
         """An error for each axis that tracing fixed at the example's size."""
         for axis in self.axes:
             if axis.symbol.isdigit() or axis.symbol in self.fixed:
-                cause = blame(axis, assumptions)
-                message = f"{axis} should be dynamic, but the model froze it at {axis.example}"
-                fix = (
-                    "use x.shape[i] as it is: len(), int(), range() and torch.linspace fix a size, "
-                    "and so does a layer that needs it; or leave the axis out of dynamic_shapes"
-                )
-                message += cause.where if cause else ""
+                guilty = blame(axis, assumptions)
+                cause, story = "tracing", f"the model froze it at {axis.example}"
+                story += guilty.where if guilty else ""
                 if self._example.is_program:
-                    message = f"{axis} should be dynamic, but is fixed in this program"
-                    fix = "give dynamic_shapes to the torch.export.export call that makes it"
-                details = {"line": cause and cause.line, "frozen": [axis.name]}
-                yield Finding("error", "frozen-size", axis.value.name, None, message, fix, details)
+                    cause, story = "program", "is fixed in this program"
+                message, line = f"{axis} should be dynamic, but {story}", guilty and guilty.line
+                yield frozen_size(cause, message, axis.value.name, line=line, frozen=[axis.name])
 
 
 def blame(axis: Axis, assumptions: Sequence[Assumption]) -> Assumption | None:

@@ -11,7 +11,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.nn.parameter import is_lazy
 from torch.utils import _pytree as pytree
 
-from onnx_export.checker.inputs.signature import to_numpy
+from onnx_export.model.arrays import to_numpy
 from onnx_export.rewrite.dtypes import to_tensor
 
 Exportable = torch.nn.Module | torch.export.ExportedProgram
@@ -24,7 +24,7 @@ class Example:
                 "model must be a torch.nn.Module that is not scripted, or a "
                 f"torch.export.ExportedProgram, got {type(model).__name__}"
             )
-        model = getattr(model, "_orig_mod", model)  # what torch.compile wraps has the plain keys
+        model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper prefixes the keys
         if isinstance(args, torch.Tensor):
             args = (args,)
         if not isinstance(args, tuple | list | None):
@@ -59,7 +59,7 @@ class Example:
         self.arguments = signature.bind(*self.args, **self.kwargs).arguments
         self._rest = [name for name, x in signature.parameters.items() if x.kind == x.VAR_KEYWORD]
         self.fed: list[int] = []  # the leaves that are inputs of the graph
-        self.traced_shapes: dict[int, list[str]] = {}  # theirs, in torch's symbols
+        self.traced_shapes: dict[int, list[str]] = {}  # by leaf, in torch's symbols
 
     def by_parameter(self, entries: Mapping[str, Any]) -> dict[str, Any]:
         """Entries by keyword, with those that go to a `**kwargs` gathered under its name."""
@@ -103,7 +103,7 @@ class Example:
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
-        """torch's exporter fails on a constant in the result, such as a fixed size."""
+        """Makes tensors of the numbers in the result, on which torch's exporter would fail."""
 
         def convert(module: torch.nn.Module, args: Any, result: Any) -> Any:
             if any(_as_output(x) is not x for x in pytree.tree_leaves(result)):

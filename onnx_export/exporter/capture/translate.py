@@ -1,16 +1,17 @@
 """From a torch module or program to an ONNX graph in which each sampler is still one placeholder.
 
-Placeholders wait for `passes.expand_samplers`, because the opset depends on all of them.
+`expand_samplers` replaces the placeholders later, because the opset depends on all of them.
 """
 
 from collections.abc import Sequence
 from typing import Any
-from unittest import mock
 
 import onnx
 import onnxscript
 import torch
 
+from onnx_export.exporter.capture.patches import replacing_affine_grid
+from onnx_export.rewrite.passes.expand_samplers import DOMAIN
 from onnx_export.rewrite.passes.set_opset import ONNXSCRIPT_OPSETS
 from onnx_export.rewrite.quiet import quiet
 from torch_ext import stock
@@ -18,7 +19,6 @@ from torch_ext.call.spec import Spec, decode
 from torch_ext.stock.primitives import ATEN_MODES, ATEN_PADDINGS
 from torch_ext.stock.sources.theta import affine_grid
 
-DOMAIN = "gridwarp"
 TORCH_OPSET = 18  # the oldest that torch translates to
 
 
@@ -29,7 +29,7 @@ def translate(
     dynamic_shapes: Any,
     opset: int | None,
 ) -> torch.onnx.ONNXProgram:
-    """Nothing is folded or renamed, and the opset is only near the one asked for."""
+    """torch's export, with nothing folded or renamed, in the nearest opset that torch writes."""
     aten, ours = torch.ops.aten, torch.ops.gridwarp
     table: dict[Any, Any] = {
         ours.pull.default: _pull,
@@ -41,8 +41,7 @@ def translate(
         aten.grid_sampler_3d.default: _torch_pull,
     }
     # torch's own affine grid fixes its sizes as soon as it is captured.
-    own_affine_grid = mock.patch.object(torch, "affine_grid_generator", _affine_grid)
-    with stock.deferred(), own_affine_grid, quiet():
+    with stock.deferred(), replacing_affine_grid(_affine_grid), quiet():
         program = torch.onnx.export(
             model,
             (*args, {}) if not kwargs else args,  # a last dict would be taken for kwargs

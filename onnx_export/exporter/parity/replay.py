@@ -17,16 +17,17 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from onnx_export.checker.evidence.sessions import Providers, Result, Sessions
+from onnx_export.checker.evidence.sessions import Providers, Sessions
 from onnx_export.checker.inputs.signature import Feed
-from onnx_export.checker.judge.numerics import Array
 from onnx_export.exporter.capture.example import Example
 from onnx_export.exporter.capture.translate import torch_spec
+from onnx_export.model.arrays import Array
 from onnx_export.model.rebuild import build_program
 from onnx_export.model.staging import staged
 from onnx_export.rewrite.dtypes import to_tensor
 from onnx_export.rewrite.passes.expand_samplers import Sampler
-from onnx_export.runtime.process import Runtime
+from onnx_export.runtime.outcomes import Result
+from onnx_export.runtime.process import WorkerProcess
 from torch_ext.call.spec import Spec, decode
 
 HAIR = 2.0**-17  # 64 roundings in float32, relative to the size of a coordinate or a value
@@ -50,8 +51,8 @@ def replay(
     }
     visible = {name for node in nodes for name in node.output}  # not those in subgraphs
     watched = [name for names in steps.values() for name in names if name in visible]
-    with Runtime() as runtime, staged(model) as source:
-        sessions = Sessions(runtime, source, build_program(source.proto), {}, providers)
+    with WorkerProcess() as worker, staged(model) as source:
+        sessions = Sessions(worker, source, build_program(source.proto), {}, providers)
         refusal = sessions.open_bare(optimize=True, extra_outputs=watched)
         for feed in feeds:
             result = refusal or sessions.run(feed)
@@ -97,13 +98,13 @@ class _Adopting(TorchDispatchMode):
         return own
 
     def _adopt(self, kind: str, own: Tensor, is_explained: Callable[[Tensor], bool]) -> Tensor:
-        """The first of onnxruntime's results that could be this step's. Order is only a hint."""
+        """The first of onnxruntime's results that rounding could make of `own`, or else `own`."""
         results = self._theirs[kind]
         for index, theirs in enumerate(results):
             if (theirs.shape, theirs.dtype) == (own.shape, own.dtype) and is_explained(
                 theirs.to(own.device)
             ):
-                results.append(results.pop(index))  # last, since equal steps may share one value
+                results.append(results.pop(index))  # kept: equal steps may share one value
                 return torch.empty_like(own).copy_(theirs)
         return own
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import combinations, islice
+from itertools import islice
 
 import numpy as np
 import onnx
 import sympy
 
-from onnx_export.checker.inputs.feeds import FeedMaker
+from onnx_export.checker.inputs.feeds import GRID_REACH, FeedMaker
 from onnx_export.checker.inputs.signature import Feed, Signature, Sizes
-from onnx_export.checker.inputs.sizes import sizes_near
+from onnx_export.checker.inputs.sizes import sizes_around
 from onnx_export.exporter.capture.assumptions import Assumption
 from onnx_export.exporter.capture.dynamic import DynamicSizes
 from onnx_export.exporter.capture.example import Example
@@ -20,13 +20,14 @@ from onnx_export.report.value_info import is_float
 USUAL_TRIALS = 2
 MOST_PROBES = 4  # trials at which an assumption is false
 MOST_REFUSALS = 60
-GROWTH = 6  # a trial has at most this many times the example's elements,
-SMALL_INPUT = 2**20  # or else this many
-LEAST_FACTOR = 0.75  # by which a copy is scaled, keeping its signs and zeros
-REACH = 1.5  # a normalized grid leaves the image at 1
+GROWTH = 6  # a trial has at most this many times the example's elements
+SMALL_INPUT = 2**20  # elements; a trial this small may exceed GROWTH
+LEAST_FACTOR = 0.75  # repeated batch items are scaled by this to 1, which keeps signs and zeros
 
 
 class Trials:
+    """Feeds made from the example, which is `first`, that the torch model accepts."""
+
     def __init__(
         self,
         example: Example,
@@ -42,7 +43,7 @@ class Trials:
         self.first = dict(zip(signature.inputs, example.arrays(), strict=True))
         self.sizes = signature.sizes_of(self.first)
         self._maker = FeedMaker(program, signature, {}, self.first)
-        self.refused: list[Sizes] = []  # by torch
+        self.refused: list[Sizes] = []  # the sizes at which torch raised
 
     def at(self, sizes: Sizes) -> Feed:
         """The example, repeated or cropped, which keeps its contents valid."""
@@ -92,7 +93,7 @@ class Trials:
         return all(any(each[name] != size for each in tried) for name, size in self.sizes.items())
 
     def stirred(self, feed: Feed) -> Feed | None:
-        """With noise for a blank example, which shows nothing, and for a grid, to reach outside."""
+        """`feed` with noise in each constant input, and in each grid so as to reach the padding."""
         random = np.random.default_rng(0)
         noisy = dict(feed)
         for name, x in feed.items():
@@ -100,7 +101,9 @@ class Trials:
                 scale = max(
                     1.0, float(np.abs(np.nan_to_num(x.astype(float), posinf=0, neginf=0)).max())
                 )
-                low, high = (-REACH * scale, REACH * scale) if name in self._grids else (0, scale)
+                low, high = (
+                    (-GRID_REACH * scale, GRID_REACH * scale) if name in self._grids else (0, scale)
+                )
                 noisy[name] = random.uniform(low, high, x.shape).astype(x.dtype)
         return noisy if self._is_usable(noisy, feed) else None
 
@@ -118,36 +121,11 @@ class Trials:
     def _candidates(self) -> Iterator[Sizes]:
         limit = max(GROWTH * self._elements(self.sizes), SMALL_INPUT)
         seen = [self.sizes]
-        for guess in self._guesses():
+        for guess in sizes_around(self.signature, self.sizes, self._thresholds):
             sizes = {name: self._allowed(name, size) for name, size in (self.sizes | guess).items()}
             if sizes not in seen and self._elements(sizes) <= limit:
                 seen.append(sizes)
                 yield sizes
-
-    def _guesses(self) -> Iterator[Sizes]:
-        """Those that show faults, then those that suit a fussy model, then single changes."""
-        own, leading = self.sizes, self.signature.leading
-        near = sizes_near(self.signature, own)
-        yield from near
-        inner = [name for name in own if name not in leading]
-        for step in (2, 8, 32, 64):
-            for batch, names in zip(near, (inner, inner[::-1]), strict=True):
-                yield batch | {name: own[name] + step * (1 + i) for i, name in enumerate(names)}
-        # Sizes that are equal in the example may have to be.
-        for step in (1, 2, 8, 32, 64):
-            for times in (1, 2):
-                yield {
-                    name: size + times * (1 if name in leading else step)
-                    for name, size in own.items()
-                }
-        yield {name: 2 * size for name, size in own.items()}
-        for first, second in combinations(own, 2):
-            if (first in leading) == (second in leading):
-                yield {first: own[second], second: own[first]}
-                yield {first: own[second]}
-        for name, size in own.items():
-            for other in (size + 1, 2 * size, size // 2, *self._thresholds(name)):
-                yield {name: max(other, 2)}
 
     def _thresholds(self, name: str) -> Iterator[int]:
         """Sizes around the numbers with which the model compares this one."""

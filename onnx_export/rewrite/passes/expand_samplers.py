@@ -1,11 +1,10 @@
-"""Replaces each placeholder of `translate` with the form that the target runs."""
+"""Replaces the placeholder that an export leaves for each sampler with nodes for the target."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from onnx_export.exporter.capture.translate import DOMAIN
 from onnx_export.rewrite.dtypes import to_torch_dtype
 from onnx_export.rewrite.emitter import Emitter
 from onnx_export.rewrite.targets import Target
@@ -13,6 +12,8 @@ from torch_ext import stock
 from torch_ext.call.spec import Spec, decode
 from torch_ext.stock.form import Form, choose_form
 from torch_ext.stock.primitives import common_batch
+
+DOMAIN = "gridwarp"  # of the placeholders
 
 
 class Sampler(NamedTuple):
@@ -24,11 +25,11 @@ class Sampler(NamedTuple):
     grid: ir.Value
     result: ir.Value
 
-    def plan(self, target: Target, opset: int) -> Form:
+    def form(self, target: Target, opset: int) -> Form:
         data, grid = (to_torch_dtype(value.dtype) for value in (self.data, self.grid))  # type: ignore[arg-type]
         sizes = _dims(self.result if self.scatters else self.data)[2:]
-        plan = choose_form(self.spec, data, grid, sizes, target.runtime(opset))
-        return plan._replace(native=plan.native and not self.scatters)
+        form = choose_form(self.spec, data, grid, sizes, target.capabilities(opset))
+        return form._replace(native=plan.native and not self.scatters)
 
 
 def placeholders(model: ir.Model) -> Iterator[tuple[ir.Node, Sampler]]:
@@ -43,7 +44,7 @@ def placeholders(model: ir.Model) -> Iterator[tuple[ir.Node, Sampler]]:
 def expand_samplers(model: ir.Model, target: Target, *, guard: bool) -> list[Sampler]:
     """Returns the samplers, with the values of the new graph."""
     opset = model.opset_imports[""]
-    runtime = target.runtime(opset)._replace(guard=guard)
+    capabilities = target.capabilities(opset)._replace(guard=guard)
     samplers = []
     for node, sampler in placeholders(model):
         emitter, dims = Emitter(node, opset), _dims(sampler.result)
@@ -56,17 +57,17 @@ def expand_samplers(model: ir.Model, target: Target, *, guard: bool) -> list[Sam
         ]
         if sampler.scatters:
             shape = [common_batch(data.shape[0], grid.shape[0]), data.shape[1], *sizes]
-            result = stock.push(data, grid, shape, sampler.spec, runtime)
+            result = stock.push(data, grid, shape, sampler.spec, capabilities)
         else:
             points = sizes if sampler.spec.source == "affine" else grid.shape[1:-1]
-            result = stock.pull(data, grid, points, sampler.spec, runtime)
+            result = stock.pull(data, grid, points, sampler.spec, capabilities)
         samplers.append(sampler._replace(result=emitter.finish(result)))
     model.opset_imports.pop(DOMAIN, None)
     return samplers
 
 
 def _unexpanded(values: ir.Value) -> ir.Value:
-    """Shared values before `splat` repeats them, which onnxruntime cannot do in bfloat16."""
+    """`values` before `splat` expanded their batch of 1; onnxruntime has no bfloat16 Expand."""
     node = values.producer()
     source = node.inputs[0] if node and node.op_type == "Expand" else None
     if source and source.shape is not None and list(source.shape) == [1, *_dims(values)[1:]]:

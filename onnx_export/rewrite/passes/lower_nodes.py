@@ -66,9 +66,9 @@ def _lower_grid_sample(node: ir.Node, target: Target, opset: int) -> None:
     spec = Spec(mode, (padding,) * rank, aligned, "normalized", "xy", 0.0, (0,) * rank, False)
 
     types = [to_torch_dtype(value.dtype) for value in (image, grid)]  # type: ignore[arg-type]
-    runtime = target.runtime(opset, like_torch=False)
-    plan = choose_form(spec, types[0], types[1], (), runtime)
-    if plan.native and set(types) == {plan.values}:
+    capabilities = target.capabilities(opset, like_torch=False)
+    form = choose_form(spec, types[0], types[1], (), capabilities)
+    if form.native and set(types) == {plan.values}:
         node.domain = ""
         if "mode" in node.attributes:
             node.attributes.add(ir.AttrString("mode", onnx_mode(mode, opset)))
@@ -76,8 +76,8 @@ def _lower_grid_sample(node: ir.Node, target: Target, opset: int) -> None:
     emitter = Emitter(node, opset)
     pixels: Any = emitter.input(image, [_UNKNOWN] * (rank + 2))
     points: Any = emitter.input(grid, [pixels.shape[0], *[_UNKNOWN] * rank, rank])
-    runtime = runtime._replace(guard=not plan.native)
-    emitter.finish(stock.pull(pixels, points, points.shape[1:-1], spec, runtime))
+    capabilities = capabilities._replace(guard=not form.native)
+    emitter.finish(stock.pull(pixels, points, points.shape[1:-1], spec, capabilities))
 
 
 def _lower_affine_grid(node: ir.Node, opset: int) -> None:

@@ -27,13 +27,13 @@ NEW_VALUES = {
 }
 #: The opset at which an operator's arguments changed their meaning.
 REDEFINED = {"DFT": 20, "GroupNormalization": 21}
-#: Those that onnxscript converts between. Later ones only add types, options and operators.
+#: The opsets that onnxscript converts between. Later ones only add types, options and operators.
 ONNXSCRIPT_OPSETS = range(18, 26)
 DEFINITIONS = "gridwarp.definitions"
 
 
 def set_opset(model: ir.Model, opset: int) -> None:
-    """GridSample nodes are left to the caller when going down."""
+    """Raises `ValueError` for a node in the way. Going down, GridSample is the caller's job."""
     start = model.opset_imports[""]
     for stop in (min(opset, each) for each in (ONNXSCRIPT_OPSETS[0], ONNXSCRIPT_OPSETS[-1])):
         if (current := model.opset_imports[""]) < stop:

@@ -14,7 +14,7 @@ def tidy(model: ir.Model, weights: Collection[str]) -> None:
         value: value.const_value for value in graph.initializers.values() if value.name in weights
     }
     names = {value: value.name for value in (*graph.inputs, *hidden)}
-    for value in hidden:  # nothing folds an input
+    for value in hidden:  # disguised as inputs, which nothing folds
         graph.initializers.pop(value.name)  # type: ignore[arg-type]
         value.const_value = None
         value.name = f"weight:{value.name}"
@@ -32,7 +32,7 @@ def tidy(model: ir.Model, weights: Collection[str]) -> None:
     common.RemoveUnusedNodesPass()(model)
     common.RemoveUnusedOpsetsPass()(model)
 
-    for value in graph.inputs:  # one that is also an output has been renamed
+    for value in graph.inputs:  # the passes rename an input that is also an output
         value.name = names[value]
     while len(graph.inputs) > count:
         value = graph.inputs.pop(count)

@@ -3,7 +3,7 @@ import pytest
 
 from onnx_export import check, repair
 from onnx_export.checker.checking import examine
-from onnx_export.checker.evidence.gathering import Request
+from onnx_export.checker.evidence.gathering import Settings
 from tests.support.faults import branch
 from tests.support.onnx_models import RELU, function, kinds, model
 
@@ -153,12 +153,12 @@ def test_a_failure_of_given_inputs_is_traced_to_a_frozen_size():
 def test_an_example_is_varied_with_its_own_contents():
     example = np.arange(24, dtype=np.float32).reshape(2, 1, 3, 4)
     calls = []
-    request = Request({"x": example}, reference=recording(calls, np.negative), vary=True)
-    runs = examine(model(IMAGE), request).report.runs
+    settings = Settings({"x": example}, reference=recording(calls, np.negative), vary=True)
+    runs = examine(model(IMAGE), settings).report.runs
     assert len(runs) == 3
     assert {run["H"] < run["W"] for run in runs} == {True, False}
     assert all(np.isin(x, example).all() for (x,) in calls)
-    frozen = examine(model(FROZEN), Request({"x": ones(2, 9, 13)}, vary=True)).report
+    frozen = examine(model(FROZEN), Settings({"x": ones(2, 9, 13)}, vary=True)).report
     assert kinds(frozen) == ["frozen-size"]
 
 

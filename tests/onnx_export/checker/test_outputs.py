@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from onnx_export import check
-from onnx_export.checker.judge.numerics import Tolerance, difference
+from onnx_export.checker.judge.numerics import difference
+from onnx_export.report.tolerance import Tolerance
 from tests.support.faults import zip_map
 from tests.support.onnx_models import RELU, kinds, model
 

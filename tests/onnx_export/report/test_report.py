@@ -1,14 +1,16 @@
 import json
 import pickle
 import re
+import subprocess
+import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from onnx_export import CheckError, Finding, ModelError, TensorInfo, check, repair, value_infos
+from onnx_export import CheckError, Finding, TensorInfo, check
+from onnx_export.report.kinds import KINDS
 from tests.support.faults import FAULTS, scan
-from tests.support.onnx_models import RELU, STALE, function, kinds, model
+from tests.support.onnx_models import RELU, STALE, kinds, model
 
 
 def test_a_finding_has_the_views_the_sizes_and_its_consequences():
@@ -58,6 +60,13 @@ def test_version_1_of_the_json_report_is_unchanged():
     assert json.loads(check(model(STALE), dims={"N": [2, 3]}).to_json()) == stored
 
 
+def test_a_report_pickled_by_version_0_1_opens_in_a_fresh_process():
+    load = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb')).to_json())"
+    command = [sys.executable, "-c", load, Path(__file__).with_name("report_v1.pickle")]
+    printed = subprocess.check_output(command, cwd=Path(__file__).parents[3])
+    assert json.loads(printed) == json.loads(Path(__file__).with_name("report_v1.json").read_text())
+
+
 def test_a_caller_can_add_findings():
     report = check(model(RELU))
     report.raise_if_failed()
@@ -68,38 +77,8 @@ def test_a_caller_can_add_findings():
     assert pickle.loads(pickle.dumps(caught.value)).report == failed
 
 
-def test_every_kind_is_documented():
-    root = Path(__file__).parents[3]
-    manual = (root / "docs/checking.md").read_text()
-    source = "".join(file.read_text() for file in (root / "onnx_export").glob("[cm][ho]*/**/*.py"))
-    used = set(re.findall(r'"([a-z]+(?:-[a-z]+)+|unobserved)"', source))
-    assert used == set(re.findall(r"^\| `([a-z-]+)` \| (?:error|warning|note) ", manual, re.M))
-
-
-def test_repair_keeps_what_was_true_and_what_is_dynamic():
-    text = "g (float[N, W] x) => (float[4, W] y) <double[N, 6] a> { a = Relu(x)  y = Neg(a) }"
-    infos = value_infos(repair(model(text), {"x": np.ones((4, 6), np.float32)}))
-    assert infos["a"] == infos["y"] == TensorInfo("float32", ("N", "W"))
-
-
-def test_repair_does_not_fix_a_size_that_only_happened_to_stay_the_same():
-    text = """g (float[L] x) => (float[3] y) <int64[1] a = {0}, int64[1] b = {8}> {
-        y = Slice(x, a, b) }"""
-    assert check(repair(model(text)), dims={"L": [2, 50]}).findings == []
-
-
-def test_repair_makes_a_function_true_of_all_its_calls():
-    text = (
-        "g (float[2] x, float[3] z) => (float[2] a, float[3] b) { a = local.F(x)  b = local.F(z) }"
-    )
-    text += function("F (p) => (q) <float[2] t> { t = Relu(p)  q = Neg(t) }")
-    assert check(repair(model(text))).findings == []
-
-
-def test_repair_leaves_a_sound_model_as_it_is():
-    assert repair(model(RELU)) == model(RELU)
-
-
-def test_repair_refuses_a_model_that_does_not_run():
-    with pytest.raises(ModelError, match="Nope"):
-        repair(model(RELU.replace("Relu", "local.Nope")))
+def test_every_kind_is_documented_with_its_severity():
+    docs = Path(__file__).parents[3] / "docs"
+    manual = (docs / "checking.md").read_text("utf-8") + (docs / "export.md").read_text("utf-8")
+    documented = re.findall(r"^\| `([a-z-]+)` \| (error|warning|note)\b", manual, re.M)
+    assert set(documented) == {(kind, severity) for kind, (severity, _) in KINDS.items()}

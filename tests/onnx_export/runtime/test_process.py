@@ -12,7 +12,7 @@ import pytest
 from onnx_export import check
 from onnx_export.checker.checking import examine
 from onnx_export.checker.evidence import observation
-from onnx_export.checker.evidence.gathering import Request
+from onnx_export.checker.evidence.gathering import Settings
 from onnx_export.runtime import process
 from tests.support.onnx_models import ENDLESS, RELU, STALE, kinds, model
 
@@ -34,7 +34,7 @@ def test_a_crash_is_a_finding_beside_the_others(moment):
         if activity.startswith(moment) and worker.poll() is None:
             os.kill(worker.pid, signal.SIGKILL)
 
-    report = examine(model(STALE), Request(progress=crash_at_the_moment)).report
+    report = examine(model(STALE), Settings(progress=crash_at_the_moment)).report
     assert set(kinds(report, "error")) == {"runtime-crash", "wrong-size"}
     assert f"died with SIGKILL while {moment}" in str(report)
 
