@@ -11,14 +11,7 @@ from onnx_export.model.dataflow import Influence
 from onnx_export.model.program import Program, Site
 from onnx_export.report.findings import Finding, Severity, ValueViews
 from onnx_export.report.text import at_sizes, count, some
-from onnx_export.report.value_info import (
-    SequenceInfo,
-    ValueInfo,
-    common,
-    dtype_name,
-    layers,
-    leaf,
-)
+from onnx_export.report.value_info import SequenceInfo, ValueInfo, common, dtype_name, layers, leaf
 
 _MOST_CAUSES = 8  # kept per value, so that folding stays linear
 

@@ -29,7 +29,7 @@ class Sampler(NamedTuple):
         data, grid = (to_torch_dtype(value.dtype) for value in (self.data, self.grid))  # type: ignore[arg-type]
         sizes = _dims(self.result if self.scatters else self.data)[2:]
         form = choose_form(self.spec, data, grid, sizes, target.capabilities(opset))
-        return form._replace(native=plan.native and not self.scatters)
+        return form._replace(native=form.native and not self.scatters)
 
 
 def placeholders(model: ir.Model) -> Iterator[tuple[ir.Node, Sampler]]:

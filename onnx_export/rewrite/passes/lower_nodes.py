@@ -68,7 +68,7 @@ def _lower_grid_sample(node: ir.Node, target: Target, opset: int) -> None:
     types = [to_torch_dtype(value.dtype) for value in (image, grid)]  # type: ignore[arg-type]
     capabilities = target.capabilities(opset, like_torch=False)
     form = choose_form(spec, types[0], types[1], (), capabilities)
-    if form.native and set(types) == {plan.values}:
+    if form.native and set(types) == {form.values}:
         node.domain = ""
         if "mode" in node.attributes:
             node.attributes.add(ir.AttrString("mode", onnx_mode(mode, opset)))
