@@ -9,8 +9,8 @@ ensure_env() {
     local stamp=$venv/installed-$extra sources
     PYTHON=$venv/bin/python
 
-    sources=$(cd "$ROOT" && echo "$ROOT" && find pyproject.toml torch_ext/kernels/cpu \
-        \( -name '*.toml' -o -name '*.txt' -o -name '*.cpp' -o -name '*.h' \) -exec cksum {} + | sort)
+    sources=$(cd "$ROOT" && echo "$ROOT" && find pyproject.toml csrc torch_ext/call/modes.py \
+        tests/csrc/*.cpp -type f -exec cksum {} + | sort)
     if [[ -f $stamp && $(<"$stamp") == "$sources" ]]; then
         return
     fi

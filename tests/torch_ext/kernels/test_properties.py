@@ -1,16 +1,12 @@
 """Seeded random calls: shapes, strides, types, options and hostile coordinates."""
 
 import math
-import os
-import subprocess
-import sys
 
 import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-import torch_ext
 from tests.support.cases import (
     FLOATS,
     FUNCTIONS,
@@ -25,7 +21,6 @@ from tests.support.cases import (
 pytestmark = pytest.mark.filterwarnings("ignore:.*affine_grid behavior has changed")
 
 HOSTILE = [math.nan, math.inf, -math.inf, 1e30, -1e30, 3e38, -3e38, 2.0**31, -(2.0**31), 2.0**63]
-ISAS = ["baseline", "avx2", "avx512"]
 
 
 @st.composite
@@ -90,16 +85,3 @@ def test_hostile_coordinates_harm_no_other_sample(backend, request):
 
     hostile = st.lists(st.sampled_from(HOSTILE), min_size=1, max_size=12)
     run_property(request, [cases(), hostile], test)
-
-
-@pytest.mark.parametrize("isa", ISAS[:-1])
-def test_every_lower_instruction_set_passes_too(isa):
-    """The instruction set is chosen at import, so each takes a process of its own."""
-    if ISAS.index(isa) >= ISAS.index(torch_ext.backends()["cpu"]):
-        pytest.skip(f"this machine has nothing above {isa}")
-    files = [
-        f"tests/torch_ext/kernels/test_{name}.py" for name in ("values", "semantics", "properties")
-    ]
-    command = [sys.executable, "-m", "pytest", "-q", "-k", "cpu", *files]
-    run = subprocess.run(command, env=os.environ | {"GRIDWARP_ISA": isa}, capture_output=True)
-    assert run.returncode == 0, run.stdout.decode()[-4000:]

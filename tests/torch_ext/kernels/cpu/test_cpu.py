@@ -5,13 +5,14 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
 
 import torch_ext
 from tests.support.cases import Case, check, with_gradients
-from torch_ext.kernels import cpu
+from tests.support.native import ISAS, fresh_plans
 
 LAST = {"layouts": ("channels_last", "contiguous")}
 HALF = {"dtypes": (torch.bfloat16, torch.float32)}
@@ -73,18 +74,11 @@ def run(name):
 
 
 @each_branch
-def test_each_branch_is_taken_and_agrees_with_torch(name, monkeypatch):
+def test_each_branch_is_taken_and_agrees_with_torch(name):
     chosen, expected = BRANCHES[name]
-    plan, passes = cpu.native_plan, []
-
-    def recording(*arguments):
-        passes.extend(plan(*arguments).describe(2))
-        return plan(*arguments)
-
-    monkeypatch.setattr(cpu, "native_plan", recording)
-    # Plans are cached, and no other test has these sizes with aligned corners.
-    check(Case(**vars(chosen) | {"align_corners": True}), "cpu")
-    assert passes == expected
+    with fresh_plans() as plans:
+        check(chosen, "cpu")
+    assert [each for plan in plans for each in plan.describe(2)] == expected
 
 
 @each_branch
@@ -98,11 +92,10 @@ def test_runs_repeat_bit_for_bit(name, threads):
 
 def test_python_threads_share_plans():
     names = list(BRANCHES)
-    torch.set_num_threads(1)
     alone = [run(name) for name in names]
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(4, initializer=torch.set_num_threads, initargs=(2,)) as pool:
         together = list(pool.map(run, names * 3))
-    torch.testing.assert_close(together, alone * 3, rtol=1e-2, atol=1e-2)
+    torch.testing.assert_close(together, alone * 3, rtol=0, atol=0)
 
 
 def _compare_in_child(chosen, image, grid, expected):
@@ -131,3 +124,18 @@ def test_the_environment_chooses_the_isa(isa, expected):
     environment = os.environ | {"GRIDWARP_ISA": isa}
     child = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert expected in child.stdout + child.stderr
+
+
+def test_the_sixteen_lane_logic_is_among_the_builds():
+    """An editable install also builds it from AVX2 instructions."""
+    assert "avx2" not in ISAS or {"avx512", "emulated"} & set(ISAS)
+
+
+@pytest.mark.parametrize("isa", ISAS[1:])
+def test_every_other_instruction_set_passes_too(isa):
+    """The instruction set is chosen at import, so each takes a process of its own."""
+    folder = Path(__file__).parents[1]
+    files = [folder / f"test_{name}.py" for name in ("values", "semantics", "properties")]
+    command = [sys.executable, "-m", "pytest", "-q", "-k", "cpu", *files]
+    run = subprocess.run(command, env=os.environ | {"GRIDWARP_ISA": isa}, capture_output=True)
+    assert run.returncode == 0, run.stdout.decode()[-4000:]

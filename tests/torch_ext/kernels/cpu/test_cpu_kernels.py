@@ -1,16 +1,18 @@
 """The C++ kernels against the reference, on problems big enough for chunks, groups and threads.
 
-scripts/sanitize runs this file too, on every ISA.
+Each runs on every instruction set that this processor has. scripts/sanitize runs this file too.
 """
 
 import math
 import mmap
 import random
+from functools import partial
 
 import pytest
 import torch
 
 from tests.support.cases import FLOATS, LAYOUTS, laid_out
+from tests.support.native import ISAS, fresh_plans
 from torch_ext.call.modes import MODES
 from torch_ext.call.spec import Spec
 from torch_ext.dispatch import plans
@@ -26,6 +28,12 @@ def restore_threads():
     threads = torch.get_num_threads()
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture(params=ISAS)
+def each_isa(request):
+    with fresh_plans(request.param):
+        yield
 
 
 def draw_sizes(lot, rank, total):
@@ -119,17 +127,23 @@ def check(lot, spec, image, samples, grid):
             *plans.slope(image, samples, grid, spec, backend, True),
         )
 
-    torch.set_num_threads(threads)
-    ours = results("cpu")
     torch.set_num_threads(1)
-    for mine, exact in zip(ours, results("reference"), strict=True):
-        assert_agrees(mine, exact, (image, grid))
-
+    expected = results("reference")
     if spec.mode == "nearest":
         labels = draw_layout(lot, (image.double() * 1e12).long().to(lot.choice(INTEGERS)))
-        spec = spec._replace(fill=1)
-        ours, exact = (plans.pull(labels, grid, points, spec, on) for on in ("cpu", "reference"))
-        assert torch.equal(ours, exact)
+        pick = partial(plans.pull, labels, grid, points, spec._replace(fill=1))
+        picked = pick("reference")
+
+    for isa in ISAS:
+        print("on", isa)
+        with fresh_plans(isa) as made:
+            torch.set_num_threads(threads)
+            ours = results("cpu")
+            assert spec.mode != "nearest" or torch.equal(pick("cpu"), picked)
+        assert made
+        torch.set_num_threads(1)
+        for mine, exact in zip(ours, expected, strict=True):
+            assert_agrees(mine, exact, (image, grid))
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -178,7 +192,7 @@ def test_small_images_in_a_stack_stay_apart(points, mode, padding):
 @pytest.mark.parametrize("padding", ["reflection", "circular"])
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_coordinates_of_every_magnitude_give_a_pixel_or_the_fill(padding, mode, dtype):
+def test_coordinates_of_every_magnitude_give_a_pixel_or_the_fill(padding, mode, dtype, each_isa):
     powers = 2 ** torch.arange(0, 127, dtype=dtype)
     xs = torch.cat([powers, powers * 1.37, powers - 1, powers + 1])
     grid = torch.cat([xs, -xs]).view(1, -1, 1)
@@ -194,7 +208,7 @@ def test_coordinates_of_every_magnitude_give_a_pixel_or_the_fill(padding, mode, 
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_every_half_precision_number_converts_as_in_torch(dtype):
+def test_every_half_precision_number_converts_as_in_torch(dtype, each_isa):
     """Reads every bit pattern, and writes sums that fall on, and to both sides of, each tie."""
     image = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype).view(1, 1, -1)
     spec = Spec("linear", ("constant",), True, "pixel", "xy", 0.0, (0,), False)

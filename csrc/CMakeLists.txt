@@ -1,0 +1,88 @@
+cmake_minimum_required(VERSION 3.18)
+project(gridwarp LANGUAGES NONE)
+
+set(GRIDWARP_ISAS "avx512;avx2;baseline;wide_index" CACHE STRING
+    "The builds of the kernels. Each takes a minute or so: name just one while you work")
+option(GRIDWARP_EMULATE_AVX512 "For tests: add a build of the 16-lane kernels that runs on AVX2" OFF)
+option(GRIDWARP_PYTHON "Build the Python module, which needs nanobind" ${SKBUILD})
+option(GRIDWARP_TESTS "Build test_core, the C++ test of the core" OFF)
+
+# Without a compiler that has GNU vector extensions, the package installs without its C++ kernels.
+include(CheckLanguage)
+check_language(CXX)
+if(CMAKE_CXX_COMPILER)
+  enable_language(CXX)
+endif()
+if((WIN32 AND GRIDWARP_PYTHON) OR NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang"
+   OR CMAKE_CXX_COMPILER_VERSION VERSION_LESS 10)
+  message(WARNING "gridwarp's fast CPU kernels need GCC or clang, version 10 or later: not built")
+  install(CODE "")
+  return()
+endif()
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+# The modes are defined once, in a Python table. Only the build needs an interpreter to read it.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+set(mode_table ${CMAKE_CURRENT_SOURCE_DIR}/../torch_ext/call/modes.py)
+add_custom_command(OUTPUT modes.inc DEPENDS write_modes.py ${mode_table} VERBATIM
+                   COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/write_modes.py
+                           ${mode_table} modes.inc)
+
+add_library(gridwarp_core STATIC api.cpp driver/check.cpp driver/isa.cpp driver/plan.cpp
+            driver/run.cpp driver/slopes.cpp driver/strategy.cpp driver/worker.cpp modes.inc)
+target_include_directories(gridwarp_core PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
+# Builds kernels.cpp in the namespace `name`. Further arguments are compiler flags.
+function(add_kernels name vector_bytes index)
+  if(NOT name IN_LIST GRIDWARP_ISAS)
+    return()
+  endif()
+  add_library(${name} OBJECT kernels/kernels.cpp)
+  target_include_directories(${name} PRIVATE .)
+  target_compile_definitions(${name} PRIVATE GRIDWARP_ISA=${name}
+                             GRIDWARP_VECTOR_BYTES=${vector_bytes} GRIDWARP_INDEX=std::${index})
+  # Coordinates must round alike on every path, so only explicit multiply-adds are fused.
+  target_compile_options(${name} PRIVATE -ffp-contract=off -fno-strict-aliasing -Wno-psabi ${ARGN})
+  target_sources(gridwarp_core PRIVATE $<TARGET_OBJECTS:${name}>)
+  string(TOUPPER GRIDWARP_HAS_${name} built)
+  set_property(SOURCE driver/isa.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${built})
+endfunction()
+
+add_kernels(baseline 16 int32_t)
+add_kernels(wide_index 16 int64_t -O1)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2_flags -mavx2 -mfma -mf16c -mbmi -mbmi2)
+  add_kernels(avx2 32 int32_t ${avx2_flags})
+  add_kernels(avx512 64 int32_t ${avx2_flags} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+  if(GRIDWARP_EMULATE_AVX512)
+    list(APPEND GRIDWARP_ISAS emulated)
+  endif()
+  # Only tests run this build, and unoptimized it compiles in a fraction of the time.
+  add_kernels(emulated 64 int32_t ${avx2_flags} -O0)
+endif()
+
+if(GRIDWARP_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(nanobind CONFIG REQUIRED)
+  find_package(OpenMP)
+  nanobind_add_module(_native NOMINSIZE python/module.cpp)
+  target_link_libraries(_native PRIVATE gridwarp_core)
+  if(OpenMP_CXX_FOUND)
+    target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
+  endif()
+  install(TARGETS _native LIBRARY DESTINATION torch_ext/kernels/cpu)
+endif()
+
+if(GRIDWARP_TESTS)
+  find_package(Threads REQUIRED)
+  add_executable(test_core ../tests/csrc/test_core.cpp)
+  target_link_libraries(test_core PRIVATE gridwarp_core Threads::Threads)
+  install(TARGETS test_core RUNTIME DESTINATION torch_ext/kernels/cpu)  # where pytest finds it
+endif()

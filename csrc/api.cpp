@@ -1,0 +1,162 @@
+// From a caller's spec and operands to the driver's Problem, and the cases that need no kernel.
+#include "api.h"
+
+#include <cstring>
+
+#include "driver/check.h"
+#include "driver/isa.h"
+#include "driver/run.h"
+#include "driver/schedule.h"
+
+namespace gridwarp {
+namespace {
+
+constexpr Mode MODES[] = {
+#include "modes.inc"
+};
+
+Dtype dtype_of(Type type) {
+  if (type == Type::bfloat16) return Dtype::bfloat16;
+  const int64_t item = item_size(type);
+  if (item == 1) return Dtype::byte;
+  return item == 2 ? Dtype::float16 : item == 4 ? Dtype::float32 : Dtype::float64;
+}
+
+// The driver sees a grid's components as channels, so they move from the last axis to the second.
+View view_of(Operand operand, bool components_last = false) {
+  auto& [type, shape, strides] = operand;
+  if (components_last) {
+    std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
+    std::rotate(strides.begin() + 1, strides.end() - 1, strides.end());
+  }
+  return View(dtype_of(type), shape.size(), shape.data(), strides.data());
+}
+
+Problem problem_of(const Spec& spec, const Source& source, const Operands& operands) {
+  const Operand& image = operands.any_image();
+  Problem problem = {spec.mode, &source, spec.align_corners, spec.order == Order::xy,
+                     spec.rounds_as_torch};
+  std::copy(spec.padding.begin(), spec.padding.end(), problem.padding);
+  std::copy(spec.derivative.begin(), spec.derivative.end(), problem.derivative);
+  problem.fill = std::visit([](auto number) { return double(number); }, spec.fill);
+  if (!is_float(image.type)) problem.integer_fill = integer_bits(spec.fill);
+  problem.coordinate = dtype_of(coordinate_type(spec.mode, image, operands.grid->type));
+  problem.grid = view_of(*operands.grid, !source.matrix_shape);
+  problem.samples = view_of(*operands.samples);
+  if (operands.image) problem.image = view_of(*operands.image);
+  if (operands.grid_grad) problem.grid_grad = view_of(*operands.grid_grad, !source.matrix_shape);
+  if (operands.image_grad) problem.image_grad = view_of(*operands.image_grad);
+  return problem;
+}
+
+// Whether the weights have been differentiated to zero. Their degree is below the number of taps.
+bool vanishes(const Spec& spec) {
+  return std::any_of(spec.derivative.begin(), spec.derivative.end(),
+                     [&](int order) { return order >= spec.mode.taps; });
+}
+
+}  // namespace
+
+struct Plan::Steps {
+  using Slot = char* Pointers::*;
+  std::vector<Slot> needed;                     // the operands that have elements
+  std::vector<std::pair<Slot, int64_t>> zeros;  // results that no pass writes, and their bytes
+  std::vector<Pass> passes;
+};
+
+Plan::Plan(const Spec& spec, const Operands& given) {
+  const Isa& widest = isa_named(spec.isa);
+  const Source& source = source_named(widest, spec.source);
+  check(spec, source, given);
+
+  Steps steps;
+  const bool all_zero = !element_count(*given.samples) || vanishes(spec);
+  const bool flat = spec.mode.taps == 1;
+  const auto note = [&](const Operand* operand, Steps::Slot slot, bool zero) {
+    const int64_t bytes = operand ? element_count(*operand) * item_size(operand->type) : 0;
+    if (bytes) steps.needed.push_back(slot);
+    if (bytes && zero) steps.zeros.push_back({slot, bytes});
+  };
+  note(given.image, &Pointers::image, false);
+  note(given.grid, &Pointers::grid, false);
+  note(given.samples, &Pointers::samples, all_zero && given.pulls());
+  note(given.grid_grad, &Pointers::grid_grad, all_zero || flat);
+  note(given.image_grad, &Pointers::image_grad, all_zero);
+
+  // One tap has no slope, so of that call only the push is left, if it has one.
+  Operands operands = given;
+  if (flat && given.grid_grad) operands.image = operands.grid_grad = nullptr;
+  if (!all_zero && (operands.image || operands.image_grad)) {
+    Problem problem = problem_of(spec, source, operands);
+    const Isa& isa = isa_for(problem, widest);
+    problem.source = &source_named(isa, spec.source);
+    steps.passes = make_passes(problem, isa);
+  }
+  steps_ = std::make_shared<const Steps>(std::move(steps));
+}
+
+Plan Plan::pull(const Spec& spec, const Operand& image, const Operand& grid,
+                const Operand& samples) {
+  return Plan(spec, {&image, &grid, &samples, nullptr, nullptr});
+}
+
+Plan Plan::push(const Spec& spec, const Operand& samples, const Operand& grid,
+                const Operand& image_grad) {
+  return Plan(spec, {nullptr, &grid, &samples, nullptr, &image_grad});
+}
+
+Plan Plan::slope(const Spec& spec, const Operand& image, const Operand& samples,
+                 const Operand& grid, const Operand& grid_grad,
+                 const std::optional<Operand>& image_grad) {
+  return Plan(spec, {&image, &grid, &samples, &grid_grad, image_grad ? &*image_grad : nullptr});
+}
+
+void Plan::run(const Pointers& data, Executor& executor) const {
+  if (executor.threads < 1) refuse("the executor must have at least one thread");
+  for (const auto slot : steps_->needed) {
+    if (!(data.*slot)) refuse("an operand that has elements has no memory");
+  }
+  for (const auto& [slot, bytes] : steps_->zeros) std::memset(data.*slot, 0, bytes);
+  for (const Pass& pass : steps_->passes) run_pass(pass, data, executor);
+}
+
+double Plan::cycles() const { return steps_->passes.empty() ? 0 : steps_->passes[0].cycles; }
+
+std::vector<std::string> Plan::describe(const Executor& executor) const {
+  std::vector<std::string> texts;
+  for (const Pass& pass : steps_->passes) {
+    const Schedule schedule = make_schedule(pass, executor);
+    const Strategy& strategy = pass.strategy;
+    std::string text = strategy.lanes == Lanes::points ? "planes" : "pixels";
+    if (pass.problem.stack) text += " stacked";
+    if (strategy.copies_image || strategy.sums_in_scratch) text += " copied";
+    if (schedule.together) text += ", by points";
+    else if (schedule.splits > 1) text += ", by channels";
+    else if (schedule.threads > 1) text += ", by images";
+    texts.push_back(text);
+  }
+  return texts;
+}
+
+const Mode& mode_named(const std::string& name) {
+  std::string names;
+  for (const Mode& mode : MODES) {
+    if (name == mode.name) return mode;
+    names += std::string(mode.name) + ", ";
+  }
+  refuse("mode must be one of " + names + "got '" + name + "'");
+}
+
+int64_t item_size(Type type) {
+  constexpr int64_t BYTES[] = {2, 2, 4, 8, 1, 1, 2, 4, 8, 1, 2, 4, 8};
+  return BYTES[int(type)];
+}
+
+// Nearest ignores the image's type, so that a label map and its image pick the same pixels.
+Type coordinate_type(const Mode& mode, const Operand& image, Type grid) {
+  bool wide = grid == Type::float64 || (image.type == Type::float64 && mode.taps > 1);
+  for (size_t axis = 2; axis < image.shape.size(); ++axis) wide |= image.shape[axis] > 1 << 24;
+  return wide ? Type::float64 : Type::float32;
+}
+
+}  // namespace gridwarp

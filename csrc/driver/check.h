@@ -1,0 +1,31 @@
+// Everything that the driver and the kernels assume of a call is checked here first.
+#pragma once
+
+#include <stdexcept>
+
+#include "api.h"
+#include "kernels/kernels.h"
+
+namespace gridwarp {
+
+// Those that a call lacks are null.
+struct Operands {
+  const Operand *image, *grid, *samples, *grid_grad, *image_grad;
+
+  const Operand& any_image() const { return image ? *image : *image_grad; }
+  bool pulls() const { return !grid_grad && !image_grad; }
+};
+
+[[noreturn]] inline void refuse(const std::string& message) {
+  throw std::invalid_argument(message);
+}
+
+void check(const Spec& spec, const Source& source, const Operands& operands);
+
+// Of an operand that has passed `check`.
+int64_t element_count(const Operand& operand);
+
+// The fill for an integer image, in two's complement.
+std::uint64_t integer_bits(const Number& fill);
+
+}  // namespace gridwarp

@@ -1,0 +1,134 @@
+#include "plan.h"
+
+#include "geometry.h"
+
+namespace gridwarp {
+namespace {
+
+constexpr int64_t CACHE_LINE = 64;
+
+ImageLayout layout_in_place(const View& image) {
+  ImageLayout layout = {image.channel_stride, image.point_stride, image.span(), {}};
+  if (image.points == 1 && image.channel_stride == 1) layout.pixel_stride = image.channels;
+  std::copy_n(image.strides, image.rank, layout.strides);
+  return layout;
+}
+
+ImageLayout layout_in_scratch(const View& image, const Strategy& strategy) {
+  const int64_t pitch = strategy.packs() ? strategy.group : 1;
+  ImageLayout layout = {strategy.packs() ? 1 : image.points, pitch, image.points * pitch, {}};
+  if (image.points == 1) layout.pixel_stride = strategy.group;
+  for (int64_t axis = image.rank - 1, stride = layout.pixel_stride; axis >= 0; --axis) {
+    layout.strides[axis] = image.sizes[axis] > 1 ? stride : 0;
+    stride *= image.sizes[axis];
+  }
+  return layout;
+}
+
+ScratchLayout lay_out_scratch(const Pass& pass, const Isa& isa) {
+  const Problem& problem = pass.problem;
+  const int64_t rank = problem.rank(), per_axis = problem.taps_per_axis();
+  const bool slopes = problem.grid_grad.has_value();
+  const bool by_pixel = pass.strategy.lanes == Lanes::channels;
+  ScratchLayout layout = {};
+  const auto take = [&](int64_t bytes) {
+    const int64_t start = layout.size;
+    layout.size += round_up(bytes, CACHE_LINE);
+    return start;
+  };
+  const auto rows = [&](int64_t count, int64_t item) { return take(count * pass.pitch * item); };
+  layout.coordinates = rows(rank, item_size(problem.coordinate));
+  layout.corners = rows(1, isa.index_bytes);
+  layout.states = rows(1, isa.index_bytes);
+  layout.weights = rows(rank * (per_axis == 4 ? 4 : per_axis - 1), pass.item);
+  layout.rates = rows(slopes && per_axis == 4 ? rank * 4 : 0, pass.item);
+  layout.gains = rows(per_axis > 1 ? rank : 0, pass.item);
+  layout.slopes = rows(slopes * rank, pass.item);
+  layout.offsets = rows(pass.geometry.boxed ? 0 : rank * per_axis, isa.index_bytes);
+  for (int64_t& list : layout.lists) list = take(pass.pitch / 2 * sizeof(std::int32_t));
+  layout.stage = rows(pass.stages * pass.strategy.step, pass.item);
+  layout.fill_pixel = take(by_pixel * pass.strategy.step * pass.item);
+  layout.dump_pixel = take(by_pixel * pass.strategy.step * pass.item);
+  return layout;
+}
+
+Pass make_pass(const Problem& problem, const Isa& isa) {
+  Pass pass;
+  pass.problem = problem;
+  const Strategy& strategy = pass.strategy = choose_strategy(problem, isa);
+  const View &image = problem.any_image(), &samples = problem.samples;
+  const Dtype sum = problem.sum();
+  const bool by_pixel = strategy.lanes == Lanes::channels;
+
+  const auto layout = [&](const View& view, bool in_scratch) {
+    return in_scratch ? layout_in_scratch(view, strategy) : layout_in_place(view);
+  };
+  pass.source = layout(image, problem.image ? strategy.copies_image : strategy.sums_in_scratch);
+  pass.target =
+      problem.image_grad ? layout(*problem.image_grad, strategy.sums_in_scratch) : pass.source;
+  pass.geometry = make_geometry(problem, isa, pass.target.strides);
+  pass.kernels = isa.kernels({problem.rank(), problem.mode.taps, strategy.lanes,
+                              strategy.copies_image ? sum : image.dtype, problem.coordinate, sum});
+  pass.read_grid = isa.mover(problem.grid.dtype, problem.coordinate);
+  pass.write_grid_grad = isa.mover(sum, problem.grid.dtype);
+  pass.read_matrix = isa.mover(problem.grid.dtype, Dtype::float64);
+  pass.write_matrix = isa.mover(Dtype::float64, problem.grid.dtype);
+  pass.read_values = isa.mover(image.dtype, sum);
+  pass.write_values = isa.mover(sum, image.dtype);
+
+  pass.item = item_size(sum);
+  pass.width = isa.vector_bytes / pass.item;
+  pass.entries = samples.batch / image.batch;
+  pass.chunks = divide_up(samples.points, strategy.chunk);
+  pass.pitch = strategy.chunk + MAX_LANES;
+  const bool whole_vectors = !strategy.packs() || image.channels % pass.width == 0;
+  pass.stages = samples.dtype != sum ||
+                !(by_pixel ? samples.has_pixels() && whole_vectors : samples.has_planes());
+  // A smooth warp repeats itself a few rows further down.
+  const int64_t row = problem.rank() > 1 ? image.sizes[problem.rank() - 1] : 1;
+  const int64_t lead = round_up(by_pixel ? 64 : 256, row);
+  pass.lead = image.points > 4096 && !problem.stack ? lead * pass.target.pixel_stride : 0;
+  pass.scratch = lay_out_scratch(pass, isa);
+  pass.copy_bytes = round_up(strategy.group * image.points * pass.item, CACHE_LINE);
+  pass.slope_bytes = problem.rank() * pass.pitch * pass.item;
+  pass.cycles = double(samples.batch) * samples.points *
+                    (strategy.point_cycles + image.channels * strategy.channel_cycles) +
+                (problem.image_grad ? 0.25 * image.batch * image.channels * image.points : 0);
+  return pass;
+}
+
+// See kernels/stack.h.
+void stack_if_worthwhile(Problem& problem) {
+  constexpr int64_t FEW_POINTS = 2048, MOST_PIXELS = 1 << 29;
+  const View image = problem.any_image();
+  const bool has_grid = !problem.source->place[0];
+  const bool sums_in_place = !problem.image_grad || image.dtype == problem.sum();
+  if (image.channels > 1 || !image.has_planes() || !has_grid || !sums_in_place ||
+      problem.samples.points > FEW_POINTS || image.batch * image.points > MOST_PIXELS)
+    return;
+  std::vector<View*> views = {&problem.grid, &problem.samples};
+  for (auto* view : {&problem.image, &problem.grid_grad, &problem.image_grad}) {
+    if (*view) views.push_back(&**view);
+  }
+  if (!std::all_of(views.begin(), views.end(), [](View* view) { return view->can_stack(); }))
+    return;
+  problem.stack = {image.batch, problem.samples.points, image.points};
+  for (View* view : views) view->stack();
+}
+
+}  // namespace
+
+std::vector<Pass> make_passes(Problem problem, const Isa& isa) {
+  stack_if_worthwhile(problem);
+  const Pass both = make_pass(problem, isa);
+  if (std::equal(both.source.strides, both.source.strides + MAX_RANK, both.target.strides))
+    return {both};
+  // The image and its gradient are laid out differently, so their taps differ.
+  Problem slope = problem, push = problem;
+  slope.image_grad.reset();
+  push.image.reset();
+  push.grid_grad.reset();
+  return {make_pass(slope, isa), make_pass(push, isa)};
+}
+
+}  // namespace gridwarp

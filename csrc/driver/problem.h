@@ -1,0 +1,47 @@
+// A checked call that needs a kernel: no operand is empty, and the weights do not vanish.
+#pragma once
+
+#include <optional>
+
+#include "api.h"
+#include "view.h"
+
+namespace gridwarp {
+
+struct Problem {
+  Mode mode;
+  const Source* source;
+  bool align_corners, xy_order, rounds_as_torch;
+  Padding padding[MAX_RANK];
+  int derivative[MAX_RANK];
+  double fill;
+  std::optional<std::uint64_t> integer_fill;
+  Dtype coordinate;
+
+  // Pull has an image and push an image_grad.
+  // Slope has an image, a grid_grad and perhaps an image_grad.
+  View grid, samples;
+  std::optional<View> image, grid_grad, image_grad;
+
+  std::optional<Stack> stack;  // set by the planner, which then gives the views a batch of 1
+
+  bool pulls() const { return !grid_grad && !image_grad; }
+  const View& any_image() const { return image ? *image : *image_grad; }
+  int rank() const { return any_image().rank; }
+  int taps_per_axis() const { return mode.taps; }
+  bool is_nearest() const { return mode.taps == 1; }
+  bool has_matrix() const { return source->matrix_shape; }
+  int taps() const {
+    int count = 1;
+    for (int axis = 0; axis < rank(); ++axis) count *= taps_per_axis();
+    return count;
+  }
+  int64_t scratch_budget() const { return any_image().bytes() + samples.bytes(); }
+  // The type in which the kernels hold samples.
+  Dtype sum() const {
+    if (is_nearest() && pulls()) return samples.dtype;
+    return samples.dtype == Dtype::float64 ? Dtype::float64 : Dtype::float32;
+  }
+};
+
+}  // namespace gridwarp

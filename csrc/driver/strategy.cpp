@@ -1,0 +1,133 @@
+// The costs are cycles, fitted to the benchmark's sweep on AVX2. Only their ratios matter much.
+#include "strategy.h"
+
+namespace gridwarp {
+namespace {
+
+constexpr int64_t PIXEL_CHUNK = 512;      // so that a chunk of staged samples fits the first cache
+constexpr int64_t PLANE_CHUNK = 1024;     // so that a chunk's taps fit it
+constexpr int64_t CACHED_PLANE = 200000;  // bytes that stay in the second cache beside the taps
+constexpr double COPY_CYCLES = 0.45;      // per element that changes layout
+
+// Equal chunks of at most about `limit` points.
+int64_t even_chunk(int64_t points, int64_t limit) {
+  return round_up(divide_up(points, divide_up(points, limit)), MAX_LANES);
+}
+
+class Rule {
+ public:
+  Rule(const Problem& problem, const Isa& isa)
+      : problem_(problem),
+        image_(problem.any_image()),
+        reads_(problem.image),
+        pushes_(problem.image_grad),
+        converts_(image_.dtype != problem.sum()),
+        item_(item_size(problem.sum())),
+        width_(isa.vector_bytes / item_),
+        largest_span_(int64_t{1} << (8 * isa.index_bytes - 2)),
+        channels_(image_.channels),
+        locate_(2 * problem.rank()),
+        pixels_per_point_(double(image_.batch) * image_.points / problem.samples.batch /
+                          problem.samples.points),
+        vector_cycles_(2 + problem.taps() * (problem.pulls() ? 1 : 2 * (reads_ + pushes_))) {}
+
+  Strategy choose() const {
+    const bool has_pixels = (!reads_ || image_.channel_stride == 1) &&
+                            (!pushes_ || problem_.image_grad->has_dense_pixels());
+    if (has_pixels && !converts_ && channels_ >= width_) return pixels_in_place();
+
+    Strategy best = planes(false);
+    // One tap never repays a copy, and neither does one channel.
+    if ((problem_.is_nearest() && reads_) || problem_.stack) return best;
+    for (const Strategy& copied : {planes(true), pixels_copied()}) {
+      if (is_affordable(copied.group) && cycles(copied) < cycles(best)) best = copied;
+    }
+    return best;
+  }
+
+ private:
+  Strategy pixels_in_place() const {
+    Strategy strategy = {Lanes::channels, false, false, channels_, channels_, channels_, 0, 0, 0};
+    strategy.chunk = even_chunk(problem_.samples.points, PIXEL_CHUNK / 2);
+    strategy.point_cycles = locate_ + vector_cycles_;
+    strategy.channel_cycles = vector_cycles_ / width_;
+    return strategy;
+  }
+
+  Strategy pixels_copied() const {
+    // One or two cache lines per pixel, and a small remainder joins the only group.
+    const int64_t padded = round_up(channels_, width_);
+    const int64_t limit = (image_.points <= 32768 ? 128 : 64) / item_;
+    int64_t group = 2 * padded <= 3 * limit ? padded : limit;
+    while (group > width_ && !is_affordable(group)) group -= width_;
+    const double copying = COPY_CYCLES * (1 + copied_per_point());
+    const double total = divide_up(channels_, group) * (locate_ + vector_cycles_) +
+                         padded * (vector_cycles_ / width_ + copying);
+    const int64_t chunk =
+        even_chunk(problem_.samples.points, PIXEL_CHUNK * 16 / std::max<int64_t>(group, 16));
+    return {Lanes::channels, reads_, pushes_, group, group, group, chunk, 0, total / channels_};
+  }
+
+  Strategy planes(bool copied) const {
+    const auto& gradient = problem_.image_grad;
+    const bool in_place =
+        pushes_ && !converts_ && (gradient->has_planes() || gradient->has_dense_pixels());
+    Strategy strategy = {
+        Lanes::points, reads_ && copied, pushes_ && (copied || !in_place), 0, 0, 0, 0, locate_, 0};
+    const bool has_copy = strategy.copies_image || strategy.sums_in_scratch;
+    strategy.group = has_copy ? std::min<int64_t>(channels_, 8) : channels_;
+    const View& result = pushes_ ? *gradient : problem_.samples;
+    strategy.grain = result.channel_stride == 1 ? strategy.group : 1;
+
+    // With many channels, long chunks let scattered points use a plane while it is in the cache.
+    const bool many = channels_ > 3;
+    const int64_t limit = PLANE_CHUNK * (many ? std::min<int64_t>(strategy.group, 32) : 1);
+    const bool interleaved = problem_.samples.channel_stride == 1;
+    strategy.chunk = even_chunk(problem_.samples.points, interleaved ? PLANE_CHUNK : limit);
+    const int64_t fewest = many ? 1 : channels_;
+    const int64_t step =
+        std::max<int64_t>(interleaved ? width_ : fewest, PLANE_CHUNK / strategy.chunk);
+    strategy.step = std::min(strategy.group, step);
+
+    const double taps = problem_.taps();
+    const bool strided = !copied && image_.strides[image_.rank - 1] > 1;
+    const double missing = many && image_.points * item_ > CACHED_PLANE ? 1.5 : 1;
+    strategy.channel_cycles =
+        (reads_ * (0.6 + 0.5 * taps) + pushes_ * (0.6 + taps)) * (strided ? 1.7 : 1) * missing;
+    if (copied) strategy.channel_cycles += COPY_CYCLES * copied_per_point();
+    strategy.channel_cycles += locate_ * (divide_up(channels_, strategy.group) - 1) / channels_;
+    return strategy;
+  }
+
+  // Elements copied per point and channel. A sum in scratch memory is also zeroed first.
+  double copied_per_point() const {
+    const bool vectorizes = image_.has_planes() || image_.has_pixels();
+    return (reads_ + 1.5 * pushes_) * pixels_per_point_ * (vectorizes ? 1 : 4);
+  }
+
+  double cycles(const Strategy& strategy) const {
+    return strategy.point_cycles + channels_ * strategy.channel_cycles;
+  }
+
+  // Whether one group's copies fit the budget. The schedule limits how many groups exist at once.
+  bool is_affordable(int64_t group) const {
+    const int64_t elements = group * image_.points;
+    return elements < largest_span_ &&
+           elements * item_ * (reads_ + pushes_) <= 0.9 * problem_.scratch_budget();
+  }
+
+  const Problem& problem_;
+  const View& image_;
+  const bool reads_, pushes_, converts_;
+  const int64_t item_, width_, largest_span_, channels_;
+  const double locate_, pixels_per_point_;
+  const double vector_cycles_;  // for one point and one vector of channels
+};
+
+}  // namespace
+
+Strategy choose_strategy(const Problem& problem, const Isa& isa) {
+  return Rule(problem, isa).choose();
+}
+
+}  // namespace gridwarp

@@ -1,0 +1,254 @@
+#include "worker.h"
+
+#include <cstring>
+
+#include "ahead.h"
+#include "transfer.h"
+
+namespace gridwarp {
+namespace {
+
+Taps table_at(const Pass& pass, char* start) {
+  const ScratchLayout& at = pass.scratch;
+  const auto list = [&](int kind) {
+    return List{reinterpret_cast<std::int32_t*>(start + at.lists[kind]), 0};
+  };
+  return {0,
+          pass.pitch,
+          start + at.coordinates,
+          start + at.corners,
+          start + at.states,
+          start + at.offsets,
+          start + at.weights,
+          pass.problem.grid_grad ? start + at.rates : nullptr,
+          start + at.gains,
+          start + at.slopes,
+          list(0),
+          list(1),
+          list(2)};
+}
+
+}  // namespace
+
+Worker::Worker(const Pass& pass, const Pointers& data, const Shared& shared, char* scratch,
+               Team team)
+    : pass_(pass),
+      problem_(pass.problem),
+      data_(data),
+      shared_(shared),
+      scratch_(scratch),
+      team_(team) {
+  const ScratchLayout& at = pass.scratch;
+  taps_ = table_at(pass, scratch);
+  own_chunks_ = team.share(pass.chunks * pass.entries);
+  own_pixels_ = team.share(problem_.any_image().points);
+  owned_ = {own_pixels_.begin * pass.target.pixel_stride,
+            own_pixels_.end * pass.target.pixel_stride};
+
+  if (pass.strategy.lanes == Lanes::channels && !problem_.is_nearest()) {
+    char* pixel = scratch + at.fill_pixel;
+    const double fill = pass.geometry.outside;
+    if (pass.item == 4) std::fill_n(reinterpret_cast<float*>(pixel), pass.strategy.step, fill);
+    else std::fill_n(reinterpret_cast<double*>(pixel), pass.strategy.step, fill);
+    std::memset(scratch + at.dump_pixel, 0, pass.strategy.step * pass.item);
+  }
+}
+
+void Worker::start(const Group& group) {
+  group_ = group;
+  source_ = shared_.copy;
+  target_ = shared_.sums;
+  if (problem_.image && !source_)
+    source_ = problem_.image->at(data_.image, group.image, group.channels.begin);
+  if (problem_.image_grad && !target_)
+    target_ = problem_.image_grad->at(data_.image_grad, group.image, group.channels.begin);
+}
+
+Matrix Worker::own_part(char* copy) const {
+  const Matrix whole = {copy, pass_.target.channel_stride, pass_.target.pixel_stride,
+                        pass_.strategy.packs()};
+  return from_point(whole, own_pixels_.begin, pass_.item);
+}
+
+void Worker::copy(const Group& group) {
+  const View& image = *problem_.image;
+  const Matrix part = own_part(shared_.copy);
+  const int64_t count = length(group.channels);
+  // The channels that pad a pixel to whole vectors must be zero.
+  if (part.padded && count % pass_.width) std::memset(part.data, 0, length(owned_) * pass_.item);
+  read(pass_.read_values, image, image.at(data_.image, group.image, group.channels.begin), count,
+       own_pixels_, part, pass_.item);
+}
+
+void Worker::sweep_own_chunks(const Group& group) {
+  start(group);
+  const Strategy& strategy = pass_.strategy;
+  const int64_t count = length(group.channels);
+  const bool pushes = problem_.image_grad.has_value();
+  if (strategy.packs() && count % pass_.width)  // as in `copy`
+    std::memset(scratch_ + pass_.scratch.stage, 0, strategy.step * pass_.pitch * pass_.item);
+  cleared_ = owned_.begin;
+  for (int64_t number = own_chunks_.begin; number < own_chunks_.end; ++number) {
+    const Chunk chunk = chunk_of_image(number);
+    locate(chunk);
+    const Range span = pushes || (strategy.step == 1 && count > 1)
+                           ? pass_.kernels.span(pass_.geometry, taps_)
+                           : Range{};
+    if (shared_.spans) shared_.spans[number] = span;
+    sweep(chunk, span, false);
+    if (problem_.grid_grad) finish_slopes(chunk);
+  }
+  if (pushes) clear(0, count, owned_.end);
+}
+
+// Each task has pushed its own chunks into its own part of the image. Now it adds what the other
+// tasks' chunks have for that part: little for a gentle warp, half of everything for a shuffle.
+void Worker::finish_push(const Group& group) {
+  start(group);
+  cleared_ = owned_.end;
+  for (int64_t number = 0; team_.size > 1 && number < pass_.chunks * pass_.entries; ++number) {
+    const Range span = shared_.spans[number];
+    const bool own = number >= own_chunks_.begin && number < own_chunks_.end;
+    if (own || std::max(span.begin, owned_.begin) >= std::min(span.end, owned_.end)) continue;
+    const Chunk chunk = chunk_of_image(number);
+    locate(chunk);
+    sweep(chunk, span, true);
+  }
+  if (!shared_.sums) return;
+  const View& view = *problem_.image_grad;
+  write(pass_.write_values, view, view.at(data_.image_grad, group.image, group.channels.begin),
+        length(group.channels), own_pixels_, own_part(shared_.sums), pass_.item);
+}
+
+Worker::Chunk Worker::chunk(int64_t entry, int64_t index) const {
+  const int64_t first = index * pass_.strategy.chunk;
+  return {entry, index, {first, std::min(first + pass_.strategy.chunk, problem_.samples.points)}};
+}
+
+// Numbers the chunks of all batch entries that share the image. The entries alternate, so that a
+// task's chunks tend to fall into one part of the image.
+Worker::Chunk Worker::chunk_of_image(int64_t number) const {
+  if (pass_.entries == 1) return chunk(group_.image, number);
+  return chunk(number % pass_.entries, number / pass_.entries);
+}
+
+// Rows that are ordered by axis, seen in the order of the grid's components.
+Matrix Worker::by_component(void* rows, int64_t item) const {
+  if (!problem_.xy_order) return {rows, pass_.pitch, 1};
+  return {static_cast<char*>(rows) + (problem_.rank() - 1) * pass_.pitch * item, -pass_.pitch, 1};
+}
+
+void Worker::read_matrix(const Chunk& chunk, double* matrix) const {
+  const View& view = problem_.grid;
+  read(pass_.read_matrix, view, view.at(data_.grid, chunk.entry, 0), view.channels,
+       {0, view.points}, {matrix, view.points, 1}, sizeof(double));
+}
+
+void Worker::locate(const Chunk& chunk) {
+  const int64_t item = item_size(problem_.coordinate);
+  taps_.count = length(chunk.points);
+  double matrix[MAX_MATRIX];
+  if (problem_.has_matrix()) {
+    read_matrix(chunk, matrix);
+  } else {
+    read(pass_.read_grid, problem_.grid, problem_.grid.at(data_.grid, chunk.entry, 0),
+         problem_.rank(), chunk.points, by_component(taps_.coordinates, item), item);
+  }
+  if (const auto place = problem_.source->place[item == sizeof(double)])
+    place(pass_.geometry, taps_, chunk.points.begin, matrix);
+  pass_.kernels.locate(pass_.geometry, taps_);
+  if (problem_.stack)
+    pass_.kernels.stack(pass_.geometry, taps_, *problem_.stack, chunk.points.begin, data_.image,
+                        problem_.any_image().item);
+  if (pass_.strategy.lanes == Lanes::points) {
+    const Range everything = {0, pass_.source.span};
+    pass_.kernels.sort(pass_.geometry, taps_, problem_.image_grad ? owned_ : everything);
+  }
+}
+
+// Where the kernels find a chunk's samples. Staged samples that they read are copied there first.
+Matrix Worker::samples_of(const Chunk& chunk, int64_t channel, int64_t count) {
+  const View& view = problem_.samples;
+  char* data = view.at(data_.samples, chunk.entry, channel);
+  if (!pass_.stages)
+    return from_point({data, view.channel_stride, view.point_stride}, chunk.points.begin,
+                      view.item);
+  char* rows = scratch_ + pass_.scratch.stage;
+  const Matrix stage = pass_.strategy.lanes == Lanes::points
+                           ? Matrix{rows, pass_.pitch, 1}
+                           : Matrix{rows, 1, pass_.strategy.step, pass_.strategy.packs()};
+  if (!problem_.pulls())
+    read(pass_.read_values, view, data, count, chunk.points, stage, pass_.item);
+  return stage;
+}
+
+// Runs the kernels on the located chunk, a few channels at a time.
+void Worker::sweep(const Chunk& chunk, Range span, bool only_push) {
+  const int64_t channels = length(group_.channels);
+  const int64_t source_item = shared_.copy ? pass_.item : problem_.any_image().item;
+  const int64_t last_pixel_end = span.end - 1 + pass_.target.pixel_stride;
+  const int64_t reach = std::max(cleared_, std::min(last_pixel_end, owned_.end));
+
+  for (int64_t c = 0; c < channels; c += pass_.strategy.step) {
+    const int64_t count = std::min(pass_.strategy.step, channels - c);
+    Block block;
+    block.channels = pass_.strategy.packs() ? round_up(count, pass_.width) : count;
+    block.samples = samples_of(chunk, group_.channels.begin + c, count);
+    block.lead = pass_.lead;
+    block.accumulate = c > 0;
+    const auto call = [&](Kernel kernel, char* image, const ImageLayout& layout, int64_t item,
+                          bool is_slope) {
+      block.image = image + c * layout.channel_stride * item;
+      block.channel_stride = layout.channel_stride;
+      block.ahead = ahead(chunk, block, item, span, is_slope);
+      kernel(pass_.geometry, taps_, block);
+    };
+
+    if (problem_.image && !only_push) {
+      block.spare_pixel = scratch_ + pass_.scratch.fill_pixel;
+      block.owned = {0, pass_.source.span};
+      const bool slopes = !problem_.pulls();
+      call(slopes ? pass_.kernels.slope : pass_.kernels.pull, source_, pass_.source, source_item,
+           slopes);
+    }
+    if (problem_.image_grad) {
+      clear(c, count, reach);
+      block.spare_pixel = scratch_ + pass_.scratch.dump_pixel;
+      block.owned = owned_;
+      call(pass_.kernels.push, target_, pass_.target, pass_.item, false);
+    }
+    if (problem_.pulls() && pass_.stages) {
+      char* data = problem_.samples.at(data_.samples, chunk.entry, group_.channels.begin + c);
+      write(pass_.write_values, problem_.samples, data, count, chunk.points, block.samples,
+            pass_.item);
+    }
+  }
+  cleared_ = reach;
+}
+
+Ahead Worker::ahead(const Chunk& chunk, const Block& block, int64_t item, Range span,
+                    bool is_slope) const {
+  if (pass_.strategy.lanes == Lanes::channels) {
+    const int64_t point = problem_.pulls() ? chunk.points.begin : chunk.points.end;
+    return sample_planes(pass_, data_.samples, chunk.entry, group_.channels.begin, point);
+  }
+  if (pass_.strategy.step < length(group_.channels))
+    return pass_.strategy.step == 1 ? next_plane(pass_, block, item, span, taps_.count)
+                                    : nothing_ahead(pass_);
+  if (is_slope)
+    return grid_chunk(pass_, *problem_.grid_grad, data_.grid_grad, chunk.entry, chunk.points.begin);
+  return grid_chunk(pass_, problem_.grid, data_.grid, chunk.entry, chunk.points.end);
+}
+
+// Zeroes some of the group's channels in the target, from `cleared_` to `end`.
+void Worker::clear(int64_t channel, int64_t count, int64_t end) const {
+  if (end == cleared_) return;
+  // Where channels are interleaved, the first one's offsets cover them all.
+  const int64_t planes_end = pass_.target.channel_stride == 1 ? 1 : channel + count;
+  for (int64_t plane = channel; plane < planes_end; ++plane) {
+    char* start = target_ + (plane * pass_.target.channel_stride + cleared_) * pass_.item;
+    std::memset(start, 0, (end - cleared_) * pass_.item);
+  }
+}
+
+}  // namespace gridwarp

@@ -1,0 +1,85 @@
+// One task's part in a pass.
+#pragma once
+
+#include "plan.h"
+
+namespace gridwarp {
+
+// The tasks that share an image, and which of them this one is.
+struct Team {
+  int rank, size;
+
+  Range share(int64_t count) const {
+    if (size == 1) return {0, count};
+    return {count * rank / size, count * (rank + 1) / size};
+  }
+};
+
+// The channels of one image that one sweep over the points serves.
+struct Group {
+  int64_t image, split;
+  Range channels;
+  bool first;  // of its split
+};
+
+// Scratch memory that more than one task sees. What a pass does not need is null.
+struct Shared {
+  char *copy, *sums;  // the team's copy of a group of channels, and of their gradient
+  Range* spans;       // what each chunk of the current image touches
+  char* slopes;       // by split, entry and chunk, where no single sweep sees every channel
+  double* matrices;   // each chunk's share of a matrix's gradient, by entry and chunk
+};
+
+// Adds up the chunks' shares of each matrix's gradient, always in the same order.
+void write_matrices(const Pass& pass, const double* shares, char* data);
+
+class Worker {
+ public:
+  Worker(const Pass& pass, const Pointers& data, const Shared& shared, char* scratch, Team team);
+
+  // The phases of a group, in order. The whole team must finish each before any starts the next.
+  void copy(const Group& group);
+  void sweep_own_chunks(const Group& group);
+  void finish_push(const Group& group);
+
+  // Adds up the splits' slopes for a range of (entry, chunk) pairs, and writes them out.
+  void merge_slopes(Range chunks, int64_t splits);
+
+ private:
+  struct Chunk {
+    int64_t entry, index;
+    Range points;
+  };
+
+  void start(const Group& group);
+  Matrix own_part(char* copy) const;
+  void read_matrix(const Chunk& chunk, double* matrix) const;
+  Chunk chunk(int64_t entry, int64_t index) const;
+  Chunk chunk_of_image(int64_t number) const;
+  void locate(const Chunk& chunk);
+  void sweep(const Chunk& chunk, Range span, bool only_push);
+  Ahead ahead(const Chunk& chunk, const Block& block, int64_t item, Range span,
+              bool is_slope) const;
+  Matrix samples_of(const Chunk& chunk, int64_t channel, int64_t count);
+  void clear(int64_t channel, int64_t count, int64_t end) const;
+  void finish_slopes(const Chunk& chunk);
+  void write_slopes(const Chunk& chunk);
+  char* kept_slopes(const Chunk& chunk, int64_t split) const;
+  Matrix by_component(void* rows, int64_t item) const;
+
+  const Pass& pass_;
+  const Problem& problem_;
+  const Pointers data_;
+  const Shared shared_;
+  char* const scratch_;
+  const Team team_;
+  Taps taps_;
+  Range own_chunks_;
+  Range own_pixels_, owned_;  // the pixels that this task copies and adds to, and their offsets
+
+  Group group_;  // in progress
+  char *source_, *target_;
+  int64_t cleared_;  // the target's owned offsets are zeroed up to here, just ahead of the push
+};
+
+}  // namespace gridwarp

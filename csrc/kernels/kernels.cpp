@@ -1,0 +1,98 @@
+// Instantiates the kernels. This file is compiled once per ISA, each in a namespace of its own.
+#include "move.h"
+#include "pull.h"
+#include "push.h"
+#include "slope.h"
+#include "sort.h"
+#include "sources/flow.h"
+#include "sources/grid.h"
+#include "sources/theta.h"
+#include "stack.h"
+#include "taps.h"
+
+namespace gridwarp::GRIDWARP_ISA {
+namespace {
+
+constexpr Source SOURCES[] = {NORMALIZED_GRID, PIXEL_GRID, FLOW, AFFINE, {}};
+
+template <class Visit>
+auto with_float_type(Dtype dtype, Visit visit) {
+  if (dtype == Dtype::float16) return visit(Float16{});
+  if (dtype == Dtype::bfloat16) return visit(BFloat16{});
+  return dtype == Dtype::float32 ? visit(float{}) : visit(double{});
+}
+
+template <class U>
+Kernel picker(Lanes lanes) {
+  return lanes == Lanes::points ? pick_points<U> : pick_channels<U>;
+}
+
+template <int R>
+Kernels nearest_kernels(const Variant& variant) {
+  Kernels kernels = {};
+  const bool points = variant.lanes == Lanes::points;
+  kernels.locate = variant.coordinate == Dtype::float32 ? locate<float, float, R, 1>
+                                                        : locate<double, float, R, 1>;
+  kernels.sort = variant.sum == Dtype::float64 ? sort_vectors<double> : sort_vectors<float>;
+  kernels.pull = variant.image == Dtype::byte      ? picker<std::uint8_t>(variant.lanes)
+                 : variant.image == Dtype::float32 ? picker<std::uint32_t>(variant.lanes)
+                 : variant.image == Dtype::float64 ? picker<std::uint64_t>(variant.lanes)
+                                                   : picker<std::uint16_t>(variant.lanes);
+  if (variant.sum == Dtype::float32)
+    kernels.push = points ? push_points<float, 1, 1> : push_channels<float, 1, 1>;
+  else kernels.push = points ? push_points<double, 1, 1> : push_channels<double, 1, 1>;
+  return kernels;
+}
+
+template <int R, int K>
+Kernels weighted_kernels(const Variant& variant) {
+  return with_float_type(variant.image, [&](auto pixel) {
+    using T = decltype(pixel);
+    using Real = Sum<T>;
+    Kernels kernels = {};
+    const bool points = variant.lanes == Lanes::points;
+    kernels.locate = variant.coordinate == Dtype::float32 ? locate<Real, Real, R, K>
+                                                          : locate<double, Real, R, K>;
+    kernels.sort = sort_vectors<Real>;
+    kernels.pull = points ? pull_points<T, R, K> : pull_channels<Real, R, K>;
+    kernels.push = points ? push_points<Real, R, K> : push_channels<Real, R, K>;
+    kernels.slope = points ? slope_points<T, R, K> : slope_channels<Real, R, K>;
+    kernels.finish_slopes = finish_slopes<Real>;
+    return kernels;
+  });
+}
+
+template <int R>
+Kernels kernels_of_rank(const Variant& variant) {
+  if (variant.taps_per_axis == 1) return nearest_kernels<R>(variant);
+  return variant.taps_per_axis == 2 ? weighted_kernels<R, 2>(variant)
+                                    : weighted_kernels<R, 4>(variant);
+}
+
+Kernels choose_kernels(const Variant& variant) {
+  Kernels kernels = variant.rank == 1   ? kernels_of_rank<1>(variant)
+                    : variant.rank == 2 ? kernels_of_rank<2>(variant)
+                                        : kernels_of_rank<3>(variant);
+  kernels.span = find_span;
+  kernels.stack = stack_corners;
+  return kernels;
+}
+
+Move choose_mover(Dtype from, Dtype to) {
+  if (from == Dtype::byte) return move<std::uint8_t, std::uint8_t>;
+  return with_float_type(from, [&](auto source) {
+    return with_float_type(to, [](auto target) -> Move {
+      using From = decltype(source);
+      using To = decltype(target);
+      if constexpr (IS_HALF<From> && IS_HALF<To>) return move<std::uint16_t, std::uint16_t>;
+      else return move<From, To>;
+    });
+  });
+}
+
+}  // namespace
+
+extern const Isa isa = {GRIDWARP_VECTOR_BYTES, sizeof(Index), choose_kernels, choose_mover,
+                        SOURCES};
+
+}  // namespace gridwarp::GRIDWARP_ISA

@@ -1,0 +1,144 @@
+// Reading cells with points in the lanes, from each channel's plane in turn.
+#pragma once
+
+#include "cell.h"
+#include "simd/gather.h"
+
+namespace gridwarp::GRIDWARP_ISA {
+
+// Calls visit(plane, samples) for each of a block's channels.
+template <class Pixel, class Sample, class Visit>
+INLINE void for_each_plane(const Block& block, Visit visit) {
+  for (int64_t c = 0; c < block.channels; ++c) {
+    visit(static_cast<Pixel*>(block.image) + c * block.channel_stride,
+          static_cast<Sample*>(block.samples.data) + c * block.samples.channel_stride);
+  }
+}
+
+// Walks a list of vectors, prefetching the pixels and samples that later vectors will need.
+template <int R>
+class Walker {
+ public:
+  INLINE Walker(const Geometry& geometry, const Taps& taps, const Block& block)
+      : corners_(static_cast<const Index*>(taps.corners)),
+        far_(geometry.reach + block.lead),
+        near_(far_ - geometry.axes[0].stride),
+        ahead_(block.ahead) {}
+
+  // Calls visit(i) with the first point of each vector.
+  template <class Pixel, class Sample, class Visit>
+  INLINE void walk(List list, const Pixel* plane, const Sample* samples, Visit visit) {
+    for (const std::int32_t *start = list.starts, *end = start + list.count; start != end;
+         ++start) {
+      const int64_t i = *start;
+      prefetch(ahead_.address);
+      prefetch(ahead_.address + ahead_.second);
+      ahead_.address += ahead_.step;
+      prefetch(samples + i, SAMPLES_LEAD);
+      prefetch(plane + corners_[i], far_);
+      if (R == 3) prefetch(plane + corners_[i], near_);
+      visit(i);
+    }
+  }
+
+ private:
+  const Index* const corners_;
+  const int64_t far_, near_;  // from a corner to what its last two slices will need a few rows on
+  Ahead ahead_;
+};
+
+// The general, slow way to read the cells of the points from i on: any states, any strides.
+template <class T, int R, int K, class V>
+NOINLINE void read_any_cells(const Geometry& geometry, const Taps& taps, const T* plane, int64_t i,
+                             V* cells) {
+  using I = Indices<V>;
+  const Table<Sum<T>, K> table(taps);
+  const V outside = splat<V>(geometry.outside);
+  const I states = load<I>(table.states + i);
+  if (all(states == WHOLE)) {
+    int64_t corners[WIDTH<V>];
+    UNROLL for (int lane = 0; lane < WIDTH<V>; ++lane) corners[lane] = table.corners[i + lane];
+    for (int tap = 0; tap < TAPS<R, K>; ++tap)
+      cells[tap] = gather(plane + geometry.tap_offsets[tap], corners);
+  } else if (all(states == LOST)) {
+    for (int tap = 0; tap < TAPS<R, K>; ++tap) cells[tap] = outside;
+  } else {
+    for (int tap = 0; tap < TAPS<R, K>; ++tap) {
+      const I offsets = tap_offset<R, I>(geometry, table, i, tap);
+      Index places[WIDTH<V>];
+      store(places, max(offsets, I{}));
+      cells[tap] = select(offsets < 0, outside, gather(plane, places));
+    }
+  }
+}
+
+// Calls visit(samples, i, cell, edge) for each channel and each vector of points from i on.
+// cell(tap) gives that tap's pixels. Only with `edge` may points be lost, or the vector not full.
+template <class T, int R, int K, class Visit>
+INLINE void for_each_cell(const Geometry& geometry, const Taps& taps, const Block& block,
+                          Visit visit) {
+  using Real = Sum<T>;
+  using V = Vec<Real>;
+  constexpr int N = TAPS<R, K>;
+  const Table<Real, K> table(taps);
+  const bool adjacent = TUNED && geometry.tap_offsets[1] == 1;
+  constexpr bool FAST_PATHS = TUNED && K == 2 && !IS_HALF<T>;
+  const bool masks_edges = FAST_PATHS && adjacent && geometry.boxed;
+  Walker<R> walker(geometry, taps, block);
+
+  for_each_plane<const T, Real>(block, [&](const T* plane, Real* samples) INLINED {
+    const T* rows[N / K];
+    repeat<N / K, SMALL<R, K>>(
+        [&](int row) INLINED { rows[row] = plane + (row ? geometry.tap_offsets[row * K] : 0); });
+    const auto read_pairs = [&](int64_t i, V* cells) INLINED {
+      repeat<N / K, SMALL<R, K>>([&](int row) INLINED {
+        UNROLL for (int k = 0; k < K; k += 2) {
+          gather_pairs(rows[row] + k, table.corners + i, cells[row * K + k],
+                       cells[row * K + k + 1]);
+        }
+      });
+    };
+    const auto walk = [&](List list, bool edge, auto read) INLINED {
+      walker.walk(list, plane, samples, [&](int64_t i) INLINED {
+        V cells[N];
+        read(i, cells);
+        const auto cell = [&](int tap) INLINED { return cells[tap]; };
+        visit(samples, i, cell, edge);
+      });
+    };
+
+    if constexpr (TUNED && K == 2) {
+      walk(taps.runs, false, [&](int64_t i, V* cells) INLINED {
+        UNROLL for (int tap = 0; tap < N; ++tap) {
+          cells[tap] = load_values(rows[tap / K] + table.corners[i] + tap % K);
+        }
+      });
+    }
+    if (adjacent) {
+      walk(taps.wholes, false, read_pairs);
+    } else if (FAST_PATHS) {
+      walk(taps.wholes, false, [&](int64_t i, V* cells) INLINED {
+        UNROLL for (int tap = 0; tap < N; ++tap) {
+          cells[tap] = gather(plane + geometry.tap_offsets[tap], table.corners + i);
+        }
+      });
+    }
+    if (masks_edges) {
+      const V outside = splat<V>(geometry.outside);
+      return walk(taps.edges, true, [&](int64_t i, V* cells) INLINED {
+        const auto states = load<Indices<V>>(table.states + i);
+        read_pairs(i, cells);
+        UNROLL for (int tap = 0; tap < N; ++tap) {
+          cells[tap] = select((states & outside_bits<R, K>(tap)) == 0, cells[tap], outside);
+        }
+      });
+    }
+    NO_UNROLL for (int edges = adjacent || FAST_PATHS; edges < 2; ++edges) {
+      walk(edges ? taps.edges : taps.wholes, true, [&](int64_t i, V* cells) INLINED {
+        read_any_cells<T, R, K>(geometry, taps, plane, i, cells);
+      });
+    }
+  });
+}
+
+}  // namespace gridwarp::GRIDWARP_ISA

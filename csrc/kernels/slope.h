@@ -1,0 +1,69 @@
+// The grid's gradient: a pull with differentiated weights, times the samples, summed over channels.
+#pragma once
+
+#include "pixels.h"
+#include "planes.h"
+
+namespace gridwarp::GRIDWARP_ISA {
+
+template <class T, int R, int K>
+void slope_points(const Geometry& geometry, const Taps& taps, const Block& block) {
+  using Real = Sum<T>;
+  using V = Vec<Real>;
+  const Table<Real, K> table(taps);
+  Weights<V, R, K> weights(geometry);
+  if (!block.accumulate) __builtin_memset(table.slope_rows, 0, R * table.pitch * sizeof(Real));
+  const auto visit = [&](const Real* samples, int64_t i, auto cell, bool edge) INLINED {
+    weights.template read<Lanes::points, true>(table, i);
+    V sums[R];
+    UNROLL for (int a = 0; a < R; ++a) sums[a] = load<V>(table.slopes(a) + i);
+    weights.add_slopes(cell, load_first<V>(samples + i, edge ? table.count - i : WIDTH<V>), sums);
+    UNROLL for (int a = 0; a < R; ++a) store(table.slopes(a) + i, sums[a]);
+  };
+  for_each_cell<T, R, K>(geometry, taps, block, visit);
+}
+
+template <class Real, int R, int K>
+void slope_channels(const Geometry& geometry, const Taps& taps, const Block& block) {
+  using V = Vec<Real>;
+  const Table<Real, K> table(taps);
+  const Real* const samples = static_cast<const Real*>(block.samples.data);
+  const int64_t stride = block.samples.point_stride, channels = block.channels, lead = block.lead;
+  Weights<V, R, K> weights(geometry);
+  V by_point[R][WIDTH<V>] = {};  // kept so that one transposition sums the lanes of many points
+  for (int64_t first = 0; first < table.count; first += WIDTH<V>) {
+    const auto visit = [&](int64_t i, auto& pixels) INLINED {
+      weights.template read<Lanes::channels, true>(table, i);
+      V sums[R] = {};
+      for_each_channel_vector<V>(channels, [&](int64_t c, Mask<V> fresh) INLINED {
+        fetch_lead(pixels, samples + i * stride, c, lead);
+        const auto cell = [&](int tap) INLINED { return load<V>(pixels[tap] + c); };
+        weights.add_slopes(cell, keep(fresh, load<V>(samples + i * stride + c)), sums);
+      });
+      UNROLL for (int a = 0; a < R; ++a) by_point[a][i - first] = sums[a];
+    };
+    const int64_t end = min<int64_t>(first + WIDTH<V>, table.count);
+    for_each_point<R, false>(geometry, table, block, first, end, visit, [](int64_t) {});
+    for (int a = 0; a < R; ++a) {
+      V rows[WIDTH<V>];
+      UNROLL for (int lane = 0; lane < WIDTH<V>; ++lane) rows[lane] = by_point[a][lane];
+      store(table.slopes(a) + first, sum_rows(rows));
+    }
+  }
+}
+
+template <class Real>
+void finish_slopes(const Geometry& geometry, const Taps& taps, void* totals, bool accumulate) {
+  using V = Vec<Real>;
+  const Table<Real, 2> table(taps);
+  for (int a = 0; a < geometry.rank; ++a) {
+    Real* total = static_cast<Real*>(totals) + a * table.pitch;
+    for (int64_t i = 0; i < table.count; i += WIDTH<V>) {
+      const V slope = load<V>(table.slopes(a) + i) * load<V>(table.gains(a) + i);
+      const V kept = select(load<Indices<V>>(table.states + i) == LOST, V{}, slope);
+      store(total + i, accumulate ? load<V>(total + i) + kept : kept);
+    }
+  }
+}
+
+}  // namespace gridwarp::GRIDWARP_ISA

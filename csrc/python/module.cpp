@@ -1,0 +1,71 @@
+// The Python module: api.h, with addresses as integers. It knows nothing of torch.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "api.h"
+#include "openmp.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using namespace gridwarp;
+
+namespace {
+
+void launch(const Plan& plan, std::uintptr_t image, std::uintptr_t grid, std::uintptr_t samples,
+            std::uintptr_t grid_grad, std::uintptr_t image_grad, int threads) {
+  const auto at = [](std::uintptr_t address) { return reinterpret_cast<char*>(address); };
+  // For a shorter call, releasing the GIL would cost more time than it frees.
+  constexpr double CYCLES_WORTH_RELEASE = 5e3;
+  std::optional<nb::gil_scoped_release> released;
+  if (plan.cycles() > CYCLES_WORTH_RELEASE) released.emplace();
+  OpenMp pool(threads);
+  plan.run({at(image), at(grid), at(samples), at(grid_grad), at(image_grad)}, pool);
+}
+
+}  // namespace
+
+NB_MODULE(_native, module) {
+  nb::set_leak_warnings(false);  // cached plans outlive the module
+  module.def("supported_isas", supported_isas);
+
+  nb::enum_<Type>(module, "Type")
+      .value("float16", Type::float16)
+      .value("bfloat16", Type::bfloat16)
+      .value("float32", Type::float32)
+      .value("float64", Type::float64)
+      .value("bool", Type::boolean)
+      .value("int8", Type::int8)
+      .value("int16", Type::int16)
+      .value("int32", Type::int32)
+      .value("int64", Type::int64)
+      .value("uint8", Type::uint8)
+      .value("uint16", Type::uint16)
+      .value("uint32", Type::uint32)
+      .value("uint64", Type::uint64);
+  nb::enum_<Padding>(module, "Padding")
+      .value("constant", Padding::constant)
+      .value("border", Padding::border)
+      .value("reflection", Padding::reflection)
+      .value("circular", Padding::circular);
+  nb::enum_<Order>(module, "Order").value("xy", Order::xy).value("ij", Order::ij);
+
+  using Lengths = std::vector<std::int64_t>;
+  nb::class_<Operand>(module, "Operand").def(nb::init<Type, Lengths, Lengths>());
+  nb::class_<Mode>(module, "Mode").def_static("named", mode_named, nb::rv_policy::copy);
+  nb::class_<Spec>(module, "Spec")
+      .def(nb::init<Mode, std::vector<Padding>, bool, std::string, Order, Number, std::vector<int>,
+                    bool, std::string>(),
+           "mode"_a, "padding"_a, "align_corners"_a, "source"_a, "order"_a, "fill"_a,
+           "derivative"_a, "rounds_as_torch"_a = true, "isa"_a = "");
+  nb::class_<Plan>(module, "Plan")
+      .def_static("pull", Plan::pull)
+      .def_static("push", Plan::push)
+      .def_static("slope", Plan::slope, "spec"_a, "image"_a, "samples"_a, "grid"_a, "grid_grad"_a,
+                  "image_grad"_a.none())
+      .def("launch", launch)
+      .def("describe",
+           [](const Plan& plan, int threads) { return plan.describe(OpenMp(threads)); });
+}

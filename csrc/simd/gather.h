@@ -1,0 +1,49 @@
+// Loading one pixel per lane, with plain loads. Gather instructions are slower on AMD, and on Intel
+// under the Downfall microcode, and they cannot fetch two neighbours at once.
+#pragma once
+
+#include "half.h"
+#include "shuffle.h"
+
+namespace gridwarp::GRIDWARP_ISA {
+
+// Makes the compiler load the offsets again. Sixteen do not fit in registers, and spills cost more.
+template <class Offset>
+INLINE void forget(const Offset*& offsets) {
+  if constexpr (LANES<float> > 8) asm volatile("" : "+r"(offsets));
+}
+
+template <class T, class Offset>
+INLINE Vec<Sum<T>> gather(const T* pixels, const Offset* offsets) {
+  forget(offsets);
+  const auto pixel = [&](int lane) INLINED { return pixels[offsets[lane]]; };
+  if constexpr (IS_HALF<T>) return widen<T>(generate<Words>(pixel));
+  else return generate<Vec<T>>(pixel);
+}
+
+// The pixel at each offset and the one after it, with one load for both where they fit.
+template <class T, class Offset, class V>
+INLINE void gather_pairs(const T* pixels, const Offset* offsets, V& left, V& right) {
+  forget(offsets);
+  if constexpr (IS_HALF<T>) {
+    const Words pairs = generate<Words>(
+        [&](int lane) INLINED { return load<std::uint32_t>(pixels + offsets[lane]); });
+    left = widen<T>(pairs);
+    right = widen<T>(pairs >> 16);
+  } else if constexpr (sizeof(T) == 4) {
+    // Each group of four points has two pairs in `first` and two in `second`.
+    const auto pairs = [&](int skip) INLINED {
+      return V(generate<Vec<double>>([&](int pair) INLINED {
+        return load<double>(pixels + offsets[pair / 2 * 4 + pair % 2 + skip]);
+      }));
+    };
+    const V first = pairs(0), second = pairs(2);
+    left = shuffle<Unzip<4, 0>>(first, second);
+    right = shuffle<Unzip<4, 1>>(first, second);
+  } else {
+    left = gather(pixels, offsets);
+    right = gather(pixels + 1, offsets);
+  }
+}
+
+}  // namespace gridwarp::GRIDWARP_ISA

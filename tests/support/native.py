@@ -1,0 +1,36 @@
+"""Running the C++ kernels on a chosen instruction set, with no plan left from another test."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from torch_ext.dispatch import eager, plans
+from torch_ext.kernels import cpu
+
+ISAS = cpu._native.supported_isas()
+
+
+def forget_plans():
+    eager._shortcuts.clear()
+    for value in (*vars(plans).values(), *vars(eager).values()):
+        if hasattr(value, "cache_clear"):
+            value.cache_clear()
+
+
+@contextmanager
+def fresh_plans(isa=cpu._ISA):
+    """Gives a list that collects the native plans made meanwhile."""
+    made, native_plan = [], cpu.native_plan
+
+    def recording(*arguments):
+        made.append(native_plan(*arguments))
+        return made[-1]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cpu, "_ISA", isa)
+        patch.setattr(cpu, "native_plan", recording)
+        forget_plans()
+        try:
+            yield made
+        finally:
+            forget_plans()
