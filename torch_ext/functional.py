@@ -38,9 +38,7 @@ def grid_sample(
     Returns:
         `(N, C, *points)` of the input's type; channels-last if the input is.
     """
-    return sample(
-        input, grid, (mode, padding_mode, align_corners, coords, order, fill, None, (), False)
-    )
+    return sample(input, grid, mode, padding_mode, align_corners, coords, order, fill)
 
 
 def warp(
@@ -58,7 +56,9 @@ def warp(
     Zero flow returns a finite input exactly. Reflection mirrors about the outer pixel centres.
     The options are those of `grid_sample`.
     """
-    return sample(input, flow, (mode, padding_mode, True, "pixel", order, fill, "flow", (), False))
+    return sample(
+        input, flow, mode, padding_mode, align_corners=True, order=order, fill=fill, source="flow"
+    )
 
 
 def affine_sample(
@@ -76,8 +76,10 @@ def affine_sample(
     `input` is `(N, C, *spatial)`, `theta` is `(N, D, D + 1)` and the result is `(N, C, *size)`:
     `size` holds the D spatial lengths alone. The options are those of `grid_sample`.
     """
-    options = (mode, padding_mode, align_corners, "normalized", "xy", fill)
-    return sample(input, theta, (*options, "affine", check_size(size), False))
+    size = check_size(size)
+    return sample(
+        input, theta, mode, padding_mode, align_corners, fill=fill, source="affine", size=size
+    )
 
 
 def splat(

@@ -7,7 +7,7 @@ from torch_ext.dispatch import plans
 GPU = torch.cuda.is_available()
 
 
-@pytest.fixture(params=["reference", "cpu", "cuda"])
+@pytest.fixture(params=["reference", "torch", "cpu", "cuda"])
 def backend(request):
     """Runs the test on each backend, and gives the device for its tensors.
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -9,8 +10,8 @@ import torch
 from torch_ext.call.modes import MODE_BY_NAME, MODES
 from torch_ext.call.options import Options, check_fill_fits
 from torch_ext.call.shapes import known
-from torch_ext.call.sources import SOURCES
-from torch_ext.call.spec import Operand, Spec
+from torch_ext.call.sources import SOURCES, Source
+from torch_ext.call.spec import MAX_RANK, Operand, Spec
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 LABELS = (
@@ -31,61 +32,90 @@ def check_tensors(**tensors: Any) -> None:
 
 
 def check_sample(
-    input: Operand, grid: Operand, size: Sequence[int], options: Options, contiguous: bool
+    input: Operand, grid: Operand, size: Sequence[int], options: Options, like_torch: bool
 ) -> tuple[Spec, tuple[int, ...]]:
     """The Spec and the shape of the points, for a grid, a flow `(N, D, *spatial)` or theta."""
-    source, rank = SOURCES[options.coords], len(input.shape) - 2
-    if not 1 <= rank <= 3:
-        raise ValueError(
-            f"input must be (N, C, *spatial) with 1 to 3 spatial axes, got {_show(input.shape)}"
-        )
-    check_spatial(input.shape)
+    try:
+        points = _check_points(input.shape, grid, size, SOURCES[options.coords])
+    except ValueError as error:
+        raise ValueError(f"{error}{_missing_batch(input.shape, grid, size, options)}") from None
+    check_pair("input", input, SOURCES[options.coords].name, grid, options.mode)
+    return _make_spec(input, len(input.shape) - 2, options, like_torch), tuple(points)
 
+
+def _check_points(
+    shape: Sequence[int], grid: Operand, size: Sequence[int], source: Source
+) -> Sequence[int]:
+    rank = len(shape) - 2
+    if not 1 <= rank <= MAX_RANK:
+        raise ValueError(
+            f"input must be (N, C, *spatial) with 1 to 3 spatial axes, got {show(shape)}"
+        )
+    check_spatial(shape)
     if source.any_points:
-        _check_grid(grid, rank, f"input {_show(input.shape)}")
-        points: Sequence[int] = grid.shape[1:-1]
-    else:
-        points = input.shape[2:] if source.per_point else _check_size(size, rank, smallest=0)
-        wanted = (rank, *points) if source.components_first else source.shape(rank, points)
-        if not _same_shape(grid.shape[1:], wanted):
-            raise ValueError(
-                f"{source.name} must be {_show(('N', *wanted))} for input {_show(input.shape)}, "
-                f"got {_show(grid.shape)}"
-            )
-    check_pair("input", input, source.name, grid, options.mode)
-    return _make_spec(input, rank, options, contiguous), tuple(points)
+        _check_grid(grid, rank, f"input {show(shape)}")
+        return grid.shape[1:-1]
+    points = shape[2:] if source.per_point else _check_size(size, rank, smallest=0)
+    wanted = (rank, *points) if source.components_first else source.shape(rank, points)
+    if not same_shape(grid.shape[1:], wanted):
+        raise ValueError(
+            f"{source.name} must be {show(('N', *wanted))} for input {show(shape)}, "
+            f"got {show(grid.shape)}"
+        )
+    return points
+
+
+def _missing_batch(
+    shape: Sequence[int], grid: Operand, size: Sequence[int], options: Options
+) -> str:
+    """A hint, if a refused call would be right with a batch axis on either tensor or on both."""
+    source, batched = SOURCES[options.coords], grid._replace(shape=(1, *grid.shape))
+    for name, shapes in {
+        "input": ((1, *shape), grid),
+        source.name: (shape, batched),
+        f"input[None] and {source.name}": ((1, *shape), batched),
+    }.items():
+        with suppress(ValueError):
+            _check_points(*shapes, size, source)
+            return unbatched_hint(name, True)
+    return ""
+
+
+def unbatched_hint(name: str, likely: bool) -> str:
+    return f". If the batch axis is missing, add it, as in {name}[None]" if likely else ""
 
 
 def check_splat(
     values: Operand, grid: Operand, size: Sequence[int], options: Options
 ) -> tuple[Spec, bool]:
     """The Spec, and whether one batch entry of values serves the grid's whole batch."""
-    if not 1 <= len(size) <= 3:
+    if not 1 <= len(size) <= MAX_RANK:
         raise ValueError(
-            f"size must hold 1 to 3 spatial lengths, without N and C, got {_show(size)}"
+            f"size must hold 1 to 3 spatial lengths, without N and C, got {show(size)}"
         )
     _check_size(size, len(size), smallest=1)
-    _check_grid(grid, len(size), f"size {_show(size)}")
-    if not _same_shape(values.shape[2:], grid.shape[1:-1]):
+    _check_grid(grid, len(size), f"size {show(size)}")
+    if not same_shape(values.shape[2:], grid.shape[1:-1]):
         raise ValueError(
-            f"values must be {_show(('N', 'C', *grid.shape[1:-1]))} for grid {_show(grid.shape)}, "
-            f"got {_show(values.shape)}"
+            f"values must be {show(('N', 'C', *grid.shape[1:-1]))} for grid {show(grid.shape)}, "
+            f"got {show(values.shape)}"
+            + unbatched_hint("values", len(values.shape) == len(grid.shape) - 1)
         )
     check_pair("values", values, "grid", grid, options.mode)
     shared = known(values.shape[0] == 1) and not known(grid.shape[0] == 1)
-    return _make_spec(values, len(size), options, contiguous=False), shared
+    return _make_spec(values, len(size), options, like_torch=False), shared
 
 
 def check_spatial(shape: Sequence[int]) -> None:
     if any(known(length == 0) for length in shape[2:]):
-        raise ValueError(f"input must have no empty spatial axis, got {_show(shape)}")
+        raise ValueError(f"input must have no empty spatial axis, got {show(shape)}")
 
 
 def _check_grid(grid: Operand, rank: int, reason: str) -> None:
-    if len(grid.shape) < 3 or not _same_shape(grid.shape[-1:], (rank,)):
+    if len(grid.shape) < 3 or not same_shape(grid.shape[-1:], (rank,)):
         raise ValueError(
             f"grid must be (N, *points, {rank}) with at least one point axis for {reason}, "
-            f"got {_show(grid.shape)}"
+            f"got {show(grid.shape)}"
         )
 
 
@@ -93,19 +123,19 @@ def _check_size(size: Sequence[int], rank: int, smallest: int) -> Sequence[int]:
     if len(size) != rank or any(known(length < smallest) for length in size):
         raise ValueError(
             f"size must hold {rank} spatial lengths of at least {smallest}, without N and C, "
-            f"got {_show(size)}"
+            f"got {show(size)}"
         )
     if math.prod(length for length in size if isinstance(length, int)) >= 2**63:
-        raise ValueError(f"size must come to fewer than 2^63 elements, got {_show(size)}")
+        raise ValueError(f"size must come to fewer than 2^63 elements, got {show(size)}")
     return size
 
 
 def check_pair(name: str, data: Operand, grid_name: str, grid: Operand, mode: str) -> None:
     batch, grid_batch = data.shape[0], grid.shape[0]
-    if not (known(batch == 1) or known(grid_batch == 1) or _same_shape((batch,), (grid_batch,))):
+    if not (known(batch == 1) or known(grid_batch == 1) or same_shape((batch,), (grid_batch,))):
         raise ValueError(
             f"{name} and {grid_name} must have the same batch size, or one of them 1, "
-            f"got {_show(data.shape)} and {_show(grid.shape)}"
+            f"got {show(data.shape)} and {show(grid.shape)}"
         )
     if data.device != grid.device:
         raise ValueError(
@@ -128,7 +158,7 @@ def check_pair(name: str, data: Operand, grid_name: str, grid: Operand, mode: st
         )
 
 
-def _make_spec(data: Operand, rank: int, options: Options, contiguous: bool) -> Spec:
+def _make_spec(data: Operand, rank: int, options: Options, like_torch: bool) -> Spec:
     paddings: Any = ["constant" if name == "zeros" else name for name in options.padding_mode]
     if len(paddings) == 1:
         paddings = paddings * rank
@@ -145,7 +175,8 @@ def _make_spec(data: Operand, rank: int, options: Options, contiguous: bool) -> 
         options.order,
         check_fill_fits(options.fill, data.dtype),
         (0,) * rank,
-        not contiguous and _is_channels_last(data),
+        not like_torch and _is_channels_last(data),
+        like_torch,
     )
     return Spec(*fields)
 
@@ -159,7 +190,7 @@ def _is_channels_last(data: Operand) -> bool:
     )
 
 
-def _same_shape(shape: Sequence[int], wanted: Sequence[int]) -> bool:
+def same_shape(shape: Sequence[int], wanted: Sequence[int]) -> bool:
     if len(shape) != len(wanted) or any(known(a != b) for a, b in zip(shape, wanted, strict=True)):
         return False
     for a, b in zip(shape, wanted, strict=True):
@@ -168,5 +199,5 @@ def _same_shape(shape: Sequence[int], wanted: Sequence[int]) -> bool:
     return True
 
 
-def _show(shape: Sequence[Any]) -> str:
+def show(shape: Sequence[Any]) -> str:
     return f"({', '.join(map(str, shape))})"

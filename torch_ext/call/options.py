@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from torch_ext.call.modes import MODE_BY_NAME, MODES
+from torch_ext.call.spec import canonical
 
 PADDINGS = ("zeros", "border", "reflection", "circular", "constant")
 
@@ -58,12 +59,12 @@ def check_size(size: Any) -> tuple[Any, ...]:
 
 
 def check_fill_fits(fill: float, dtype: torch.dtype) -> float:
-    """The fill as the kernels take it: an int for integer images, and one object for NaN."""
+    """The fill as the kernels take it: an int for integer images."""
     if dtype.is_floating_point:
         fill, largest = float(fill), torch.finfo(dtype).max
         if largest < abs(fill) < math.inf:
             raise ValueError(f"fill={fill} does not fit {dtype}, which holds up to ±{largest:g}")
-        return math.nan if math.isnan(fill) else fill
+        return canonical(fill)
     low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
     if not (low <= fill <= high and fill == int(fill)):
         raise ValueError(f"fill={fill} does not fit {dtype}: use a whole number, {low} to {high}")

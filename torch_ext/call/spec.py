@@ -6,17 +6,20 @@ import math
 from collections.abc import Sequence
 from enum import Enum
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 
 from torch_ext.call.modes import MODES
+from torch_ext.call.sources import SOURCES
 
 Padding = Literal["constant", "border", "reflection", "circular"]
 Order = Literal["xy", "ij"]
 
+MAX_RANK = 3
 FLOAT32_EXACT_PIXELS = 2**24
 ALMOST_ZERO = 2.0**-100  # in place of a scale of 0, which would turn an infinity into NaN
+_SWITCHES = ("align_corners", "channels_last", "like_torch")
 
 
 class GridSampleMode(str, Enum):
@@ -41,6 +44,7 @@ class Spec(NamedTuple):
     fill: float  # an int for integer images, whose range a float does not hold
     derivative: tuple[int, ...]  # how often the weights are differentiated by the grid
     channels_last: bool  # the layout of the samples and images that kernels return
+    like_torch: bool = False  # for `patch()`: a NaN coordinate gives what it gives in torch
 
     @property
     def rank(self) -> int:
@@ -83,27 +87,52 @@ class Spec(NamedTuple):
         return self._replace(fill=0.0) if self.fill else self
 
     def encode(self) -> str:
-        """The form in which an op takes a Spec. Saved programs hold it, so it never changes."""
+        """The form in which an op takes a Spec. Saved programs hold it, so it only grows."""
         return (
             f"mode={self.mode} padding={','.join(self.padding)} "
             f"align_corners={int(self.align_corners)} source={self.source} order={self.order} "
             f"fill={self.fill} derivative={','.join(map(str, self.derivative))} "
             f"channels_last={int(self.channels_last)}"
-        )
+        ) + " like_torch=1" * self.like_torch
 
 
 @lru_cache(maxsize=1024)
 def decode(text: str) -> Spec:
     """The inverse of `Spec.encode`."""
-    fields: dict[str, Any] = dict(field.split("=") for field in text.split())
-    fill = fields["fill"]
-    return Spec(**fields)._replace(
-        padding=tuple(fields["padding"].split(",")),
-        align_corners=fields["align_corners"] == "1",
-        fill=int(fill) if fill.lstrip("-").isdigit() else float(fill),
-        derivative=tuple(map(int, fields["derivative"].split(","))),
-        channels_last=fields["channels_last"] == "1",
+    try:
+        fields: dict[str, Any] = dict(field.split("=") for field in text.split())
+        fields |= {name: {"0": False, "1": True}[fields.get(name, "0")] for name in _SWITCHES}
+        fill = fields["fill"]
+        spec = Spec(**fields)._replace(
+            padding=tuple(fields["padding"].split(",")),
+            fill=int(fill) if fill.lstrip("-").isdigit() else canonical(float(fill)),
+            derivative=tuple(map(int, fields["derivative"].split(","))),
+        )
+    except (KeyError, TypeError, ValueError):
+        spec = None
+    if spec is None or not _is_valid(spec):
+        raise ValueError(
+            f"spec must be the text that gridwarp wrote for a kernel, got {text!r}. "
+            "If a later gridwarp saved this program, upgrade."
+        )
+    return spec
+
+
+def _is_valid(spec: Spec) -> bool:
+    return (
+        spec.mode in MODES
+        and spec.source in SOURCES
+        and spec.order in get_args(Order)
+        and set(spec.padding) <= set(get_args(Padding))
+        and spec.rank == len(spec.derivative) <= MAX_RANK
+        and min(spec.derivative) >= 0
+        and (isinstance(spec.fill, float) or -(2**63) <= spec.fill < 2**64)
     )
+
+
+def canonical(fill: float) -> float:
+    """One zero and one NaN: as keys of a cache, the two zeros are equal, and no two NaNs are."""
+    return math.nan if math.isnan(fill) else fill + 0.0
 
 
 class Operand(NamedTuple):

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_ext.call.operands import check_unchanged, storage_check
 from torch_ext.call.sources import SOURCES
-from torch_ext.call.spec import Spec, coordinate_dtype, decode, widened
-from torch_ext.dispatch.torch_private import SingleLevelFunction, primals
+from torch_ext.call.spec import Operand, Spec, coordinate_dtype, decode, widened
+from torch_ext.dispatch.torch_private import SingleLevelFunction, has_memory, is_tracing, primals
 from torch_ext.kernels.reference.sources import as_grid, source_of
 
 Gradient = Tensor | None
@@ -40,14 +41,32 @@ def pull_backward(
     )
 
 
+def check_memory(**tensors: Tensor | None) -> None:
+    """For tensors that torch's own operators will read before a kernel checks them."""
+    for name, tensor in tensors.items():
+        if tensor is not None and has_memory(tensor) and not is_tracing():
+            storage_check(name, Operand.of(tensor))(tensor)
+
+
+def _saved(ctx: Any, *incoming: Gradient) -> list[Tensor]:
+    """The op's tensors, once they and the `incoming` gradients or tangents are fit to be read."""
+    tensors = ctx.saved_tensors[::-1]
+    for tensor, (shape, dtype) in zip(tensors, ctx.kinds, strict=True):
+        check_unchanged("a saved tensor", tensor, shape, dtype)
+    for tensor in (*tensors, *incoming):
+        check_memory(tensor=tensor)
+    return tensors
+
+
 class _Kernel(SingleLevelFunction):
     """Arguments are `run`, then the op's own: tensors, perhaps a shape, and the encoded Spec."""
 
     @staticmethod
     def forward(ctx: Any, run: Callable[[], Tensor], *arguments: Any) -> Tensor:
         tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
-        ctx.save_for_backward(*tensors)
-        ctx.save_for_forward(*tensors)
+        ctx.kinds = [(tensor.shape, tensor.dtype) for tensor in tensors]
+        ctx.save_for_backward(*reversed(tensors))  # the grid first, as in `GridSampleFunction`
+        ctx.save_for_forward(*reversed(tensors))
         ctx.set_materialize_grads(False)
         result = run()
         ctx.spec, ctx.shape = decode(arguments[-1]), result.shape
@@ -61,14 +80,14 @@ class Pull(_Kernel):
     def backward(ctx: Any, grad: Gradient) -> tuple[Gradient, ...]:
         if grad is None:
             return (None,) * 5
-        image, grid = ctx.saved_tensors
+        image, grid = _saved(ctx, grad)
         needs = ctx.needs_input_grad[1:3]
         return None, *pull_backward(image, grad, grid, ctx.spec, *needs), None, None
 
     @staticmethod
     def jvp(ctx: Any, _: None, d_image: Gradient, d_grid: Gradient, *__: None) -> Gradient:
         points, terms = ctx.shape[2:], []
-        with primals(ctx) as (image, grid):
+        with primals(_saved(ctx, d_image, d_grid)) as (image, grid):
             if d_image is not None:
                 terms.append(pull(d_image.to(image.dtype), grid, points, ctx.spec.without_fill()))
             if d_grid is not None and image.is_floating_point():
@@ -81,7 +100,7 @@ class Push(_Kernel):
     def backward(ctx: Any, grad: Gradient) -> tuple[Gradient, ...]:
         if grad is None:
             return (None,) * 5
-        (samples, grid), spec = ctx.saved_tensors, ctx.spec.without_fill()
+        (samples, grid), spec = _saved(ctx, grad), ctx.spec.without_fill()
         _, for_samples, for_grid, *_ = ctx.needs_input_grad
         samples_grad = pull(grad, grid, samples.shape[2:], spec) if for_samples else None
         if samples_grad is not None:
@@ -97,7 +116,7 @@ class Push(_Kernel):
     @staticmethod
     def jvp(ctx: Any, _: None, d_samples: Gradient, d_grid: Gradient, *__: None) -> Gradient:
         terms = []
-        with primals(ctx) as (samples, grid):
+        with primals(_saved(ctx, d_samples, d_grid)) as (samples, grid):
             if d_samples is not None:
                 terms.append(push(d_samples.to(samples.dtype), grid, ctx.shape, ctx.spec))
             if d_grid is not None and samples.is_floating_point():
@@ -110,7 +129,7 @@ class Slope(_Kernel):
     def backward(ctx: Any, grad: Gradient) -> tuple[Gradient, ...]:
         if grad is None:
             return (None,) * 5
-        (image, samples, grid), spec = ctx.saved_tensors, ctx.spec
+        (image, samples, grid), spec = _saved(ctx, grad), ctx.spec
         _, for_image, for_samples, for_grid, _ = ctx.needs_input_grad
         return (
             None,
@@ -125,7 +144,7 @@ class Slope(_Kernel):
         ctx: Any, _: None, d_image: Gradient, d_samples: Gradient, d_grid: Gradient, __: None
     ) -> Gradient:
         terms = []
-        with primals(ctx) as (image, samples, grid):
+        with primals(_saved(ctx, d_image, d_samples, d_grid)) as (image, samples, grid):
             if d_image is not None:
                 terms.append(slope(d_image.to(image.dtype), samples, grid, ctx.spec.without_fill()))
             if d_samples is not None:

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,28 +12,27 @@ from typing import Any
 
 import torch
 
+from torch_ext.kernels import fallback
 from torch_ext.kernels.backend import Backend
 
-REMEDIES = {
-    "cpu": "Install a C++ compiler (GCC or clang) and install gridwarp again",
-    "cuda": "Install triton, which comes with CUDA builds of torch on Linux",
-}
+NAMES = {"cpu": "cpu", "cuda": "cuda", "torch": "fallback", "reference": "reference"}
+FAST_DEVICES = ("cpu", "cuda")
 
 forced: ContextVar[str | None] = ContextVar("gridwarp_backend", default=None)
 
 
 @contextmanager
 def use_backend(name: str) -> Iterator[None]:
-    """Runs this thread's calls on the backend "cpu", "cuda" or "reference".
+    """Runs this thread's calls on the backend "cpu", "cuda", "torch" or "reference".
 
     Raises if that backend is not available, or cannot reach a call's device. The choice holds for
     the ordinary backward of an eager sampling call; any other backward on CUDA runs in torch's own
     thread, and so on the default backend.
     """
-    if name not in ("cpu", "cuda", "reference"):
-        raise ValueError(f"name must be one of 'cpu', 'cuda', 'reference', got {name!r}")
+    if name not in NAMES:
+        raise ValueError(f"name must be one of {', '.join(map(repr, NAMES))}, got {name!r}")
     if isinstance(problem := _load(name), ImportError):
-        raise RuntimeError(f"the {name} backend is not available ({problem}). {REMEDIES[name]}.")
+        raise RuntimeError(f"the {name} backend is not available ({problem}). {_remedy(name)}.")
     token = forced.set(name)
     try:
         yield
@@ -43,8 +43,8 @@ def use_backend(name: str) -> Iterator[None]:
 def backends() -> dict[str, str | None]:
     """What a call on each kind of device runs on now, such as `{"cpu": "avx2", "cuda": None}`.
 
-    For "cpu" that is "avx512", "avx2", "baseline" or "reference". For "cuda" it is "triton",
-    "reference", or None without a GPU.
+    Our own kernels are "avx512", "avx2" or "baseline" on the CPU, and "triton" on CUDA. Where they
+    cannot run it is "torch". Without a GPU, "cuda" is None.
     """
 
     def variant(device_type: str) -> str | None:
@@ -52,7 +52,7 @@ def backends() -> dict[str, str | None]:
         if not _reaches(name, device_type):
             return None
         backend = _load(name)
-        return "reference" if isinstance(backend, ImportError) else backend.variant()
+        return (fallback if isinstance(backend, ImportError) else backend).variant()
 
     return {"cpu": variant("cpu"), "cuda": variant("cuda") if torch.cuda.is_available() else None}
 
@@ -69,31 +69,49 @@ def backend_for(device: torch.device, name: str | None) -> Backend:
     return _load(name)
 
 
+def has_fast_kernels(device_type: str) -> bool:
+    """Whether calls on this kind of device run on our own kernels, or on a forced backend."""
+    if forced.get() is not None:
+        return forced.get() != "torch"
+    backend = _fastest(device_type)
+    return backend is not fallback and (device_type == "cpu" or backend.variant() != "torch")
+
+
 def _reaches(name: str, device_type: str) -> bool:
     interpreted = name == "cuda" and os.environ.get("TRITON_INTERPRET") == "1"
-    return name in ("reference", device_type) or interpreted
+    return name in ("reference", "torch", device_type) or interpreted
 
 
 @cache
 def _load(name: str) -> Any:
     """The backend's module, or the ImportError that says why there is none."""
     try:
-        return importlib.import_module(f"torch_ext.kernels.{name}")
+        return importlib.import_module(f"torch_ext.kernels.{NAMES[name]}")
     except ImportError as error:
         return error
 
 
 @cache
 def _fastest(device_type: str) -> Backend:
-    if device_type not in REMEDIES:
-        problem = "there are fast kernels for CPU and CUDA only"
+    if device_type not in FAST_DEVICES:
+        problem = "its own kernels are for the CPU and CUDA. To use them, move the tensors there"
     elif isinstance(backend := _load(device_type), ImportError):
-        problem = f"{backend}. {REMEDIES[device_type]} to get the fast one"
+        problem = f"{backend}. {_remedy(device_type)}"
     else:
         return backend
     warnings.warn(
-        f"gridwarp uses its slow reference backend on {device_type}: {problem}.",
+        f"gridwarp runs on torch's sampler on {device_type}, or on slow code where that lacks an "
+        f"option: {problem}.",
         RuntimeWarning,
         stacklevel=1,
     )
-    return _load("reference")
+    return fallback
+
+
+def _remedy(name: str) -> str:
+    if sys.platform == "win32":
+        return "The fast kernels do not run on Windows itself; install gridwarp under WSL for them"
+    if name == "cuda":
+        return "Install triton, which comes with CUDA builds of torch on Linux"
+    compiler = "xcode-select --install" if sys.platform == "darwin" else "GCC or clang 10 or later"
+    return f"Install a C++ compiler ({compiler}), then gridwarp again with pip's --no-cache-dir"

@@ -36,7 +36,9 @@ def sample(
     fill: float,
     contiguous: bool,
 ) -> Tensor:
-    input = autocast(input, grid)
+    """`contiguous` marks a call from `patch()`, which is like torch's in more than its layout."""
+    autograd.check_memory(input=input, grid=grid)
+    input, grid = autocast(input, grid, like_torch=contiguous)
     options = Options(mode, tuple(padding_mode), align_corners, source, order, fill)
     with tracer_paused():
         spec, _ = check_sample(*_operands(input, grid, size), options, contiguous)
@@ -60,7 +62,8 @@ def splat(
     source: str,
     order: str,
 ) -> Tensor:
-    values = autocast(values, grid)
+    autograd.check_memory(values=values, grid=grid)
+    values, _ = autocast(values, grid, like_torch=False)
     options = Options(mode, tuple(padding_mode), align_corners, source, order, 0)
     with tracer_paused():
         spec, shared_values = check_splat(*_operands(values, grid, size), options)
@@ -75,12 +78,20 @@ def splat(
     return image if image.dtype == dtype else image.to(dtype)
 
 
-def autocast(data: Tensor, grid: Tensor) -> Tensor:
-    """`data` in the type that torch's sampler returns: float32 on the CPU, else the wider one."""
+def autocast(data: Tensor, grid: Tensor, like_torch: bool) -> tuple[Tensor, Tensor]:
+    """`data` in the type that torch's sampler returns: float32 on the CPU, else the wider one.
+
+    Kernels read a grid of any type, but a checkpoint expects the one that torch would save.
+    """
+    return _autocast(data, grid), _autocast(grid, data) if like_torch else grid
+
+
+def _autocast(data: Tensor, other: Tensor) -> Tensor:
     device = data.device.type
     if data.dtype not in HALVES or device == "meta":
         return data
-    if torch.is_autocast_enabled(device) and (device == "cpu" or grid.dtype == torch.float32):
+    if torch.is_autocast_enabled(device) and (device == "cpu" or other.dtype == torch.float32):
+        autograd.check_memory(tensor=data)
         return data.float()
     return data
 

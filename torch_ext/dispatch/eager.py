@@ -1,7 +1,9 @@
 """Routes a call: plain eager tensors go straight to a cached plan, all else through the ops."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from numbers import Real
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +12,7 @@ from torch.autograd.function import FunctionMeta
 from torch.compiler import is_dynamo_compiling
 
 from torch_ext.call.arguments import check_sample, check_tensors
+from torch_ext.call.operands import check_unchanged
 from torch_ext.call.options import Options, check_options
 from torch_ext.call.shapes import MAX_POINT_AXES
 from torch_ext.call.sources import SOURCES
@@ -21,13 +24,16 @@ from torch_ext.dispatch.torch_private import (
     are_plain,
     direct_apply,
     guard_like,
+    is_plain,
     is_tracing,
     is_watched,
 )
 
+Run = Callable[[Tensor, Tensor], Tensor]
 
-class Request(NamedTuple):
-    """The fields of a call's plain tuple of unchecked options."""
+
+class Call(NamedTuple):
+    """A call's unchecked options. The first six are those of `check_options`."""
 
     mode: Any
     padding_mode: Any
@@ -35,51 +41,73 @@ class Request(NamedTuple):
     coords: Any
     order: Any
     fill: Any
-    source: str | None  # "flow" or "affine", which override `coords`
+    source: str | None  # a key of `SOURCES`, which overrides `coords`
     size: Sequence[int]
-    contiguous: bool
+    like_torch: bool
 
 
-class Plan(NamedTuple):
+class Route(NamedTuple):
+    """What an eager call keeps for its backward pass."""
+
     spec: Spec
     backend: str | None
-    pull: Callable[[Tensor, Tensor], Tensor]
+    image: Operand
+    grid: Operand
+    pull: Run
 
 
-# Per call and pair of shapes: a guard on all else about the last tensors, and what ran them.
-_shortcuts: dict[Any, tuple[Callable[..., bool], Callable[[Tensor, Tensor], Tensor]]] = {}
+# The latest way in which each call ran, by its options and shapes. The first function tests that
+# new tensors are like the last ones in every other respect, and the second runs the call.
+_shortcuts: dict[Any, tuple[Callable[..., bool], Run]] = {}
 
 
-def sample(input: Tensor, grid: Tensor, request: tuple[Any, ...]) -> Tensor:
+def sample(
+    input: Tensor,
+    grid: Tensor,
+    mode: Any,
+    padding_mode: Any,
+    align_corners: Any,
+    coords: Any = "normalized",
+    order: Any = "xy",
+    fill: Any = 0.0,
+    source: str | None = None,
+    size: Sequence[int] = (),
+    like_torch: bool = False,
+) -> Tensor:
     """`grid_sample`, `warp` or `affine_sample`. Every line here counts in a tiny call's time."""
+    fields = mode, padding_mode, align_corners, coords, order, fill, source, size, like_torch
     if is_watched(input, grid):
-        return _sample_by_op(input, grid, Request(*request))
+        return _sample_by_op(input, grid, Call(*fields))
     try:
-        key: Any = request, input.shape, grid.shape, forced.get()
+        key: Any = fields, input.shape, grid.shape, forced.get()
         shortcut = _shortcuts.get(key)
     except (AttributeError, RuntimeError, TypeError):  # no tensor, or a shape or option of no hash
         key = shortcut = None
     if shortcut and shortcut[0](input, grid):
         return shortcut[1](input, grid)
 
+    call = Call(*fields)
+    if isinstance(fill, Real) and fill != fill and fill is not math.nan:
+        return sample(input, grid, *call._replace(fill=math.nan))  # a key finds only the same NaN
     if key and are_plain(input, grid):
-        if (cast := composite.autocast(input, grid)) is not input:
-            return sample(cast, grid, request)
-        if plan := _plan(describe(input), describe(grid), request, forced.get()):
-            run = _runner(plan, input.requires_grad or grid.requires_grad)
+        cast_input, cast_grid = composite.autocast(input, grid, like_torch)
+        if cast_input is not input or cast_grid is not grid:
+            return sample(cast_input, cast_grid, *call)
+        if route := _route(describe(input), describe(grid), call, forced.get()):
+            run = _runner(route, input.requires_grad or grid.requires_grad)
             if len(_shortcuts) >= plans.CACHED_PLANS:
                 _shortcuts.clear()
             _shortcuts[key] = guard_like(input, grid), run
             return run(input, grid)
-    return _sample_by_op(input, grid, Request(*request))
+    return _sample_by_op(input, grid, call)
 
 
-def _runner(plan: Plan, requires_grad: bool) -> Callable[[Tensor, Tensor], Tensor]:
+def _runner(route: Route, requires_grad: bool) -> Run:
     def recorded(input: Tensor, grid: Tensor) -> Tensor:
-        return _record(input, grid, plan) if torch.is_grad_enabled() else plan.pull(input, grid)
+        return _record(input, grid, route) if torch.is_grad_enabled() else route.pull(input, grid)
 
-    run = recorded if requires_grad else plan.pull
-    if SOURCES[plan.spec.source].components_first:
+    run = recorded if requires_grad else route.pull
+    if SOURCES[route.spec.source].components_first:
         return lambda input, flow: run(input, flow.movedim(1, -1))
     return run
 
@@ -90,26 +118,26 @@ def call_op(name: str, *arguments: Any) -> Tensor:
     return getattr(torch.ops.gridwarp, name).default(*arguments)
 
 
-def _sample_by_op(input: Tensor, grid: Tensor, request: Request) -> Tensor:
-    check_tensors(**{"input": input, SOURCES[request.source or "pixel"].name: grid})
-    return call_op("sample", input, grid, request.size, *_options(request), request.contiguous)
+def _sample_by_op(input: Tensor, grid: Tensor, call: Call) -> Tensor:
+    check_tensors(**{"input": input, SOURCES[call.source or "pixel"].name: grid})
+    return call_op("sample", input, grid, call.size, *_options(call), call.like_torch)
 
 
-def _options(request: Request) -> Options:
-    options = check_options(*request[:6])
-    return Options(*options[:3], request.source or options.coords, options.order, options.fill)
+def _options(call: Call) -> Options:
+    options = check_options(*call[:6])
+    return Options(*options[:3], call.source or options.coords, options.order, options.fill)
 
 
 @lru_cache(plans.CACHED_PLANS)
-def _plan(input: Any, grid: Any, fields: tuple[Any, ...], backend: str | None) -> Plan | None:
-    request, input, grid = Request(*fields), Operand(*input), Operand(*grid)
-    spec, points = check_sample(input, grid, request.size, _options(request), request.contiguous)
+def _route(input: Any, grid: Any, call: Call, backend: str | None) -> Route | None:
+    input, grid = Operand(*input), Operand(*grid)
+    spec, points = check_sample(input, grid, call.size, _options(call), call.like_torch)
     if len(points) > MAX_POINT_AXES:
         return None
     if SOURCES[spec.source].components_first:
         shape, strides = ((axes[0], *axes[2:], axes[1]) for axes in (grid.shape, grid.strides))
         grid = grid._replace(shape=shape, strides=strides)
-    return Plan(spec, backend, plans.plan_pull(input, grid, points, spec, backend))
+    return Route(spec, backend, input, grid, plans.plan_pull(input, grid, points, spec, backend))
 
 
 class _OwnApply(FunctionMeta):
@@ -132,20 +160,23 @@ class GridSampleFunction(torch.autograd.Function, metaclass=_OwnApply):
         padding_mode: str | Sequence[str] = "zeros",
         align_corners: bool | None = None,
     ) -> Tensor:
-        options = mode, padding_mode, align_corners, "normalized", "xy", 0.0
-        return sample(input, grid, (*options, None, (), False))
+        return sample(input, grid, mode, padding_mode, align_corners)
 
     @staticmethod
-    def forward(ctx: Any, input: Tensor, grid: Tensor, plan: Plan) -> Tensor:
-        ctx.plan = plan
-        ctx.save_for_backward(input, grid)
-        return plan.pull(input, grid)
+    def forward(ctx: Any, input: Tensor, grid: Tensor, route: Route) -> Tensor:
+        ctx.route = route
+        # In torch's order, so that a checkpoint may run one sampler and recompute with the other.
+        ctx.save_for_backward(grid, input)
+        return route.pull(input, grid)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        (image, grid), (spec, backend, _) = ctx.saved_tensors, ctx.plan
+        (grid, image), route = ctx.saved_tensors, ctx.route
+        spec, backend = route.spec, route.backend
+        check_unchanged("input", image, route.image.shape, route.image.dtype)
+        check_unchanged(SOURCES[spec.source].name, grid, route.grid.shape, route.grid.dtype)
         for_image, for_grid, _ = ctx.needs_input_grad
-        if torch.is_grad_enabled() or not are_plain(grad, image):
+        if torch.is_grad_enabled() or not (are_plain(grad, image) and is_plain(grid)):
             return *pull_backward(image, grad, grid, spec, for_image, for_grid), None
         if for_grid:
             return *plans.slope(image, grad, grid, spec, backend, for_image), None

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_ext.call.shapes import grid_grad_of, image_of, samples_of
+from torch_ext.call.operands import check_operands, pull_result, push_result
+from torch_ext.call.shapes import grid_grad_of
 from torch_ext.call.spec import Operand, decode
 from torch_ext.dispatch import autograd, batching, plans
 from torch_ext.dispatch.choice import forced
@@ -32,14 +33,15 @@ def _push_and_slope(image: Tensor, samples: Tensor, grid: Tensor, spec: str) -> 
 
 
 def _fake_pull(image: Tensor, grid: Tensor, points: Sequence[int], spec: str) -> Tensor:
-    return _empty(image, samples_of(decode(spec), Operand.of(image), Operand.of(grid), points))
+    return _empty(image, pull_result(decode(spec), Operand.of(image), Operand.of(grid), points))
 
 
 def _fake_push(samples: Tensor, grid: Tensor, shape: Sequence[int], spec: str) -> Tensor:
-    return _empty(samples, image_of(decode(spec), Operand.of(samples), shape))
+    return _empty(samples, push_result(decode(spec), Operand.of(samples), Operand.of(grid), shape))
 
 
 def _fake_slope(image: Tensor, samples: Tensor, grid: Tensor, spec: str) -> Tensor:
+    check_operands(decode(spec), Operand.of(image), Operand.of(samples), Operand.of(grid), "input")
     return _empty(grid, grid_grad_of(decode(spec), Operand.of(grid)))
 
 

@@ -1,6 +1,7 @@
 """The kernel family on real tensors, without autograd: plans a call, allocates and launches.
 
-The cases that need no kernel are settled here, so that every backend agrees on them.
+Every launch passes through here. A plan checks its operands once and their storage at each call,
+and settles the cases that need no kernel, so that every backend agrees on them.
 `backend` is a name from `use_backend`, or None.
 """
 
@@ -11,14 +12,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_ext.call.arguments import check_pair, check_spatial
-from torch_ext.call.shapes import grid_grad_of, image_of, samples_of
+from torch_ext.call.modes import MODES
+from torch_ext.call.operands import check_operands, pull_result, push_result, storage_check
+from torch_ext.call.shapes import grid_grad_of, image_of
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Operand, Spec, describe, widened
 from torch_ext.dispatch.choice import backend_for
 from torch_ext.dispatch.torch_private import empty_strided_cpu
+from torch_ext.kernels.backend import Backend
+from torch_ext.kernels.fallback.like_torch import like_torch
 
 CACHED_PLANS = 1024
+
+Check = Callable[[Tensor], None]
 
 
 def pull(
@@ -45,8 +51,7 @@ def slope(
 
 def allocator(result: Operand) -> Callable[[], Tensor]:
     shape, strides, dtype, device = result
-    if device.type == "cpu":
-        # A third of the public call's time.
+    if device.type == "cpu" and empty_strided_cpu:  # the public one takes three times as long
         return partial(empty_strided_cpu, shape, strides, dtype)
     return partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
 
@@ -57,12 +62,11 @@ def plan_pull(
 ) -> Callable[[Tensor, Tensor], Tensor]:
     """`pull` for tensors that `describe` as given."""
     image, grid = Operand(*image), Operand(*grid)
-    _check(spec, "input", image, grid, image.shape)
-    samples = samples_of(spec, image, grid, points)
+    samples = pull_result(spec, image, grid, points)
     if spec.vanishes or 0 in samples.shape:
         return _zeros(samples)
-    launch = backend_for(image.device, backend).plan_pull(spec, image, grid, samples)
-    return _into_new(samples, launch)
+    launch = _backend(spec, image, grid, backend).plan_pull(spec, image, grid, samples)
+    return _into_new(samples, launch, storage_check("input", image), _grid_check(spec, grid))
 
 
 @lru_cache(CACHED_PLANS)
@@ -70,14 +74,13 @@ def _plan_push(
     samples: Any, grid: Any, shape: tuple[int, ...], spec: Spec, backend: str | None
 ) -> Callable[[Tensor, Tensor], Tensor]:
     samples, grid = Operand(*samples), Operand(*grid)
-    _check(spec, "values", samples, grid, shape)
-    image = image_of(spec, samples, shape)
+    image = push_result(spec, samples, grid, shape)
     if spec.vanishes or 0 in samples.shape:
         return _zeros(image)
     if not samples.dtype.is_floating_point:
         backend = "reference"  # counting labels is too rare to earn a fast kernel
-    launch = backend_for(image.device, backend).plan_push(spec, samples, grid, image)
-    return _into_new(image, launch)
+    launch = _backend(spec, image, grid, backend).plan_push(spec, samples, grid, image)
+    return _into_new(image, launch, storage_check("values", samples), _grid_check(spec, grid))
 
 
 @lru_cache(CACHED_PLANS)
@@ -85,6 +88,9 @@ def _plan_slope(
     image: Any, samples: Any, grid: Any, spec: Spec, backend: str | None, with_push: bool
 ) -> Callable[[Tensor, Tensor, Tensor], tuple[Tensor | None, Tensor]]:
     image, samples, grid = Operand(*image), Operand(*samples), Operand(*grid)
+    check_operands(spec, image, samples, grid, "input")
+    check_image, check_grid = storage_check("input", image), _grid_check(spec, grid)
+    check_samples = storage_check("the gradient", samples)
     image_grad, grid_grad = image_of(spec, image, image.shape), grid_grad_of(spec, grid)
     new_image_grad = allocator(image_grad) if with_push else lambda: None
     new_grid_grad = allocator(grid_grad)
@@ -94,20 +100,24 @@ def _plan_slope(
         return pushed, new_grid_grad().zero_()
 
     def shared_grid(image: Tensor, samples: Tensor, grid: Tensor) -> tuple[Tensor | None, Tensor]:
+        check_grid(grid)
         each = grid.to(widened(grid.dtype))
         each = each.expand(samples.shape[0], *grid.shape[1:])
         pushed, slopes = slope(image, samples, each, spec, backend, with_push)
         return pushed, new_grid_grad().copy_(slopes.sum(0, keepdim=True))
 
-    if spec.mode == "nearest" or spec.vanishes or 0 in samples.shape:
+    if MODES[spec.mode].rounds or spec.vanishes or 0 in samples.shape:
         return flat
     if grid.shape[0] != samples.shape[0]:
         return shared_grid
-    launch = backend_for(image.device, backend).plan_slope(
+    launch = _backend(spec, image, grid, backend).plan_slope(
         spec.with_finite_fill(), image, samples, grid, grid_grad, image_grad if with_push else None
     )
 
     def run(image: Tensor, samples: Tensor, grid: Tensor) -> tuple[Tensor | None, Tensor]:
+        check_image(image)
+        check_samples(samples)
+        check_grid(grid)
         pushed, slopes = new_image_grad(), new_grid_grad()
         launch(image, samples, grid, slopes, pushed)
         return pushed, slopes
@@ -115,16 +125,23 @@ def _plan_slope(
     return run
 
 
-def _check(spec: Spec, name: str, data: Operand, grid: Operand, shape: Sequence[int]) -> None:
-    """A decomposed program comes straight here, with whatever tensors it was given."""
-    check_spatial(shape)
-    check_pair(name, data, SOURCES[spec.source].name, grid, spec.mode)
+def _backend(spec: Spec, image: Operand, grid: Operand, name: str | None) -> Backend:
+    backend = backend_for(image.device, name)
+    return like_torch(backend, spec, image, grid) if spec.like_torch else backend
 
 
-def _into_new(result: Operand, launch: Callable[..., None]) -> Callable[[Tensor, Tensor], Tensor]:
+def _grid_check(spec: Spec, grid: Operand) -> Check:
+    return storage_check(SOURCES[spec.source].name, grid)
+
+
+def _into_new(
+    result: Operand, launch: Callable[..., None], check_data: Check, check_grid: Check
+) -> Callable[[Tensor, Tensor], Tensor]:
     allocate = allocator(result)
 
     def run(data: Tensor, grid: Tensor) -> Tensor:
+        check_data(data)
+        check_grid(grid)
         out = allocate()
         launch(data, grid, out)
         return out

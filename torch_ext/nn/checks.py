@@ -8,11 +8,10 @@ from typing import Any
 
 import torch
 
-from torch_ext.call.arguments import check_tensors
+from torch_ext.call.arguments import check_tensors, unbatched_hint
 from torch_ext.call.options import check_size
 from torch_ext.call.shapes import known
-
-MAX_RANK = 3
+from torch_ext.call.spec import MAX_RANK
 
 
 def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
@@ -45,5 +44,5 @@ def check_image(input: torch.Tensor, rank: int) -> None:
     if input.ndim != rank + 2:
         raise ValueError(
             f"input must be (N, C, *spatial) with {rank} spatial axes for this layer, "
-            f"got {tuple(input.shape)}"
+            f"got {tuple(input.shape)}{unbatched_hint('input', input.ndim == rank + 1)}"
         )

@@ -6,11 +6,12 @@ bfloat16 or averaging it over a long run leaves the options readable.
 
 from __future__ import annotations
 
-import math
 import struct
 from typing import Any
 
 import torch
+
+from torch_ext.call.spec import canonical
 
 VERSION = 1
 MAX_STEPS = 15
@@ -32,7 +33,7 @@ LENGTH = 1 + len(FIELDS) + FILL_DIGITS
 
 def encode(options: dict[str, Any]) -> torch.Tensor:
     """Canonical options as a vector. Options that sample alike give the same one."""
-    fill = math.nan if math.isnan(options["fill"]) else options["fill"] + 0.0  # one NaN, one zero
+    fill = canonical(options["fill"])
     padding = options["padding_mode"]
     paddings = [padding] if isinstance(padding, str) else list(padding)
     if fill == 0:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import torch
 
 from torch_ext.call.shapes import known
+from torch_ext.call.spec import MAX_RANK
 from torch_ext.functional import affine_sample
-from torch_ext.nn.checks import MAX_RANK, check_count, check_image, check_lengths
+from torch_ext.nn.checks import check_count, check_image, check_lengths
 from torch_ext.nn.layer import Device, PaddingMode, SamplingLayer
 
 

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import torch
 
 from torch_ext.call.spec import Spec, coordinate_dtype
+from torch_ext.kernels.fallback.aten import EXACT_IN_FLOAT32
 from torch_ext.stock.primitives import Size
-
-EXACT_IN_FLOAT32 = (torch.bool, torch.int8, torch.uint8, torch.int16, torch.uint16)
 
 
 class Capabilities(NamedTuple):

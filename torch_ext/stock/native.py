@@ -7,6 +7,7 @@ from operator import or_
 from torch import Tensor
 
 from torch_ext.call.spec import Spec, extent
+from torch_ext.kernels.fallback.aten import FAR, REFLECTION_PERIOD
 from torch_ext.stock.form import Capabilities
 from torch_ext.stock.primitives import (
     Size,
@@ -21,9 +22,6 @@ from torch_ext.stock.primitives import (
     wrap,
 )
 from torch_ext.stock.sources import pixel_coordinates
-
-FAR = 8.0  # a normalized coordinate at which no tap is inside, however small the image
-REFLECTION_PERIOD = 4.0
 
 
 def pull(

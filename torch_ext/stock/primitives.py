@@ -13,14 +13,12 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from torch_ext.call.spec import Padding, Spec
+from torch_ext.call.spec import Spec
+from torch_ext.kernels.fallback.aten import ATEN_MODES, ATEN_PADDINGS
 
 Array = Any  # a tensor or a stand-in
 Size = Any
 Number = Any  # a float where it is fixed, else a tensor of one element
-
-ATEN_MODES = ("linear", "nearest", "cubic")
-ATEN_PADDINGS: tuple[Padding, ...] = ("constant", "border", "reflection")
 
 
 def as_number(size: Size, like: Tensor) -> Number:

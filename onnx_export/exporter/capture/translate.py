@@ -16,7 +16,7 @@ from onnx_export.rewrite.passes.set_opset import ONNXSCRIPT_OPSETS
 from onnx_export.rewrite.quiet import quiet
 from torch_ext import stock
 from torch_ext.call.spec import Spec, decode
-from torch_ext.stock.primitives import ATEN_MODES, ATEN_PADDINGS
+from torch_ext.kernels.fallback.aten import ATEN_MODES, ATEN_PADDINGS
 from torch_ext.stock.sources.theta import affine_grid
 
 TORCH_OPSET = 18  # the oldest that torch translates to

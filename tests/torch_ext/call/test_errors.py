@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from torch_ext import affine_sample, grid_sample, splat, warp
+from torch_ext import affine_sample, grid_sample, nn, splat, warp
 
 IMAGE, GRID = torch.zeros(2, 3, 4, 5), torch.zeros(2, 4, 5, 2)
 FLOW, THETA = torch.zeros(2, 2, 4, 5), torch.zeros(2, 2, 3)
@@ -64,3 +64,19 @@ def test_numbers_may_come_from_numpy_or_tensors():
     size = [np.int64(2), torch.tensor(3)]
     result = affine_sample(IMAGE, outside, size, "linear", "constant", np.True_, fill=np.float32(2))
     assert torch.equal(result, torch.full((2, 3, 2, 3), 2.0))
+
+
+@pytest.mark.parametrize(
+    ("call", "hint"),
+    [
+        (lambda: affine_sample(IMAGE[0], THETA[:1], (4, 5)), "input"),
+        (lambda: affine_sample(IMAGE, THETA[0], (4, 5)), "theta"),
+        (lambda: grid_sample(IMAGE[0], GRID[:1]), "input"),
+        (lambda: warp(IMAGE[0], FLOW[0]), r"input\[None\] and flow"),
+        (lambda: splat(IMAGE[0], GRID, (4, 5)), "values"),
+        (lambda: nn.DeformationField((2, 2))(IMAGE[0]), "input"),
+    ],
+)
+def test_a_missing_batch_axis_is_pointed_out(call, hint):
+    with pytest.raises(ValueError, match=rf"batch axis is missing, add it, as in {hint}\[None\]$"):
+        call()

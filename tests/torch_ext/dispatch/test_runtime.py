@@ -107,7 +107,8 @@ def test_an_unknown_backend_is_refused():
         pass
 
 
-def test_no_backend_calls_torchs_sampler(backend):
+@pytest.mark.parametrize("backend", ["reference", "cpu", "cuda"], indirect=True)
+def test_our_own_kernels_never_call_torchs_sampler(backend):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         with_gradients(Case().ours, *Case().tensors(backend), torch.ones_like)
         F.affine_grid(torch.zeros(1, 2, 3), (1, 1, 2, 2), align_corners=True)
@@ -115,19 +116,8 @@ def test_no_backend_calls_torchs_sampler(backend):
     assert names == {"aten::affine_grid_generator"}
 
 
-def test_without_the_extension_the_reference_runs_and_warns_once():
-    program = """
-import sys, warnings
-sys.modules["torch_ext.kernels.cpu._native"] = None
-import torch, torch_ext
-assert not {"onnx", "triton", "torch._dynamo"} & set(sys.modules)
-warnings.simplefilter("always")
-for width in (2, 3):
-    image = torch.rand(1, 2, 2, width)
-    assert torch.equal(torch_ext.warp(image, torch.zeros_like(image)), image)
-print(torch_ext.backends()["cpu"])
-"""
-    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert run.stdout == "reference\n", run.stderr
-    assert run.stderr.count("uses its slow reference backend") == 1
-    assert "C++ compiler" in run.stderr
+def test_importing_the_sampler_loads_nothing_slow():
+    program = (
+        "import sys, torch_ext; assert not {'onnx', 'triton', 'torch._dynamo'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)

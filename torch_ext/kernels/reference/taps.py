@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import product
+from operator import or_
 from typing import NamedTuple
 
 import torch
@@ -26,14 +28,28 @@ def sample_taps(
 
     Every tensor is `(N, 1, P)` for P points in all.
     """
-    grid = grid.to(coordinate_dtype(spec, dtype, grid.dtype, sizes))
     per_axis, lost = [], torch.zeros((), dtype=torch.bool, device=grid.device)
-    for axis, x in enumerate(source_of(spec).pixels(grid, sizes, points, spec)):
-        x = x.flatten(1).unsqueeze(1)
-        lost_here = _is_lost(x, sizes[axis], axis, spec)
+    for axis, (x, lost_here) in enumerate(_coordinates(grid, sizes, points, dtype, spec)):
         per_axis.append(_axis_taps(torch.where(lost_here, 0, x), sizes[axis], axis, spec))
         lost = lost | lost_here
     return (_combine(taps, sizes, lost) for taps in product(*per_axis)), lost
+
+
+def lost_samples(
+    grid: Tensor, sizes: Sequence[int], points: Sequence[int], dtype: torch.dtype, spec: Spec
+) -> Tensor:
+    """The second result of `sample_taps` alone."""
+    return reduce(or_, (lost for _, lost in _coordinates(grid, sizes, points, dtype, spec)))
+
+
+def _coordinates(
+    grid: Tensor, sizes: Sequence[int], points: Sequence[int], dtype: torch.dtype, spec: Spec
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Per axis: the pixel coordinates, and where they reach no pixel."""
+    grid = grid.to(coordinate_dtype(spec, dtype, grid.dtype, sizes))
+    for axis, x in enumerate(source_of(spec).pixels(grid, sizes, points, spec)):
+        x = x.flatten(1).unsqueeze(1)
+        yield x, _is_lost(x, sizes[axis], axis, spec)
 
 
 def _combine(taps: Sequence[Tap], sizes: Sequence[int], lost: Tensor) -> Tap:
@@ -44,7 +60,6 @@ def _combine(taps: Sequence[Tap], sizes: Sequence[int], lost: Tensor) -> Tap:
 
 
 def _is_lost(x: Tensor, size: int, axis: int, spec: Spec) -> Tensor:
-    """Where the coordinate reaches no pixel."""
     if spec.padding[axis] == "border":
         return x.isnan()
     if spec.padding[axis] == "constant":
