@@ -68,6 +68,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernels(emulated 64 int32_t ${avx2_flags} -O0)
 endif()
 
+add_subdirectory(onnxruntime)
+
 if(GRIDWARP_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)

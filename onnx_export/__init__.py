@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from onnx_export.checker.infer import value_infos
     from onnx_export.checker.repairing import repair
     from onnx_export.exporter.exporting import ExportError, export
+    from onnx_export.library import get_library_path
     from onnx_export.model.files import ModelError
     from onnx_export.report.findings import CheckError, Finding, Report
     from onnx_export.report.value_info import (
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "exporter.exporting": ("ExportError", "export"),
+    "library": ("get_library_path",),
     "model.files": ("ModelError",),
     "rewrite.lowering": ("lower",),
     "rewrite.state": ("read_state", "write_state"),
@@ -52,6 +54,7 @@ __all__ = [
     "ValueInfo",
     "check",
     "export",
+    "get_library_path",
     "lower",
     "read_state",
     "repair",

@@ -13,6 +13,7 @@ LAYERS = {
     "torch_ext": ["call", "kernels", "stock", "dispatch", "functional", "patching", "nn"],
     "torch_ext.kernels": ["backend", "reference", "fallback", "cpu", "cuda"],
     "onnx_export": [
+        "library",
         "report",
         "model",
         "runtime",
