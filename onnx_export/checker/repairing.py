@@ -7,20 +7,18 @@ from onnx_export.checker.evidence.gathering import Settings
 from onnx_export.checker.inputs.signature import Inputs
 from onnx_export.checker.judge.annotations import Views
 from onnx_export.checker.judge.claims import Refuter
-from onnx_export.model.contradictions import contradiction
+from onnx_export.model.contradictions import Contradiction, contradiction
 from onnx_export.model.files import Model, ModelError, open_model, read_external_data
 from onnx_export.model.program import Site
 from onnx_export.model.rebuild import build_program
 from onnx_export.report.value_info import (
     Size,
-    TensorInfo,
     ValueInfo,
     common,
     dtype_name,
     from_proto,
     leaf,
     to_proto,
-    with_leaf,
     with_shape,
 )
 
@@ -50,9 +48,8 @@ def repair_with(
     shared: dict[int, list[tuple[Site, onnx.TypeProto, ValueInfo | None]]] = {}
     for site in build_program(source.proto).sites:
         for index, annotation in enumerate(site.annotations):
-            shared.setdefault(id(annotation), []).append(
-                (site, annotation, corrections.get((site.label, index)))
-            )
+            correction = corrections.get((site.label, index))
+            shared.setdefault(id(annotation), []).append((site, annotation, correction))
     changes = {}
     for uses in shared.values():
         site, annotation, _ = uses[0]
@@ -83,52 +80,44 @@ def _corrections(views: Views) -> dict[tuple[str, int], ValueInfo]:
                 for r in refuter.refute(site, claim)
                 if not views.is_excused(site, r)
             ]:
-                rebuilt = any(fault.kind in ("wrong-rank", "wrong-container") for fault in faults)
-                old, seen = leaf(claim).shape, leaf(observed).shape
-                if rebuilt:
-                    shape = seen and tuple(
-                        _true_size(views, site, axis) for axis in range(len(seen))
-                    )
-                else:
-                    axes = {fault.axis for fault in faults}
-                    shape = old and tuple(
-                        _true_size(views, site, i) if i in axes else x for i, x in enumerate(old)
-                    )
-                corrections[site.label, index] = with_leaf(
-                    observed, TensorInfo(leaf(observed).dtype, shape)
-                )
+                corrections[site.label, index] = _from_runs(views, site, claim, faults)
     return corrections
+
+
+def _from_runs(
+    views: Views, site: Site, claim: ValueInfo, faults: list[Contradiction]
+) -> ValueInfo:
+    """The observed info, with each size that `claim` had right."""
+    observed = views.observed[site.key]
+    shape, axes = leaf(claim).shape, {fault.axis for fault in faults}
+    if any(fault.kind in ("wrong-rank", "wrong-container") for fault in faults):
+        shape = leaf(observed).shape
+        axes = set(range(len(shape or ())))
+    sizes = (_true_size(views, site, i) if i in axes else x for i, x in enumerate(shape or ()))
+    return with_shape(observed, shape and tuple(sizes))
 
 
 def _from_inference(views: Views, inferred: ValueInfo) -> ValueInfo:
     """The inferred info without the names that inference made up."""
-    names = {size for info in views.program.inputs.values() for size in leaf(info).shape or ()}
-    shape = leaf(inferred).shape
-    shape = shape and tuple(
-        size if isinstance(size, int) or size in names else None for size in shape
-    )
-    return with_leaf(inferred, TensorInfo(leaf(inferred).dtype, shape))
+    names, shape = _input_sizes(views), leaf(inferred).shape
+    sizes = (size if isinstance(size, int) or size in names else None for size in shape or ())
+    return with_shape(inferred, shape and tuple(sizes))
+
+
+def _input_sizes(views: Views) -> set[Size]:
+    return {size for info in views.program.inputs.values() for size in leaf(info).shape or ()}
 
 
 def _true_size(views: Views, site: Site, axis: int) -> Size:
     """The size to declare for one axis: a number only if more than a few runs vouch for it."""
-    seen = [
-        (shape[axis], sighting.sizes)
-        for sighting in views.sightings
-        for info in sighting.infos.get(site.key, ())
-        if (shape := leaf(info).shape) and axis < len(shape)
-    ]
+    seen = views.sizes_seen(site, axis)
     values = {size for size, _ in seen}
     inferred = leaf(views.inferred.get(site.key)).shape or ()
     guess = inferred[axis] if axis < len(inferred) else None
     if isinstance(guess, int):
         return guess if values == {guess} else None  # any other number would fail onnx.checker
-    named = {size for info in views.program.inputs.values() for size in leaf(info).shape or ()}
-    candidates = [
-        name
-        for name in seen[0][1]
-        if name in named and all(sizes.get(name) == x for x, sizes in seen)
-    ]
+    named = filter(_input_sizes(views).__contains__, seen[0][1])
+    candidates = [name for name in named if all(sizes.get(name) == x for x, sizes in seen)]
     if guess in candidates:
         return guess
     if site.key in views.influence.shaped_by_data:
@@ -141,11 +130,7 @@ def _true_size(views: Views, site: Site, axis: int) -> Size:
 
 
 def _true_of_all(infos: list[ValueInfo]) -> ValueInfo | None:
-    if any(
-        type(info) is not type(infos[0])
-        or dtype_name(leaf(info).dtype) != dtype_name(leaf(infos[0]).dtype)
-        for info in infos
-    ):
+    if len({(type(info), dtype_name(leaf(info).dtype)) for info in infos}) > 1:
         return None
     if any(leaf(info).shape is None for info in infos):
         return with_shape(infos[0], None)
@@ -157,9 +142,8 @@ def _write(annotation: onnx.TypeProto, info: ValueInfo | None) -> None:
     if annotation.denotation:
         new.denotation = annotation.denotation
     old_axes, new_axes = annotation.tensor_type.shape.dim, new.tensor_type.shape.dim
-    for old_axis, new_axis in (
-        zip(old_axes, new_axes, strict=True) if len(old_axes) == len(new_axes) else ()
-    ):
-        if old_axis.denotation:
-            new_axis.denotation = old_axis.denotation
+    if len(old_axes) == len(new_axes):
+        for old_axis, new_axis in zip(old_axes, new_axes, strict=True):
+            if old_axis.denotation:
+                new_axis.denotation = old_axis.denotation
     annotation.CopyFrom(new)

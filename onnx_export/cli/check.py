@@ -27,8 +27,7 @@ def register(subparsers: Subparsers) -> None:
 
 def _run(arguments: argparse.Namespace) -> int:
     with progress_line() as progress:
-        report = examine(
-            arguments.model, settings_from(arguments, progress), arguments.timeout
-        ).report
+        settings = settings_from(arguments, progress)
+        report = examine(arguments.model, settings, arguments.timeout).report
     print(report.to_json() if arguments.json else report.format(all_values=arguments.all))
     return exit_status(report)

@@ -9,7 +9,7 @@ from onnx_export.checker.inputs.signature import Signature
 from onnx_export.cli.options import Subparsers
 from onnx_export.model.rebuild import build_program
 from onnx_export.model.staging import staged
-from onnx_export.report.findings import JSON_VERSION, ValueViews
+from onnx_export.report.findings import JSON_VERSION
 from onnx_export.report.text import plain, table
 from onnx_export.runtime.process import WorkerProcess
 
@@ -32,12 +32,7 @@ def _run(arguments: argparse.Namespace) -> int:
     opsets = {opset.domain or "ai.onnx": opset.version for opset in program.model.opset_import}
     ops = dict(Counter(step.proto.op_type for step in program.steps.values()).most_common())
     dynamic = list(Signature(program).free)
-    values = {
-        site.label: ValueViews(
-            site.name, site.node, site.role, site.declared, inferred.get(site.key), None
-        )
-        for site in program.sites
-    }
+    values = program.table(inferred, observed={})
     if arguments.json:
         document = {
             "version": JSON_VERSION,
@@ -54,12 +49,8 @@ def _run(arguments: argparse.Namespace) -> int:
         for label, v in values.items()
     ]
     print(table(("value", "role", "declared", "inferred", "node"), rows), end="\n\n")
-    print(
-        plain(
-            f"IR version {source.proto.ir_version}; opsets: "
-            + ", ".join(f"{d} {v}" for d, v in opsets.items())
-        )
-    )
+    versions = ", ".join(f"{domain} {version}" for domain, version in opsets.items())
+    print(plain(f"IR version {source.proto.ir_version}; opsets: {versions}"))
     print(plain("ops: " + (", ".join(f"{op} {number}" for op, number in ops.items()) or "none")))
     print(plain("dynamic sizes: " + (", ".join(dynamic) or "none")))
     return 0

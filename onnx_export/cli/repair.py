@@ -50,18 +50,11 @@ def _run(arguments: argparse.Namespace) -> int:
             label: {"old": to_json(old), "new": to_json(new)}
             for label, (old, new) in changes.items()
         }
-        print(
-            json.dumps(
-                {**json.loads(report.to_json()), "output": output, "changes": listed}, indent=2
-            )
-        )
+        document = {**json.loads(report.to_json()), "output": output, "changes": listed}
+        print(json.dumps(document, indent=2))
     else:
         if changes:
-            print(
-                table(
-                    ("value", "was", "now"),
-                    [(label, old, new or "-") for label, (old, new) in changes.items()],
-                )
-            )
+            rows = [(label, old, new or "-") for label, (old, new) in changes.items()]
+            print(table(("value", "was", "now"), rows))
         print(plain(f"wrote {output} with {count(len(changes), 'correction')}"), report, sep="\n\n")
     return exit_status(report)

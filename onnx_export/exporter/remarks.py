@@ -46,18 +46,10 @@ def _about(sampler: Sampler, target: Target, opset: int) -> Iterator[tuple[Sever
         assert value.dtype is not None
         given = to_torch_dtype(value.dtype)
         if computed == torch.int64 and not target.has_int64:
-            yield (
-                "warning",
-                "cast",
-                f"{target.name} computes {type_name(given)} {role} in int32, so they must fit that",
-            )
+            computes = f"{target.name} computes {type_name(given)} {role} in int32"
+            yield "warning", "cast", f"{computes}, so they must fit that"
         elif computed != given:
-            lossy = computed.itemsize < given.itemsize
-            yield (
-                "warning" if lossy else "note",
-                "cast",
-                f"{type_name(given)} {role} are cast to {type_name(computed)} for the sampler"
-                + (
-                    f", since {target.name} does not compute in {type_name(given)}" if lossy else ""
-                ),
-            )
+            message = f"{type_name(given)} {role} are cast to {type_name(computed)} for the sampler"
+            if lossy := computed.itemsize < given.itemsize:
+                message += f", since {target.name} does not compute in {type_name(given)}"
+            yield "warning" if lossy else "note", "cast", message

@@ -36,11 +36,8 @@ def _contradictions(claim: ValueInfo, fact: ValueInfo) -> Iterator[Contradiction
     yield from _other_type("elements", dtype_name(leaf(claim).dtype), dtype_name(leaf(fact).dtype))
     claimed_shape, shape = leaf(claim).shape, leaf(fact).shape
     # onnxruntime holds a map's values as plain numbers, whatever their declared shape.
-    if (
-        claimed_shape is None
-        or shape is None
-        or any(isinstance(layer, MapInfo) for layer in layers(fact))
-    ):
+    in_map = any(isinstance(layer, MapInfo) for layer in layers(fact))
+    if claimed_shape is None or shape is None or in_map:
         return
     if len(claimed_shape) != len(shape):
         yield Contradiction("wrong-rank", f"its rank is {len(shape)}, not {len(claimed_shape)}")

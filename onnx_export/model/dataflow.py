@@ -38,11 +38,7 @@ def upstream(program: Program, key: str) -> list[Step]:
     """The nodes that a value depends on, nearest first."""
     queue, seen = [key], {key}
     for current in queue:
-        fresh = [
-            parent
-            for parent in dict.fromkeys(program.parents.get(current, ()))
-            if parent not in seen
-        ]
+        fresh = [x for x in dict.fromkeys(program.parents.get(current, ())) if x not in seen]
         seen.update(fresh)
         queue += fresh
     return list(dict.fromkeys(program.producers[key] for key in queue if key in program.producers))

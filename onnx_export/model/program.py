@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -11,11 +11,12 @@ from typing import Any, Literal
 import onnx
 
 from onnx_export.model.protos import all_graphs, copy_of
-from onnx_export.report.findings import Finding
+from onnx_export.report.findings import Finding, ValueViews
 from onnx_export.report.kinds import make_finding
 from onnx_export.report.value_info import TensorInfo, ValueInfo, from_proto, leaf
 
 NODE_ID = re.compile(r"gridwarp_node_\d+")
+Infos = Mapping[str, ValueInfo | None]  # by key
 
 
 @dataclass(eq=False)
@@ -91,6 +92,15 @@ class Program:
     def as_declared(self) -> onnx.ModelProto:
         """A copy of the rebuilt model with the original's annotations."""
         return self.annotated(lambda site: site.annotations[0] if site.annotations else None)
+
+    def table(self, inferred: Infos, observed: Infos) -> dict[str, ValueViews]:
+        """The `values` of a report."""
+        return {
+            x.label: ValueViews(
+                x.name, x.node, x.role, x.declared, inferred.get(x.key), observed.get(x.key)
+            )
+            for x in self.sites
+        }
 
     def step_in(self, message: str) -> Step | None:
         """The innermost node that an error message about the rebuilt model names."""

@@ -46,12 +46,8 @@ class TensorInfo:
         return self.shape == other.shape and dtype_name(self.dtype) == dtype_name(other.dtype)
 
     def __str__(self) -> str:
-        sizes = (
-            "..."
-            if self.shape is None
-            else ", ".join("?" if size is None else str(size) for size in self.shape)
-        )
-        return f"{dtype_name(self.dtype)}[{sizes}]"
+        sizes = ("?" if size is None else str(size) for size in self.shape or ())
+        return f"{dtype_name(self.dtype)}[{'...' if self.shape is None else ', '.join(sizes)}]"
 
 
 @dataclass(frozen=True)
@@ -208,11 +204,9 @@ def with_inner(
     container: SequenceInfo | MapInfo | OptionalInfo, item: ValueInfo | None
 ) -> ValueInfo:
     """The same kind of container around another item."""
-    return (
-        replace(container, value=item)
-        if isinstance(container, MapInfo)
-        else replace(container, element=item)
-    )
+    if isinstance(container, MapInfo):
+        return replace(container, value=item)
+    return replace(container, element=item)
 
 
 def layers(info: ValueInfo | None) -> Iterator[ValueInfo]:
@@ -260,19 +254,13 @@ def to_json(info: ValueInfo | None) -> dict[str, Any] | None:
     match info:
         case TensorInfo(dtype, shape):
             name = None if dtype is None else dtype_name(dtype)
-            return {
-                "type": "tensor",
-                "dtype": name,
-                "shape": None if shape is None else list(shape),
-            }
+            sizes = None if shape is None else list(shape)
+            return {"type": "tensor", "dtype": name, "shape": sizes}
         case SequenceInfo(element):
             return {"type": "sequence", "element": to_json(element)}
         case OptionalInfo(element):
             return {"type": "optional", "element": to_json(element)}
         case MapInfo(key, value):
-            return {
-                "type": "map",
-                "key": None if key is None else dtype_name(key),
-                "value": to_json(value),
-            }
+            name = None if key is None else dtype_name(key)
+            return {"type": "map", "key": name, "value": to_json(value)}
     return None

@@ -98,12 +98,8 @@ class Probes:
         self._add(graph, "If", [condition], then_branch=present, else_branch=absent)
 
     def _constant(self, graph: onnx.GraphProto, value: int) -> str:
-        return self._add(
-            graph,
-            "Constant",
-            [],
-            value=onnx.helper.make_tensor("", onnx.TensorProto.INT64, [], [value]),
-        )
+        tensor = onnx.helper.make_tensor("", onnx.TensorProto.INT64, [], [value])
+        return self._add(graph, "Constant", [], value=tensor)
 
     def _add(
         self,

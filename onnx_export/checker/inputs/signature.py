@@ -111,11 +111,8 @@ class Signature:
         if inputs is None:
             return []
         feeds = [inputs] if isinstance(inputs, Mapping) else inputs
-        if (
-            not isinstance(feeds, list | tuple)
-            or not feeds
-            or not all(isinstance(feed, Mapping) for feed in feeds)
-        ):
+        is_list = isinstance(feeds, list | tuple) and feeds
+        if not (is_list and all(isinstance(feed, Mapping) for feed in feeds)):
             raise TypeError(
                 f"inputs must be a dict of arrays by name, or a non-empty list of such dicts, got "
                 f"{type(inputs).__name__}; the model's inputs are {some(list(self.inputs))}"
@@ -190,13 +187,9 @@ def _convert(name: str, value: Any, info: ValueInfo | None) -> Any:
         array = array.astype(declared.dtype) if fits else array
     given = TensorInfo(array.dtype, array.shape)
     shape = array.shape if declared.shape is None else declared.shape
-    if (
-        dtype_name(declared.dtype) not in ("?", dtype_name(array.dtype))
-        or len(shape) != array.ndim
-        or any(
-            isinstance(size, int) and size != actual
-            for size, actual in zip(shape, array.shape, strict=True)
-        )
-    ):
+    fits = len(shape) == array.ndim and all(
+        size == actual for size, actual in zip(shape, array.shape, strict=True) if type(size) is int
+    )
+    if not fits or dtype_name(declared.dtype) not in ("?", dtype_name(array.dtype)):
         raise ValueError(f"inputs[{name!r}] is {given}, but the model declares {declared}")
     return np.asarray(array if array.dtype.isnative else array.astype(array.dtype.name), order="C")

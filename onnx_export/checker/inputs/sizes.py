@@ -138,23 +138,14 @@ def _guesses(program: Program, signature: Signature, start: Sizes) -> Iterator[S
     roots = [math.isqrt(size) for size in hints if math.isqrt(size) ** 2 == size]
 
     def choice(batch: int, size: int | None) -> Sizes:
-        return {
-            **start,
-            **dict.fromkeys(leading, batch),
-            **({} if size is None else dict.fromkeys(others, size)),
-        }
+        inner = {} if size is None else dict.fromkeys(others, size)
+        return start | dict.fromkeys(leading, batch) | inner
 
     for batch in (2, 1):
         yield choice(batch, None)
-        yield {
-            **choice(batch, None),
-            **{name: 32 * (index + 1) for index, name in enumerate(others)},
-        }
+        yield choice(batch, None) | {name: 32 * (index + 1) for index, name in enumerate(others)}
         for total in others if len(others) > 2 else ():  # a cache's length plus the new tokens'
-            yield {
-                **choice(batch, None),
-                total: sum(start[name] for name in others if name != total),
-            }
+            yield choice(batch, None) | {total: sum(start[x] for x in others if x != total)}
     for shape, from_right in product(shapes[: 2 * _MOST_HINTS], (True, False)):
         yield {**choice(2, 32), **_aligned(signature, shape, from_right)}
     totals = [abs(math.prod(filter(None, shape))) for shape in shapes[:_MOST_HINTS]]
@@ -211,11 +202,8 @@ def _holding(signature: Signature, name: str, total: int) -> Iterator[Sizes]:
 
 def _spelled_shape(tensor: onnx.TensorProto) -> tuple[int, ...]:
     """The contents of a tensor that could be a shape; empty for any other."""
-    if (
-        tensor.data_type == onnx.TensorProto.INT64
-        and len(tensor.dims) <= 1
-        and math.prod(tensor.dims) <= 8
-    ):
+    is_short = len(tensor.dims) <= 1 and math.prod(tensor.dims) <= 8
+    if tensor.data_type == onnx.TensorProto.INT64 and is_short:
         with suppress(ValueError):  # data that does not fill its shape
             return tuple(onnx.numpy_helper.to_array(tensor).ravel().tolist())
     return ()

@@ -5,13 +5,22 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from onnx_export.checker.evidence.observation import Sighting
+from onnx_export.checker.inputs.signature import Sizes
 from onnx_export.checker.judge.claims import Refutation, Refuter
 from onnx_export.model.contradictions import Contradiction, contradiction
 from onnx_export.model.dataflow import Influence
 from onnx_export.model.program import Program, Site
-from onnx_export.report.findings import Finding, Severity, ValueViews
+from onnx_export.report.findings import Finding, Severity
 from onnx_export.report.text import at_sizes, count, some
-from onnx_export.report.value_info import SequenceInfo, ValueInfo, common, dtype_name, layers, leaf
+from onnx_export.report.value_info import (
+    SequenceInfo,
+    Size,
+    ValueInfo,
+    common,
+    dtype_name,
+    layers,
+    leaf,
+)
 
 _MOST_CAUSES = 8  # kept per value, so that folding stays linear
 
@@ -26,15 +35,12 @@ class _Fault:
     def explains(self, other: "_Fault") -> bool:
         """Could `other`, which lies downstream, have come from propagating this fault?"""
         mine, theirs = self.finding, other.finding
-        if mine.severity != theirs.severity or (mine.kind == "wrong-type") != (
-            theirs.kind == "wrong-type"
-        ):
+        about_type = mine.kind == "wrong-type"
+        if mine.severity != theirs.severity or about_type != (theirs.kind == "wrong-type"):
             return False
         # If the two values are really alike, a propagated fault makes the same false claim.
-        if mine.kind == "wrong-type":
-            return dtype_name(leaf(self.truth).dtype) != dtype_name(
-                leaf(other.truth).dtype
-            ) or _same_dtype(self.claim, other.claim)
+        if about_type:
+            return not _same_dtype(self.truth, other.truth) or _same_dtype(self.claim, other.claim)
         if leaf(self.truth).shape != leaf(other.truth).shape:
             return True
         if mine.kind in ("wrong-size", "size-varies", "wrong-rank"):
@@ -50,7 +56,7 @@ def _holds_scalars(info: ValueInfo) -> bool:
     return leaf(info).shape == () and any(isinstance(x, SequenceInfo) for x in layers(info))
 
 
-def _same_dtype(a: ValueInfo, b: ValueInfo) -> bool:
+def _same_dtype(a: ValueInfo | None, b: ValueInfo | None) -> bool:
     return dtype_name(leaf(a).dtype) == dtype_name(leaf(b).dtype)
 
 
@@ -71,20 +77,6 @@ class Views:
         """What the contents of the inputs decide."""
         return Influence(self.program)
 
-    def table(self) -> dict[str, ValueViews]:
-        """The `values` of a report."""
-        return {
-            site.label: ValueViews(
-                site.name,
-                site.node,
-                site.role,
-                site.declared,
-                self.inferred.get(site.key),
-                self.observed.get(site.key),
-            )
-            for site in self.program.sites
-        }
-
     def false_declarations(self) -> list[Finding]:
         """Declarations refuted by a run or, for values that no run reached, by inference."""
         refuter = Refuter(self.sightings)
@@ -93,9 +85,8 @@ class Views:
             for claim in site.declarations:
                 if fault := self._false_declaration(refuter, site, claim):
                     faults.setdefault(site, fault)
-        return self._fold(
-            faults, {site for site in self.program.sites if leaf(site.declared).shape is not None}
-        )
+        shaped = {site for site in self.program.sites if leaf(site.declared).shape is not None}
+        return self._fold(faults, shaped)
 
     def false_inferences(self) -> list[Finding]:
         """Values for which ONNX's inference says one thing and onnxruntime does another."""
@@ -152,24 +143,23 @@ class Views:
         inferred = self.inferred.get(site.key)
         if inferred is not None and contradiction(refutation.claim, inferred):
             return False
-        about_shape = refutation.contradiction.kind not in ("wrong-type", "wrong-container")
-        return (
-            about_shape
-            and refutation.sighting.made_up
-            and site.key in self.influence.shaped_by_parameters
-        )
+        if refutation.contradiction.kind in ("wrong-type", "wrong-container"):
+            return False
+        return refutation.sighting.made_up and site.key in self.influence.shaped_by_parameters
+
+    def sizes_seen(self, site: Site, axis: int) -> list[tuple[Size, Sizes]]:
+        """Each length that one axis of a value had, with the dynamic sizes of its run."""
+        return [
+            (shape[axis], sighting.sizes)
+            for sighting in self.sightings
+            for info in sighting.infos.get(site.key, ())
+            if (shape := leaf(info).shape) and axis < len(shape)
+        ]
 
     def _varying(self, site: Site, fault: Contradiction) -> Contradiction:
         if fault.kind != "wrong-size" or fault.axis is None:
             return fault
-        shapes = [
-            leaf(info).shape or ()
-            for sighting in self.sightings
-            for info in sighting.infos.get(site.key, ())
-        ]
-        sizes = list(
-            dict.fromkeys(str(shape[fault.axis]) for shape in shapes if len(shape) > fault.axis)
-        )
+        sizes = list(dict.fromkeys(str(size) for size, _ in self.sizes_seen(site, fault.axis)))
         if len(sizes) == 1:
             return fault
         reason = f"axis {fault.axis} is declared fixed but was {', '.join(sizes[:6])}"

@@ -44,17 +44,10 @@ def difference(actual: Array, expected: Array, tolerance: Tolerance) -> Differen
     if not wrong.any():
         return None
     passing = _round_up(float(excess.max()))
-    advice = (
-        f"atol={passing:g} would pass"
-        if passing
-        else "no tolerance would pass, as one side is not finite"
-    )
-    details = {
-        "rtol": rtol,
-        "atol": atol,
-        "passing_atol": passing,
-        "wrong_elements": int(wrong.sum()),
-    }
+    advice = "no tolerance would pass, as one side is not finite"
+    advice = f"atol={passing:g} would pass" if passing else advice
+    count = int(wrong.sum())
+    details = {"rtol": rtol, "atol": atol, "passing_atol": passing, "wrong_elements": count}
     summary = _summary(actual, expected, wrong, excess)
     return Difference(
         f"{summary}; at rtol={rtol:g}, atol={atol:.3g} fails and {advice}", wrong, details

@@ -166,22 +166,20 @@ class _Judgement:
                 findings.append(complaint)
         if not runs:
             findings += self._views.unobserved("the model did not run")
-        elif evidence.blindness is not None:
-            reason = (
-                f"onnxruntime would not load the model with probes ({evidence.blindness.message})"
-            )
+        elif blindness := evidence.blindness:
+            reason = f"onnxruntime would not load the model with probes ({blindness.message})"
             findings += self._views.unobserved(reason)
         else:
             fix = "pass inputs that take every branch and enter every loop"
             findings += self._views.unobserved("no run showed them", fix)
-        sizes = {
-            name: {run[name] for run in runs if name in run} for name in evidence.signature.free
-        }
-        steady = [name for name, seen in sizes.items() if len(seen) == 1]
+        free = evidence.signature.free
+        steady = [name for name in free if len({run[name] for run in runs if name in run}) == 1]
         if steady and not any(f.kind in ("frozen-size", "needs-inputs") for f in findings):
             message = f"only one size was run for {some(steady)}, so a frozen size would not show"
             findings.append(make_finding("one-size", message))
-        return Report(findings, self._views.table(), runs)
+        return Report(
+            findings, evidence.program.table(evidence.inferred, self._views.observed), runs
+        )
 
 
 def _reference_failed(error: Exception, sizes: Sizes) -> Finding:

@@ -42,11 +42,9 @@ class Assumption(NamedTuple):
 
     def show(self, names: Mapping[str, str]) -> str:
         condition = self.condition
-        text = (
-            f"{condition.lhs} {condition.rel_op} {condition.rhs}"
-            if condition.is_Relational
-            else str(condition)
-        )
+        text = str(condition)
+        if condition.is_Relational:
+            text = f"{condition.lhs} {condition.rel_op} {condition.rhs}"
         return TORCH_SYMBOL.sub(lambda match: names.get(match[0], match[0]), text)
 
     @property

@@ -80,10 +80,8 @@ class DynamicSizes:
                 return Dim.AUTO
             if (isinstance(dim, Dim) and not keep_dims) or _is_dynamic_hint(dim):
                 bounds = _bounds(dim)
-                return Dim.AUTO(
-                    min=bounds.start or None,
-                    max=None if bounds.stop > sys.maxsize - 1 else bounds[-1],
-                )
+                most = None if bounds.stop > sys.maxsize - 1 else bounds[-1]
+                return Dim.AUTO(min=bounds.start or None, max=most)
             return dim
 
         if self._given is None:

@@ -98,12 +98,10 @@ class Trials:
         noisy = dict(feed)
         for name, x in feed.items():
             if is_float(x.dtype) and x.size > 1 and (name in self._grids or (x == x.flat[0]).all()):
-                scale = max(
-                    1.0, float(np.abs(np.nan_to_num(x.astype(float), posinf=0, neginf=0)).max())
-                )
-                low, high = (
-                    (-GRID_REACH * scale, GRID_REACH * scale) if name in self._grids else (0, scale)
-                )
+                finite = np.nan_to_num(x.astype(float), posinf=0, neginf=0)
+                scale = max(1.0, float(np.abs(finite).max()))
+                reach = GRID_REACH * scale
+                low, high = (-reach, reach) if name in self._grids else (0, scale)
                 noisy[name] = random.uniform(low, high, x.shape).astype(x.dtype)
         return noisy if self._is_usable(noisy, feed) else None
 
@@ -132,10 +130,7 @@ class Trials:
         numbers = (
             abs(int(number))
             for each in self._assumptions
-            if any(
-                self._dynamic.names.get(symbol.name) == name
-                for symbol in each.condition.free_symbols
-            )
+            if name in (self._dynamic.names.get(x.name) for x in each.condition.free_symbols)
             for number in sorted(each.condition.atoms(sympy.Integer))
         )
         for number in islice(dict.fromkeys(numbers), 8):

@@ -44,9 +44,5 @@ def annotate(model: ir.Model) -> None:
 def _rewrite_sizes(model: ir.Model, rewrite: Callable[[str], int | str | None]) -> None:
     for value in dict.fromkeys(all_values(model)):
         if value.shape is not None and not value.shape.is_static():
-            value.shape = ir.Shape(
-                [
-                    dim if isinstance(dim, int) else dim.value and rewrite(dim.value)
-                    for dim in value.shape
-                ]
-            )
+            dims = [x if isinstance(x, int) else x.value and rewrite(x.value) for x in value.shape]
+            value.shape = ir.Shape(dims)

@@ -37,15 +37,11 @@ def rename_ends(model: ir.Model, input_names: Sequence[str], output_names: Seque
                 f"inputs are named in the order {', '.join(arguments)}"
             )
     count = len(graph.outputs)
+    results = [f"output_{i}" for i in range(count)] if count > 1 else ["output"]
     taken = {*input_names, *output_names, *graph.initializers}
     for argument, values, names, defaults in (
         ("input_names", graph.inputs, input_names, arguments),
-        (
-            "output_names",
-            graph.outputs,
-            output_names,
-            [f"output_{i}" for i in range(count)] if count > 1 else ["output"],
-        ),
+        ("output_names", graph.outputs, output_names, results),
     ):
         if len(names) > len(values):
             raise ValueError(f"{argument} has {len(names)} names, but the graph has {len(values)}")
