@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from onnx_export.checker.repairing import repair
     from onnx_export.exporter.exporting import ExportError, export
     from onnx_export.library import get_library_path
-    from onnx_export.model.files import ModelError
+    from onnx_export.model.loading import ModelError
     from onnx_export.report.findings import CheckError, Finding, Report
     from onnx_export.report.value_info import (
         MapInfo,
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "exporter.exporting": ("ExportError", "export"),
     "library": ("get_library_path",),
-    "model.files": ("ModelError",),
+    "model.loading": ("ModelError",),
     "rewrite.lowering": ("lower",),
     "rewrite.state": ("read_state", "write_state"),
     "checker.checking": ("check",),

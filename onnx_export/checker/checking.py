@@ -8,8 +8,8 @@ from onnx_export.checker.evidence.inference import STRICT, ShapeInferenceOptions
 from onnx_export.checker.evidence.sessions import Providers
 from onnx_export.checker.inputs.signature import Dims, Inputs
 from onnx_export.checker.judge.verdict import Verdict, judge
-from onnx_export.model.files import Model
-from onnx_export.model.staging import staged
+from onnx_export.model.loading import Model
+from onnx_export.model.staging import stage
 from onnx_export.report.findings import Report
 from onnx_export.report.tolerance import Tolerance
 from onnx_export.runtime.process import WorkerProcess
@@ -53,7 +53,7 @@ def examine(model: Model, settings: Settings, timeout: float | None = None) -> V
             f"reference must be a function or a module, got {type(settings.reference).__name__}"
         )
     settings.progress("reading the model")
-    # In this order, the worker starts while the model is read.
-    with WorkerProcess(timeout) as worker, staged(model) as source:
+    with WorkerProcess(timeout) as worker:
+        source = stage(model, worker.scratch)
         worker.allow_for(source.weight_bytes)
         return judge(gather(worker, source, settings))

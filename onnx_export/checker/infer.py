@@ -6,9 +6,9 @@ from onnx_export.checker.evidence.inference import (
     infer_declared,
     require_options,
 )
-from onnx_export.model.files import Model
+from onnx_export.model.loading import Model
 from onnx_export.model.rebuild import build_program
-from onnx_export.model.staging import staged
+from onnx_export.model.staging import stage
 from onnx_export.report.value_info import ValueInfo
 from onnx_export.runtime.process import WorkerProcess
 
@@ -20,7 +20,8 @@ def value_infos(model: Model, options: ShapeInferenceOptions = LENIENT) -> dict[
     `loop/body/sum`. Raises `onnx.shape_inference.InferenceError` for what `options` makes an error.
     """
     require_options(options)
-    with WorkerProcess() as worker, staged(model) as source:
+    with WorkerProcess() as worker:
+        source = stage(model, worker.scratch)
         program = build_program(source.proto)
         infos = infer_declared(worker, program, options)
     return {

@@ -8,7 +8,7 @@ from onnx_export.checker.inputs.signature import Inputs
 from onnx_export.checker.judge.annotations import Views
 from onnx_export.checker.judge.claims import Refuter
 from onnx_export.model.contradictions import Contradiction, contradiction
-from onnx_export.model.files import Model, ModelError, open_model, read_external_data
+from onnx_export.model.loading import Model, ModelError, open_model, read_external_data
 from onnx_export.model.program import Site
 from onnx_export.model.rebuild import build_program
 from onnx_export.report.value_info import (

@@ -3,8 +3,11 @@
 import argparse
 import io
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from onnx_export.cli import check, export, inspect, lower, repair
 from onnx_export.report.text import plain
@@ -23,12 +26,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in _COMMANDS:
         command.register(subparsers)
-    arguments = parser.parse_args(argv)
+    arguments = _parse(parser, argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A model's names may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status: int = arguments.run(arguments)
+        with _unwinding_on_sigterm():
+            status: int = arguments.run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # as in `gridwarp inspect model.onnx | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -39,6 +43,43 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return status
+
+
+def _parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argparse.Namespace:
+    """argparse alone misses a path that follows an option: `m.onnx --opset 16 out.onnx`."""
+    arguments, rest = parser.parse_known_args(argv)
+    lacks_path = "path" in arguments and not (arguments.path or arguments.output)
+    if rest and lacks_path and not rest[0].startswith("-"):
+        arguments.path = rest.pop(0)
+    if rest:
+        parser.error(f"unrecognized arguments: {plain(' '.join(rest))}")
+    return arguments
+
+
+class _Terminated(BaseException):
+    pass
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """Lets the block remove a half-written output before SIGTERM ends the process."""
+
+    def unwind(*_: object) -> None:
+        raise _Terminated
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not in_main_thread or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    except _Terminated:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _describe(error: Exception) -> str:

@@ -14,6 +14,7 @@ from onnx_export.cli.options import (
     progress_line,
     settings_from,
 )
+from onnx_export.model.destination import Destination
 from onnx_export.report.text import plain
 
 _EXAMPLES = """examples:
@@ -61,22 +62,25 @@ def register(subparsers: Subparsers) -> None:
 def _run(arguments: argparse.Namespace) -> int:
     name = arguments.model.rpartition(":")[2]
     path = arguments.output or arguments.path or Path(name).with_suffix(".onnx")
+    named = tuple(filter(None, (arguments.model, arguments.checkpoint, *arguments.inputs)))
+    Destination(path, named).check()
     # What the user's code and torch print must not end up in the JSON.
     with progress_line() as progress, contextlib.redirect_stdout(sys.stderr):
         settings = settings_from(arguments, progress)
         if arguments.timeout is not None:
             os.environ["GRIDWARP_TIMEOUT"] = str(arguments.timeout)
         progress("loading the model")
-        from onnx_export.cli.recipes import load_recipe
+        from onnx_export.cli.recipes import files_read, load_recipe
         from onnx_export.exporter.exporting import ExportError, export
 
-        recipe = load_recipe(arguments.model, arguments.checkpoint, arguments.shape)
+        with files_read() as read:
+            recipe = load_recipe(arguments.model, arguments.checkpoint, arguments.shape)
         progress("exporting and validating")
         try:
             report = export(
                 recipe.model,
                 recipe.args,
-                path,
+                Destination(path, (*named, *read)),
                 dynamic_shapes=recipe.dynamic_shapes,
                 input_names=recipe.input_names,
                 output_names=arguments.output_names,

@@ -8,7 +8,7 @@ from onnx_export.checker.evidence.inference import ShapeInferenceOptions, infer_
 from onnx_export.checker.inputs.signature import Signature
 from onnx_export.cli.options import Subparsers
 from onnx_export.model.rebuild import build_program
-from onnx_export.model.staging import staged
+from onnx_export.model.staging import stage
 from onnx_export.report.findings import JSON_VERSION
 from onnx_export.report.text import plain, table
 from onnx_export.runtime.process import WorkerProcess
@@ -24,7 +24,8 @@ def register(subparsers: Subparsers) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    with WorkerProcess() as worker, staged(arguments.model) as source:
+    with WorkerProcess() as worker:
+        source = stage(arguments.model, worker.scratch)
         program = build_program(source.proto)
         inferred = infer_declared(
             worker, program, ShapeInferenceOptions(enable_data_propagation=True)

@@ -4,8 +4,10 @@ import argparse
 from pathlib import Path
 
 from onnx_export.cli.options import Subparsers, add_destination, add_target_options
-from onnx_export.model.files import open_model, save_model
+from onnx_export.model.destination import Destination
+from onnx_export.model.loading import open_model
 from onnx_export.model.protos import model_nodes
+from onnx_export.model.saving import save_model
 from onnx_export.report.text import count, plain
 
 
@@ -20,12 +22,15 @@ def register(subparsers: Subparsers) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    source = open_model(arguments.model)  # a bad file is refused before torch is imported
+    # A bad file is refused before torch is imported.
+    source = open_model(arguments.model)
+    path = arguments.output or arguments.path or Path(arguments.model).with_suffix(".lowered.onnx")
+    destination = Destination.for_copy(path, source)
+    destination.check()
     from onnx_export.rewrite.lowering import lower
 
     lowered = lower(arguments.model, opset=arguments.opset, target=arguments.target)
-    path = arguments.output or arguments.path or Path(arguments.model).with_suffix(".lowered.onnx")
-    save_model(lowered, path, external_data=source.data_folder is not None or None)
+    save_model(lowered, destination, external_data=bool(source.data_files))
     before, after = (
         sum(node.op_type == "GridSample" for node in model_nodes(model))
         for model in (source.proto, lowered)

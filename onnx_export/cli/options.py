@@ -2,8 +2,6 @@
 
 import argparse
 import threading
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -93,7 +91,7 @@ def read_arrays(path: str) -> dict[str, Any]:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 return dict(archive)
-        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+        except Exception as error:  # zipfile, each decompressor and numpy have their own errors
             raise ValueError(
                 f"{path} is not an .npz file of plain arrays, as numpy.savez writes: {error}"
             ) from None

@@ -47,6 +47,26 @@ def load_recipe(name: str, checkpoint: str | None, shapes: Sequence[str]) -> Rec
     return recipe
 
 
+@contextmanager
+def files_read() -> Iterator[list[str]]:
+    """After the block, has each file that Python opened in it, and the source of every module."""
+    files: list[str] = []
+    recording = True
+
+    def record(event: str, args: tuple[Any, ...]) -> None:
+        if recording and event == "open" and not isinstance(args[0], int):
+            files.append(os.path.abspath(os.fsdecode(args[0])))
+
+    sys.addaudithook(record)  # a hook cannot be removed
+    try:
+        yield files
+    finally:
+        recording = False
+    # An import does not open a source whose bytecode is cached.
+    modules = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+    files += filter(None, (module.get("__file__") for module in modules))
+
+
 def _program(path: str) -> Recipe:
     with open(path, "rb") as file, _one_line(f"{path} is not a program from torch.export.save"):
         if not zipfile.is_zipfile(file):

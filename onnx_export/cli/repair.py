@@ -14,7 +14,9 @@ from onnx_export.cli.options import (
     progress_line,
     settings_from,
 )
-from onnx_export.model.files import open_model, save_model
+from onnx_export.model.destination import Destination
+from onnx_export.model.loading import open_model
+from onnx_export.model.saving import save_model
 from onnx_export.report.text import count, plain, table
 from onnx_export.report.value_info import to_json
 
@@ -33,16 +35,19 @@ def register(subparsers: Subparsers) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    source = open_model(arguments.model)
+    output = arguments.output or str(Path(arguments.model).with_suffix(".repaired.onnx"))
+    destination = Destination.for_copy(output, source, arguments.inputs)
+    destination.check()
+    external_data = bool(source.data_files)
+    del source  # its inline weights may be large
     with progress_line() as progress:
         settings = settings_from(arguments, progress)
         repaired, changes = repair_with(
             arguments.model, replace(settings, vary=True), arguments.timeout
         )
-        output = arguments.output or str(Path(arguments.model).with_suffix(".repaired.onnx"))
         progress(f"writing {output}")
-        save_model(
-            repaired, output, external_data=open_model(arguments.model).data_folder is not None
-        )
+        save_model(repaired, destination, external_data=external_data)
         del repaired
         report = examine(output, settings, arguments.timeout).report
     if arguments.json:

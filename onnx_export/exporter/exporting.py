@@ -21,7 +21,8 @@ from onnx_export.exporter.capture.translate import TORCH_OPSET, translate
 from onnx_export.exporter.capture.weights import initializer_holders
 from onnx_export.exporter.parity.comparison import compare
 from onnx_export.exporter.remarks import remarks
-from onnx_export.model.files import save_model
+from onnx_export.model.destination import Destination
+from onnx_export.model.saving import save_model
 from onnx_export.report.findings import CheckError, Report
 from onnx_export.report.kinds import make_finding
 from onnx_export.report.tolerance import Tolerance
@@ -30,7 +31,7 @@ from onnx_export.rewrite.passes.expand_samplers import Sampler, expand_samplers,
 from onnx_export.rewrite.passes.rename import check_names, rename_ends
 from onnx_export.rewrite.passes.set_opset import ir_version_for, set_opset
 from onnx_export.rewrite.passes.tidy import tidy
-from onnx_export.rewrite.quiet import without_colours
+from onnx_export.rewrite.quiet import causes_of, without_colours
 from onnx_export.rewrite.state import write_mark
 from onnx_export.rewrite.targets import Target, find_target
 
@@ -85,7 +86,10 @@ def export(
     names = check_names(input_names, output_names)
     row = find_target(target, opset)
     if Path(path).is_dir() or not Path(path).parent.is_dir():  # said now, not after the work
-        raise FileNotFoundError(f"path must name a file in a folder that exists, got {str(path)!r}")
+        raise FileNotFoundError(
+            f"path must name a file in a folder that exists, got {os.fspath(path)!r}"
+        )
+    Destination.of(path).check()
     with example.evaluating():
         dynamic = DynamicSizes(example, dynamic_shapes)
         with _failing_as("capture-failed"), recording() as assumptions, example.tracing():
@@ -149,9 +153,7 @@ def _failing_as(kind: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        chain: list[BaseException] = [error]
-        while chain[-1].__cause__ is not None:
-            chain.append(chain[-1].__cause__)
+        chain = causes_of(error)
         if any(type(each).__name__ == "ConversionError" for each in chain):
             kind = "translation-failed"
         cause = chain[-1]

@@ -4,7 +4,7 @@ import math
 
 import onnx
 
-from onnx_export.model.files import MAX_NESTING, ModelError
+from onnx_export.model.loading import MAX_NESTING, ModelError
 from onnx_export.model.protos import all_graphs, all_nodes, all_tensors, model_nodes
 from onnx_export.report.value_info import from_proto, layers, leaf
 

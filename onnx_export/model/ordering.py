@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import onnx
 
-from onnx_export.model.files import ModelError
+from onnx_export.model.loading import ModelError
 from onnx_export.model.protos import subgraphs
 
 

@@ -11,8 +11,8 @@ from itertools import count
 import onnx
 
 from onnx_export.model.contradictions import contradiction
-from onnx_export.model.files import MAX_NESTING, ModelError
 from onnx_export.model.limits import MAX_CALL_DEPTH, enforce_limits, function_id
+from onnx_export.model.loading import MAX_NESTING, ModelError
 from onnx_export.model.ordering import sorted_indices
 from onnx_export.model.program import Program, Site, Step
 from onnx_export.model.protos import subgraphs

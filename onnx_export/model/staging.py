@@ -1,16 +1,14 @@
 """Keeps weights on disk, so that the many copies of a model that a check makes are small."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import onnx
 
-from onnx_export.model.files import Model, move_weights, open_model, read_external_data
+from onnx_export.model.loading import Model, open_model, read_external_data
 from onnx_export.model.protos import all_tensors, copy_of
+from onnx_export.model.saving import move_weights
 
 
 @dataclass(frozen=True)
@@ -36,14 +34,8 @@ class Staged:
         return model.SerializeToString()
 
 
-@contextmanager
-def staged(model: Model) -> Iterator[Staged]:
-    """Open `model` for the length of a `with` block."""
-    with TemporaryDirectory(prefix="gridwarp-") as scratch:
-        yield _stage(model, Path(scratch))
-
-
-def _stage(model: Model, scratch: Path) -> Staged:
+def stage(model: Model, scratch: Path) -> Staged:
+    """Open `model`, and move any inline weights to the temporary folder `scratch`."""
     source = open_model(model)
     if source.data_folder is not None:
         read_external_data(source, weights=False)

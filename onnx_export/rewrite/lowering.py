@@ -4,13 +4,19 @@ import onnx
 import onnx_ir as ir
 import onnx_ir.passes.common as common
 
-from onnx_export.model.files import Model, load_model
+from onnx_export.checker.evidence.inference import require_inferable
+from onnx_export.model.loading import Model, ModelError, load_model
 from onnx_export.model.rebuild import build_program
+from onnx_export.model.staging import stage
 from onnx_export.rewrite.passes.annotate import all_values, annotate
 from onnx_export.rewrite.passes.lower_nodes import is_sampling, lower_nodes
 from onnx_export.rewrite.passes.set_opset import set_opset
+from onnx_export.rewrite.quiet import causes_of
 from onnx_export.rewrite.state import read_mark, write_mark
-from onnx_export.rewrite.targets import OLDEST_OPSET, find_target, newest_opset
+from onnx_export.rewrite.targets import OLDEST_OPSET, Target, find_target, newest_opset
+from onnx_export.runtime.process import WorkerProcess
+
+_LONGEST_MESSAGE = 300
 
 
 def lower(
@@ -23,8 +29,21 @@ def lower(
     own or the nearest that can be run, or there is a `ValueError` that names the node in the way.
     """
     row = find_target(target, opset)
+    with WorkerProcess() as worker:
+        # This refuses a cycle, and what is past a limit, before inference runs in this process.
+        require_inferable(worker, build_program(stage(model, worker.scratch).proto))
     proto = load_model(model)
-    build_program(proto)  # refuses a cycle, and what is past the limits of size and nesting
+    try:
+        return _lowered(proto, row, opset)
+    except (ValueError, MemoryError):
+        raise
+    except Exception as error:  # onnx_ir raises errors of any type for a malformed model
+        cause = causes_of(error)[-1]
+        text = str(cause).partition("\n")[0][:_LONGEST_MESSAGE]
+        raise ModelError(f"cannot lower this model, which may be malformed: {text}") from error
+
+
+def _lowered(proto: onnx.ModelProto, row: Target, opset: int | None) -> onnx.ModelProto:
     holders = read_mark(proto)
     rewritten = ir.from_proto(proto)
     current = rewritten.opset_imports.get("", OLDEST_OPSET)

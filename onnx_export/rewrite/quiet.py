@@ -32,3 +32,8 @@ def quiet() -> Iterator[None]:
 def without_colours(text: str) -> str:
     """torch puts terminal escapes in some of its errors."""
     return re.sub(r"\x1b\[\d+m", "", text)
+
+
+def causes_of(error: BaseException) -> list[BaseException]:
+    """The error, then the one that it was raised from, and so on down to the first."""
+    return [error, *(causes_of(error.__cause__) if error.__cause__ else ())]

@@ -11,7 +11,7 @@ import onnx_ir as ir
 import torch
 from onnx_ir.tensor_adapters import TorchTensor
 
-from onnx_export.model.files import Model, load_model
+from onnx_export.model.loading import Model, load_model
 from onnx_export.model.protos import model_nodes
 from onnx_export.report.text import some
 from onnx_export.rewrite.dtypes import to_tensor, to_torch_dtype

@@ -14,7 +14,6 @@ import os
 import pickle
 import re
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -36,9 +35,9 @@ class Worker:
         self._session: Any = None
         self._repeats: list[bool] = []  # for each run of the session: did it repeat the last?
 
-    def providers(self) -> list[str]:
-        """The execution providers of this build."""
-        return list(ort.get_available_providers())
+    def greet(self) -> tuple[int, list[str]]:
+        """This process's id, and the execution providers of this build."""
+        return os.getpid(), list(ort.get_available_providers())
 
     def infer(self, model: bytes, check_type: bool, strict: bool, data_prop: bool) -> bytes:
         """The model with inferred types."""
@@ -183,17 +182,10 @@ def _unwrap(value: Any) -> Any:
     return value.element_type(), value.shape(), data
 
 
-def _exit_with_parent(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(1)
-    os._exit(1)
-
-
 def serve() -> None:
     """Answer each pickled `(method, arguments)` on stdin with `(result, error)` on stdout."""
     requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not end up among the replies
-    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     worker = Worker()
     while requests.peek(1):
         method, arguments = pickle.load(requests)

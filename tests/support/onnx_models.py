@@ -1,5 +1,6 @@
 """Small models, written in ONNX's text syntax."""
 
+import numpy as np
 import onnx
 
 
@@ -21,3 +22,18 @@ STALE = "g (float[N, 5] x) => (float[N, 4] y) <float[N, 4] a> { a = Relu(x)  y =
 ENDLESS = """g (float[2] x) => (float[2] y) <bool go = {1}> {
     y = Loop(, go, x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) {
         d = Identity(c)  w = Neg(v) }> }"""
+WEIGHT = np.arange(40 * 40, dtype=np.float32).reshape(40, 40) / 1000
+
+
+def linear(weight=WEIGHT, width=40):
+    result = model(f"""g (float[N, 40] x) => (float[N, {width}] y) {{
+        a = MatMul(x, w)  y = Reshape(a, s) }}""")
+    result.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    result.graph.initializer.append(onnx.numpy_helper.from_array(np.array([-1, 40]), "s"))
+    return result
+
+
+def doubling(times):
+    """A small model whose last value has 2 ** (times + 1) elements."""
+    steps = "  ".join(f"s{i + 1} = Concat<axis = 0>(s{i}, s{i})" for i in range(times))
+    return model(f"g (float[N, 3] x) => (int64[?] s{times}) {{ s0 = Shape(x)  {steps} }}")

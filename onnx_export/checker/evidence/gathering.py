@@ -6,7 +6,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnx_export.checker.evidence.inference import STRICT, ShapeInferenceOptions, infer_afresh
+from onnx_export.checker.evidence.inference import (
+    STRICT,
+    ShapeInferenceOptions,
+    infer_afresh,
+    require_room,
+)
 from onnx_export.checker.evidence.observation import Observer, Sighting, Trial
 from onnx_export.checker.evidence.reference import call_reference
 from onnx_export.checker.evidence.sessions import Providers, Sessions
@@ -25,7 +30,7 @@ from onnx_export.report.text import at_sizes, some
 from onnx_export.report.tolerance import Tolerance
 from onnx_export.report.value_info import ValueInfo
 from onnx_export.runtime.outcomes import Failure
-from onnx_export.runtime.process import Breakdown, Refusal, WorkerProcess
+from onnx_export.runtime.process import Breakdown, OutOfMemory, Refusal, WorkerProcess
 
 _MOST_USUAL_INPUT_BYTES = 2**24
 
@@ -81,7 +86,10 @@ class Evidence:
         """Add a finding for the first crash, and for the first hang."""
         kind = "runtime-hang" if error.hung else "runtime-crash"
         if all(finding.kind != kind for finding in self.findings):
-            self.findings.append(make_finding(kind, f"onnxruntime {error} while {self.activity}"))
+            message = f"onnxruntime {error} while {self.activity}"
+            fix = "try smaller inputs, or raise GRIDWARP_MEMORY"
+            starved = isinstance(error, OutOfMemory)
+            self.findings.append(make_finding(kind, message, fix=fix if starved else None))
 
     def expected(self, feed: Feed) -> list[Array]:
         """The reference's result."""
@@ -109,6 +117,9 @@ def gather(worker: WorkerProcess, source: Staged, settings: Settings) -> Evidenc
     with evidence.surviving():
         _infer(evidence, worker, source)
         maker = FeedMaker(program, signature, evidence.inferred, next(iter(given), {}))
+        if not given:  # fixed inputs that are too large are the plainer cause
+            maker.require_affordable(dict.fromkeys(signature.free, 0))
+        require_room(program, evidence.inferred, worker.memory)
         sessions = Sessions(worker, source, program, evidence.inferred, settings.providers)
         evidence.sessions = sessions
         evidence.search = Search(

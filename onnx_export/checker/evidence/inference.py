@@ -1,16 +1,18 @@
 """ONNX's own shape inference, for every value of a model."""
 
+import math
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import onnx
 
-from onnx_export.model.files import ModelError
+from onnx_export.model.loading import ModelError
 from onnx_export.model.messages import readable
 from onnx_export.model.program import Program
 from onnx_export.model.protos import all_graphs
-from onnx_export.report.value_info import ValueInfo, from_proto
-from onnx_export.runtime.process import Breakdown, Refusal, WorkerProcess
+from onnx_export.report.value_info import TensorInfo, ValueInfo, from_proto
+from onnx_export.runtime.process import Breakdown, OutOfMemory, Refusal, WorkerProcess, gibibytes
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class ShapeInferenceOptions:
 LENIENT = ShapeInferenceOptions()
 STRICT = ShapeInferenceOptions(check_type=True, error_mode=1, enable_data_propagation=True)
 
+# Inference holds no tensors, so its memory should follow the size of the graph.
+_LEAST_MEMORY = 2**29
+_MEMORY_PER_MODEL_BYTE = 100
+
 
 def infer_declared(
     worker: WorkerProcess, program: Program, options: ShapeInferenceOptions
@@ -49,7 +55,7 @@ def infer_declared(
             raise onnx.shape_inference.InferenceError(message) from None
         raise ModelError(f"ONNX's shape inference cannot read this model: {message}") from None
     except Breakdown as error:
-        raise ModelError(f"ONNX's shape inference {error} on this model") from None
+        raise _past_the_limit(error) from None
 
 
 def infer_afresh(
@@ -80,11 +86,54 @@ def require_options(options: object) -> None:
         raise TypeError(f"options must be a ShapeInferenceOptions, got {type(options).__name__}")
 
 
+def require_room(program: Program, infos: Mapping[str, ValueInfo], memory: float) -> None:
+    """Raise `ModelError` if a value that the main graph computes cannot fit in `memory` bytes."""
+    for key in (key for node in program.model.graph.node for key in node.output):
+        info = infos.get(key)
+        if isinstance(info, TensorInfo) and info.dtype is not None and info.shape:
+            size = info.dtype.itemsize * math.prod(x if type(x) is int else 0 for x in info.shape)
+            if size > memory:
+                raise ModelError(
+                    f"{key!r} would be {info}, which takes {gibibytes(size)}: "
+                    f"past the memory limit of {gibibytes(memory)}, which GRIDWARP_MEMORY sets"
+                )
+
+
+def require_inferable(worker: WorkerProcess, program: Program) -> None:
+    """Raise `ModelError` if inference would crash, hang or exhaust the process that ran it."""
+    model = program.as_declared()
+    try:
+        with suppress(Refusal):
+            # The first call refuses an explosion early; the second has the whole memory limit.
+            _infer(worker, model, program, ShapeInferenceOptions(enable_data_propagation=True))
+            worker.call("infer", model.SerializeToString(), False, False, True)
+    except Breakdown as error:
+        raise _past_the_limit(error) from None
+
+
+def _past_the_limit(error: Breakdown) -> ModelError:
+    remedy = "; GRIDWARP_MEMORY sets that limit" if isinstance(error, OutOfMemory) else ""
+    return ModelError(f"ONNX's shape inference {error} on this model{remedy}")
+
+
 def _infer(
     worker: WorkerProcess, model: onnx.ModelProto, program: Program, options: ShapeInferenceOptions
 ) -> dict[str, ValueInfo]:
     flags = map(bool, (options.check_type, options.error_mode, options.enable_data_propagation))
-    inferred = onnx.ModelProto.FromString(worker.call("infer", model.SerializeToString(), *flags))
+    data = model.SerializeToString()
+    growth = _LEAST_MEMORY + _MEMORY_PER_MODEL_BYTE * len(data)
+    try:
+        inferred = onnx.ModelProto.FromString(worker.call("infer", data, *flags, growth=growth))
+    except OutOfMemory as error:
+        if not options.enable_data_propagation:
+            raise _past_the_limit(error) from None
+        # Propagation spells out every element of a vector, however long that is.
+        worker.restart()
+        plain_infos = _infer(
+            worker, model, program, replace(options, enable_data_propagation=False)
+        )
+        require_room(program, plain_infos, worker.memory)
+        return plain_infos
     infos: dict[str, ValueInfo] = dict(program.initializers)
     for graph in all_graphs(inferred):
         for value in (*graph.value_info, *graph.output, *graph.input):

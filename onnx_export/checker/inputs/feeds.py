@@ -8,8 +8,8 @@ import numpy as np
 
 from onnx_export.checker.inputs.signature import Feed, Signature, Sizes
 from onnx_export.model.arrays import Array
-from onnx_export.model.files import ModelError
 from onnx_export.model.limits import MAX_MADE_INPUT_BYTES
+from onnx_export.model.loading import ModelError
 from onnx_export.model.program import Program
 from onnx_export.report.value_info import (
     MapInfo,

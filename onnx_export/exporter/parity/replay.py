@@ -23,7 +23,7 @@ from onnx_export.exporter.capture.example import Example
 from onnx_export.exporter.capture.translate import torch_spec
 from onnx_export.model.arrays import Array
 from onnx_export.model.rebuild import build_program
-from onnx_export.model.staging import staged
+from onnx_export.model.staging import stage
 from onnx_export.rewrite.dtypes import to_tensor
 from onnx_export.rewrite.passes.expand_samplers import Sampler
 from onnx_export.runtime.outcomes import Result
@@ -51,7 +51,8 @@ def replay(
     }
     visible = {name for node in nodes for name in node.output}  # not those in subgraphs
     watched = [name for names in steps.values() for name in names if name in visible]
-    with WorkerProcess() as worker, staged(model) as source:
+    with WorkerProcess() as worker:
+        source = stage(model, worker.scratch)
         sessions = Sessions(worker, source, build_program(source.proto), {}, providers)
         refusal = sessions.open_bare(optimize=True, extra_outputs=watched)
         for feed in feeds:

@@ -76,6 +76,19 @@ def test_a_bad_option_gets_one_line(gridwarp, options):
     assert (status, out, err.count("\n")) == (2, "", 1)
 
 
+@pytest.mark.parametrize(
+    ("field", "value"), [(8, 1), (10, 9), (10, 12)], ids=["encrypted", "deflate64", "false bzip2"]
+)
+def test_an_archive_that_cannot_be_unpacked_gets_one_line(gridwarp, field, value):
+    np.savez("in.npz", x=np.ones((9, 3), np.float32))
+    archive = bytearray(Path("in.npz").read_bytes())
+    archive[archive.rindex(b"PK\1\2") + field] = value  # the directory's flags, or its method
+    Path("in.npz").write_bytes(archive)
+    status, out, err = gridwarp("check", RELU, "--inputs", "in.npz")
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert "in.npz is not an .npz file" in err
+
+
 @pytest.mark.parametrize("command", ["check", "inspect", "repair"])
 def test_a_missing_or_truncated_file_gets_one_line(command, tmp_path, capsys):
     (tmp_path / "cut.onnx").write_bytes(model(RELU).SerializeToString()[:30])

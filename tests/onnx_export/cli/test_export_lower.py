@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,7 +13,7 @@ from safetensors.torch import save_file
 import onnx_export
 import torch_ext.nn
 from onnx_export.cli import main
-from onnx_export.model.files import save_model
+from onnx_export.model.saving import save_model
 from tests.onnx_export.rewrite.test_lowering import assert_samples_right, feed_for, samplers
 from tests.support.runtimes import onnxruntime_runner, operators
 
@@ -122,3 +123,43 @@ def test_bad_input_is_one_line_and_status_2(command, words, capsys):
     assert main(command.split()) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert words in line
+
+
+def unknown_input_type(model):
+    model.graph.input[0].type.tensor_type.elem_type = 999
+
+
+def unknown_tensor_type(model):
+    model.graph.initializer.add(name="w", data_type=999, dims=[1], raw_data=b"1234")
+
+
+def size_name_that_is_not_text(model):
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "BYTES"
+
+
+def short_external_data(model):
+    Path("data").write_bytes(bytes(100))
+    tensor = model.graph.initializer.add(name="w", data_type=1, dims=[999], data_location=1)
+    tensor.external_data.add(key="location", value="data")
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [unknown_input_type, unknown_tensor_type, size_name_that_is_not_text, short_external_data],
+)
+def test_lower_refuses_a_malformed_model_in_one_line(spoil, capsys):
+    model = samplers(2, [("linear", "zeros", 0)])
+    model.graph.input[0].name = model.graph.node[0].input[0] = "\x1b[2J"
+    spoil(model)
+    Path("m.onnx").write_bytes(model.SerializeToString().replace(b"BYTES", b"\xff\xfeTES"))
+    assert main(["lower", "m.onnx", "--target", "portable", "out.onnx"]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.isprintable() and not Path("out.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    "rest", ["a --opset 16 b", "--opset 16 a b", "-o a b", "--opset 16 --what"]
+)
+def test_a_second_path_or_an_unknown_option_is_still_refused(rest):
+    with pytest.raises(SystemExit, match="2"):
+        main(["lower", "m.onnx", *rest.split()])

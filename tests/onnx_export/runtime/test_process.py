@@ -28,7 +28,7 @@ def test_a_hang_is_a_finding_and_the_next_check_works(monkeypatch):
 @pytest.mark.parametrize("moment", ["running the model", "observing values"])
 def test_a_crash_is_a_finding_beside_the_others(moment):
     check(model(RELU))
-    worker = process._idle[os.getpid()]
+    worker = process._idle[os.getpid()].worker
 
     def crash_at_the_moment(activity):
         if activity.startswith(moment) and worker.poll() is None:

@@ -7,18 +7,8 @@ import pytest
 from onnx import helper
 
 from onnx_export import ModelError, check, repair
-from onnx_export.model.files import load_model, save_model
-from tests.support.onnx_models import RELU, function, model
-
-WEIGHT = np.arange(40 * 40, dtype=np.float32).reshape(40, 40) / 1000
-
-
-def linear(weight=WEIGHT, width=40):
-    result = model(f"""g (float[N, 40] x) => (float[N, {width}] y) {{
-        a = MatMul(x, w)  y = Reshape(a, s) }}""")
-    result.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
-    result.graph.initializer.append(onnx.numpy_helper.from_array(np.array([-1, 40]), "s"))
-    return result
+from onnx_export.model.loading import load_model
+from tests.support.onnx_models import RELU, WEIGHT, function, linear, model
 
 
 @pytest.fixture
@@ -96,6 +86,26 @@ def test_external_data_that_is_cut_missing_or_unloaded(external):
     assert "missing" in refusal(external)
 
 
+def test_external_data_without_a_length_is_measured_by_its_shape(external):
+    proto = onnx.load(external, load_external_data=False)
+    del proto.graph.initializer[0].external_data[1:]
+    external.write_bytes(proto.SerializeToString())
+    assert load_model(external) == linear()
+    os.truncate(external.with_name("weights"), WEIGHT.nbytes - 1)
+    assert "truncated" in refusal(external)
+
+
+@pytest.mark.parametrize("code", sorted(helper.get_all_tensor_dtypes() - {onnx.TensorProto.STRING}))
+def test_data_of_every_type_loads_whole_and_not_a_byte_short(code):
+    proto = model(RELU)
+    array = np.ones(5, helper.tensor_dtype_to_np_dtype(code))
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(array, "w"))
+    assert load_model(proto) == proto
+    proto.graph.initializer[0].raw_data = proto.graph.initializer[0].raw_data[:-1]
+    with pytest.raises(ModelError, match="'w' is truncated"):
+        load_model(proto)
+
+
 def test_external_data_outside_the_folder(external, tmp_path):
     shutil.copy(external.with_name("weights"), tmp_path / "outside")
     external.with_name("link").symlink_to(tmp_path / "outside")
@@ -158,49 +168,6 @@ def test_a_model_built_past_the_depth_that_protobuf_reads():
 def test_a_name_that_is_not_text():
     data = model(RELU.replace("x", "NAME")).SerializeToString().replace(b"NAME", b"\xff\xfeME")
     assert "UTF-8" in refusal(onnx.ModelProto.FromString(data))
-
-
-def test_saving_again_leaves_one_whole_model(tmp_path):
-    path = tmp_path / "model.onnx"
-    for scale in (1, 2, 3):
-        proto = linear(scale * WEIGHT)
-        save_model(proto, path, external_data=True)
-        assert proto == linear(scale * WEIGHT)
-        assert np.array_equal(
-            onnx.numpy_helper.to_array(onnx.load(path).graph.initializer[0]), scale * WEIGHT
-        )
-        assert len(list(tmp_path.iterdir())) == 2
-    save_model(linear(), path)
-    assert list(tmp_path.iterdir()) == [path]
-
-
-@pytest.mark.parametrize("external_data", [False, True])
-def test_a_failed_save_leaves_the_old_model_whole(tmp_path, monkeypatch, external_data):
-    def full_disk(*_):
-        raise OSError("no space left")
-
-    save_model(linear(), tmp_path / "model.onnx", external_data=external_data)
-    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
-    monkeypatch.setattr(os, "replace", full_disk)
-    with pytest.raises(OSError, match="no space"):
-        save_model(linear(2 * WEIGHT), tmp_path / "model.onnx", external_data=external_data)
-    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
-
-
-@pytest.mark.slow
-def test_a_model_past_two_gigabytes_is_saved_checked_and_repaired(tmp_path):
-    big = model(
-        "g (int64[N] i) => (float[N, 7] y) { a = Gather(u, i)  b = Gather(v, i)  y = Add(a, b) }"
-    )
-    for name in "uv":
-        table = helper.make_tensor(name, onnx.TensorProto.FLOAT, [0], [])
-        table.dims[:] = [280_000, 1024]
-        big.graph.initializer.append(table)
-        big.graph.initializer[-1].raw_data = bytes(4 * 280_000 * 1024)
-    save_model(big, tmp_path / "big.onnx")
-    del big
-    assert [finding.kind for finding in check(tmp_path / "big.onnx").errors] == ["wrong-size"]
-    assert check(repair(tmp_path / "big.onnx")).findings == []
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "weights"])
