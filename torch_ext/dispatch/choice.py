@@ -66,7 +66,8 @@ def backend_for(device: torch.device, name: str | None) -> Backend:
             f"use_backend({name!r}) cannot run tensors on {device}; "
             'move them, or use "reference", which runs anywhere'
         )
-    return _load(name)
+    backend = _load(name)
+    return getattr(backend, "forced", backend)  # one that raises where it would fall back
 
 
 def has_fast_kernels(device_type: str) -> bool:

@@ -1,11 +1,14 @@
 """The kernels in Triton, for CUDA tensors, or for CPU tensors under `TRITON_INTERPRET=1`."""
 
-from torch_ext.kernels.cuda.pull import plan_pull
-from torch_ext.kernels.cuda.push import plan_push
-from torch_ext.kernels.cuda.slope import plan_slope
+try:
+    from torch_ext.kernels.cuda.trust import Triton
+except (AttributeError, TypeError) as error:  # `backends()` and the choice go by ImportError
+    raise ImportError(f"this version of Triton lacks what the kernels use: {error}") from error
 
-__all__ = ["plan_pull", "plan_push", "plan_slope", "variant"]
+forced = Triton(strict=True)  # what `use_backend("cuda")` runs on
+_default = Triton(strict=False)
 
-
-def variant() -> str:
-    return "triton"
+variant = _default.variant
+plan_pull = _default.plan_pull
+plan_push = _default.plan_push
+plan_slope = _default.plan_slope

@@ -1,11 +1,8 @@
-"""How a share reaches memory. The target's type says which pass of a scatter this is.
+"""How a share, a sample times a tap's weight, reaches memory. The target's type says how.
 
-Floats are added. In int32 the peaks of `fixed_point` are raised. In int64 its units are added,
-for which `fixed` holds the peaks and the resolution. An update is `(offset, mask, words)`.
+A float target takes sums. An int32 one takes the peaks of `fixed_point.py`, and an int64 one its
+units, for which `fixed` holds the peaks and the resolution. An update is `(offset, mask, words)`.
 """
-
-# Triton code grows its tuples.
-# mypy: disable-error-code="assignment"
 
 import triton.language as tl
 

@@ -6,9 +6,6 @@ of a fixed fraction of that peak. Each element has its own scale, so a huge grad
 other element its precision. A float64 sum takes a second integer for its lower bits.
 """
 
-# Triton code grows its tuples.
-# mypy: disable-error-code="assignment"
-
 import math
 
 import numpy as np
@@ -17,8 +14,8 @@ import triton
 import triton.language as tl
 
 from torch_ext.call.spec import Operand
-from torch_ext.kernels.cuda.job import scalar
-from torch_ext.kernels.cuda.launch import THREADS, Kernel, Pointer, device_function
+from torch_ext.kernels.cuda.launch import THREADS, Kernel, Pointer, device_function, scalar
+from torch_ext.kernels.cuda.planner import Planner
 from torch_ext.kernels.cuda.rounding import store
 from torch_ext.kernels.cuda.taps import sum_type
 from torch_ext.kernels.reference.pull import sum_dtype
@@ -36,12 +33,12 @@ def resolution(terms: int, dtype: torch.dtype) -> np.floating:
     return scalar(2.0 ** (61 - terms.bit_length()), sum_dtype(dtype))
 
 
-def plan_to_float(image: Operand, units: np.floating) -> Kernel:
+def plan_to_float(planner: Planner, image: Operand, units: np.floating) -> Kernel:
     """`launch(sums, peaks, image)`, for three tensors that are dense in the same order."""
     count = math.prod(image.shape)
     pointers = [Pointer(torch.int64), Pointer(torch.int32), Pointer(image.dtype)]
     programs = (-(-count // BLOCK.value), 1)
-    return Kernel(_to_float, programs, image.device, pointers, np.int64(count), 1 / units)
+    return planner.kernel(_to_float, programs, pointers, np.int64(count), 1 / units)
 
 
 @device_function

@@ -27,19 +27,8 @@ BUSY_PROGRAMS = 1 if INTERPRETED else 8192  # several waves on the largest cards
 VECTOR_BYTES = 16
 MAX_REGISTERS = 255
 
-_TYPE_NAMES = {
-    "int8": "i8",
-    "int16": "i16",
-    "int32": "i32",
-    "int64": "i64",
-    "uint32": "u32",
-    "uint64": "u64",
-    "float16": "fp16",
-    "bfloat16": "bf16",
-    "float32": "fp32",
-    "float64": "fp64",
-}
-
+_PREFIXES = {"int": "i", "uint": "u", "float": "fp", "bfloat": "bf"}
+_TYPE_NAMES = {f"{a}{bits}": f"{b}{bits}" for a, b in _PREFIXES.items() for bits in (8, 16, 32, 64)}
 _interpreter_lock = threading.Lock()  # the interpreter's state is global
 
 Path = tuple[int, ...]
@@ -54,6 +43,11 @@ def device_function(function: Callable[..., Any]) -> Any:
 def has_vector_atomics(device: torch.device) -> bool:
     """Whether one instruction can add to four adjacent floats."""
     return INTERPRETED or driver.active.get_device_capability(device.index) >= (9, 0)
+
+
+def scalar(value: float, dtype: torch.dtype) -> np.floating:
+    """A run-time argument of float32 or float64."""
+    return np.float64(value) if dtype == torch.float64 else np.float32(value)
 
 
 @dataclass(frozen=True)
@@ -109,7 +103,7 @@ class Kernel:
                 return self(*tensors[:position], aligned, *tensors[position + 1 :])
         compiled = self._compiled
         if compiled is None:
-            compiled = self._compiled = self._load()
+            compiled = self._compiled = _load(*self.kind)
         compiled.run(
             *self.programs,
             1,
@@ -123,7 +117,9 @@ class Kernel:
             *self._values,
         )
 
-    def _load(self) -> CompiledKernel:
+    @functools.cached_property
+    def kind(self) -> tuple[Any, ...]:
+        """All that is compiled in, and the device. Kernels of one kind share one binary."""
         arguments = (*self.pointers, *self.arguments)
         constants, factors = [], []
         for path, leaf in _leaves(arguments):
@@ -134,7 +130,7 @@ class Kernel:
             elif _type_name(leaf) == "constexpr":
                 constants.append((path, leaf))
         types = _map(_type_name, arguments)
-        return _load(self.function, types, tuple(constants), tuple(factors), self.device)
+        return self.function, types, tuple(constants), tuple(factors), self.device
 
     def _interpret(self, tensors: Sequence[Tensor]) -> None:
         from triton.runtime.interpreter import interpreter_builder as builder
@@ -167,7 +163,7 @@ def _load(
     for register_limit in (None, MAX_REGISTERS):
         compiled = triton.compile(source, options=options | {"maxnreg": register_limit})
         compiled[1, 1, 1]  # loads it, before another thread can see it
-        compiled.module = None  # and for good: Triton's unloading prints errors as Python exits
+        compiled.module = None  # never unload it: that prints errors as Python exits
         if not compiled.n_spills:
             break
     return compiled
@@ -194,7 +190,7 @@ def _leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield path, tree
 
 
-def _scalar(leaf: Any) -> np.generic | None:
+def _number(leaf: Any) -> np.generic | None:
     leaf = leaf.value if isinstance(leaf, Multiple) else leaf
     return leaf if isinstance(leaf, np.generic) else None
 
@@ -202,24 +198,24 @@ def _scalar(leaf: Any) -> np.generic | None:
 def _type_name(leaf: Any) -> str:
     if isinstance(leaf, Pointer):
         return "*" + _TYPE_NAMES[str(leaf.dtype).removeprefix("torch.")]
-    scalar = _scalar(leaf)
-    return "constexpr" if scalar is None else _TYPE_NAMES[type(scalar).__name__]
+    number = _number(leaf)
+    return "constexpr" if number is None else _TYPE_NAMES[type(number).__name__]
 
 
 def _values(tree: Any) -> Any:
     """What the launcher takes. It reads plain tuples three times as fast as named ones."""
     if isinstance(tree, tuple):
         return tuple(map(_values, tree))
-    scalar = _scalar(tree)
-    return None if scalar is None else scalar.item()
+    number = _number(tree)
+    return None if number is None else number.item()
 
 
 def _interpreted(leaf: Any) -> Any:
     """The argument with the type that it has on a GPU, where the interpreter would guess one."""
     from triton.runtime.interpreter import TensorHandle
 
-    scalar = _scalar(leaf)
-    if scalar is None:
+    number = _number(leaf)
+    if number is None:
         return None if leaf is None else tl.constexpr(leaf)
-    dtype = getattr(tl, type(scalar).__name__)
-    return tl.tensor(TensorHandle(np.array([scalar]), dtype), dtype)
+    dtype = getattr(tl, type(number).__name__)
+    return tl.tensor(TensorHandle(np.array([number]), dtype), dtype)

@@ -1,10 +1,7 @@
 """Gather: each sample is the weighted sum of its taps."""
 
-# Triton code grows its tuples.
-# mypy: disable-error-code="assignment"
-
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -12,9 +9,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from torch_ext.call.modes import MODES
 from torch_ext.call.spec import Operand, Spec
 from torch_ext.kernels.backend import Launcher
-from torch_ext.kernels.cuda.coords import (
+from torch_ext.kernels.cuda.job import Job, Strides
+from torch_ext.kernels.cuda.launch import Pointer, device_function, scalar
+from torch_ext.kernels.cuda.offsets import (
     channel_steps,
     image_offsets,
     locate,
@@ -22,52 +22,38 @@ from torch_ext.kernels.cuda.coords import (
     sample_pointers,
     tile_channels,
 )
-from torch_ext.kernels.cuda.job import Job, Planner, Strides, scalar
-from torch_ext.kernels.cuda.launch import Kernel, Pointer, device_function
+from torch_ext.kernels.cuda.planner import Planner
 from torch_ext.kernels.cuda.rounding import store
 from torch_ext.kernels.cuda.taps import plane_taps, sample_taps, sum_type
-from torch_ext.kernels.cuda.tiling import choose_tile
 from torch_ext.kernels.reference.pull import sum_dtype
 
 BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def plan_pull(spec: Spec, image: Operand, grid: Operand, samples: Operand) -> Launcher:
-    tile = choose_tile(spec, image, grid, samples, atomics=None)
-    source = tile.layout(image)
-    planner = Planner(spec, tile, [source], [grid], samples)
+def plan(
+    spec: Spec, operands: Sequence[Operand], deterministic: bool, like: Planner | None = None
+) -> tuple[Launcher, Planner]:
+    image, grid, samples = operands
+    planner = Planner(spec, [image], [grid], samples, None, like)
+    layout = planner.tile.layout(image)
     job, programs = planner.job(split_channels=True)
 
-    fills: tuple[Any, ...]
-    if spec.mode == "nearest":  # only copies, so one kernel serves all types of a width
+    if MODES[spec.mode].rounds:  # only copies, so one kernel serves all types of a width
         function, dtype = _copy_nearest, BITS[image.dtype.itemsize]
         fill = torch.full((), spec.fill, dtype=image.dtype, device="cpu")
         fills = (np.int64(fill.view(dtype).item()),)
     else:
         function, dtype = _interpolate, image.dtype
-        lost = 0.0 if any(spec.derivative) else spec.fill
-        fills = (
-            outside_value(spec, dtype),
-            scalar(lost, sum_dtype(dtype)) if spec.fill else None,
-            not math.isfinite(spec.fill),
-        )
-    kernel = Kernel(
-        function,
-        programs,
-        image.device,
-        [
-            planner.pointer(source._replace(dtype=dtype)),
-            Pointer(grid.dtype),
-            planner.pointer(samples._replace(dtype=dtype)),
-        ],
-        job,
-        planner.image_strides(source),
-        planner.sample_strides(),
-        *fills,
-    )
-    if source is image:
-        return kernel
-    return lambda image, grid, samples: kernel(repack(image, source), grid, samples)
+        lost = 0.0 if any(spec.derivative) else spec.fill  # of a sample that reaches no pixel
+        lost_value = scalar(lost, sum_dtype(dtype)) if spec.fill else None
+        fills = outside_value(spec, dtype), lost_value, not math.isfinite(spec.fill)
+    read, written = (planner.pointer(each._replace(dtype=dtype)) for each in (layout, samples))
+    pointers = [read, Pointer(grid.dtype), written]
+    strides = planner.image_strides(layout), planner.sample_strides()
+    kernel = planner.kernel(function, programs, pointers, job, *strides, *fills)
+    if layout is image:
+        return kernel, planner
+    return lambda image, grid, samples: kernel(repack(image, layout), grid, samples), planner
 
 
 def outside_value(spec: Spec, dtype: torch.dtype) -> np.floating | None:
@@ -93,7 +79,7 @@ def gather(
     with_slopes: tl.constexpr = False,
 ) -> tl.tuple:
     """One tile's samples, and after them, if asked, their slopes along each axis."""
-    start, offset = image_offsets(job, strides, channel, batch)
+    start, offset = image_offsets(taps, strides, channel, batch)
     image += start
     if job.planes == 1:
         sums = _weigh(image, offset, mask, taps, strides.axes, outside, with_slopes)
@@ -165,8 +151,9 @@ def _interpolate(
     contagious: tl.constexpr,
 ) -> None:
     dtype: tl.constexpr = sum_type(image.dtype.element_ty)
-    batch, position, live = locate(job)
-    taps, kept = sample_taps(grid, job, batch, position, live, dtype)
+    points = locate(job)
+    batch, position, live = points
+    taps, kept = sample_taps(grid, job, points, dtype)
     if contagious:  # a NaN or infinite fill takes over every sample that gives it weight
         for axis in tl.static_range(len(taps)):
             for k in tl.static_range(len(taps[axis])):
@@ -200,8 +187,9 @@ def _copy_nearest(
     sample_strides: Strides,
     fill_bits: tl.tensor,
 ) -> None:
-    batch, position, live = locate(job)
-    taps, kept = sample_taps(grid, job, batch, position, live, tl.float32)
+    points = locate(job)
+    batch, position, live = points
+    taps, kept = sample_taps(grid, job, points, tl.float32)
     pixel = batch * image_strides.batch
     for axis in tl.static_range(len(taps)):
         pixel += taps[axis][0][0] * image_strides.axes[axis]

@@ -1,11 +1,7 @@
 """Scatter: the adjoint of pull, by atomic addition."""
 
-# Triton code grows its tuples.
-# mypy: disable-error-code="assignment"
-
-import functools
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import torch
 import triton
@@ -16,7 +12,9 @@ from torch_ext.call.spec import Operand, Spec
 from torch_ext.kernels.backend import Launcher
 from torch_ext.kernels.cuda import fixed_point
 from torch_ext.kernels.cuda.atomics import commit, commit_pair, encode
-from torch_ext.kernels.cuda.coords import (
+from torch_ext.kernels.cuda.job import Job, Strides
+from torch_ext.kernels.cuda.launch import Kernel, Pointer, device_function
+from torch_ext.kernels.cuda.offsets import (
     channel_steps,
     image_offsets,
     locate,
@@ -24,33 +22,26 @@ from torch_ext.kernels.cuda.coords import (
     sample_pointers,
     tile_channels,
 )
-from torch_ext.kernels.cuda.job import Job, Planner, Strides
-from torch_ext.kernels.cuda.launch import Kernel, Pointer, device_function
+from torch_ext.kernels.cuda.planner import Planner
 from torch_ext.kernels.cuda.taps import plane_taps, sample_taps, sum_type
-from torch_ext.kernels.cuda.tiling import Tile, choose_tile, tap_count
+from torch_ext.kernels.cuda.tiling import tap_count
 from torch_ext.kernels.reference.pull import sum_dtype
 
 
-def plan_push(spec: Spec, samples: Operand, grid: Operand, image: Operand) -> Launcher:
-    def plan(deterministic: bool) -> Launcher:
-        tile = choose_tile(spec, image, grid, samples, atomics=first_dtype(image, deterministic))
-        scatter = Scatter(spec, tile, samples, grid, image, deterministic)
-        kernel = scatter.plan_pass(scatter.target)
+def plan(
+    spec: Spec, operands: Sequence[Operand], deterministic: bool, like: Planner | None = None
+) -> tuple[Launcher, Planner]:
+    samples, grid, image = operands
+    planner = Planner(spec, [image], [grid], samples, first_dtype(image, deterministic), like)
+    scatter = Scatter(planner, image, deterministic)
+    kernel = scatter.plan_pass(scatter.target)
 
-        def launch(samples: Tensor, grid: Tensor, image: Tensor) -> None:
-            target = scatter.begin(image)
-            kernel(samples, grid, target)
-            scatter.finish(samples, grid, target, image)
+    def launch(samples: Tensor, grid: Tensor, image: Tensor) -> None:
+        target = scatter.begin(image)
+        kernel(samples, grid, target)
+        scatter.finish(samples, grid, target, image)
 
-        return launch
-
-    return by_determinism(plan)
-
-
-def by_determinism(plan: Callable[[bool], Launcher]) -> Launcher:
-    """A launcher that follows torch's switch as it stands at each call."""
-    plan = functools.cache(plan)
-    return lambda *tensors: plan(torch.are_deterministic_algorithms_enabled())(*tensors)
+    return launch, planner
 
 
 def first_dtype(image: Operand, deterministic: bool) -> torch.dtype:
@@ -59,44 +50,33 @@ def first_dtype(image: Operand, deterministic: bool) -> torch.dtype:
 
 
 class Scatter:
-    """What comes before and after the first pass of a scatter, which slope does on its way."""
+    """The steps around a scatter's first pass. That pass is `_push`, or a part of `_slope`."""
 
-    def __init__(
-        self,
-        spec: Spec,
-        tile: Tile,
-        samples: Operand,
-        grid: Operand,
-        image: Operand,
-        deterministic: bool,
-    ) -> None:
-        self.layout = tile.layout(image)
+    def __init__(self, planner: Planner, image: Operand, deterministic: bool) -> None:
+        self.layout = planner.tile.layout(image)
         self.target = self.layout._replace(dtype=first_dtype(image, deterministic))
         self._in_place = self.target == image
         self._repacked = self.layout is not image
         self._deterministic = deterministic
-        self._planner = Planner(spec, tile, [self.layout], [grid], samples)
+        self._planner = planner
         if deterministic:
-            sharing = samples.shape[0] // image.shape[0]
-            terms = sharing * math.prod(samples.shape[2:]) * tap_count(spec)
+            batch, _, *points = planner.samples.shape
+            terms = batch // image.shape[0] * math.prod(points) * tap_count(planner.spec)
             self._units = fixed_point.resolution(terms, image.dtype)
             self._add_units = self.plan_pass(self.layout._replace(dtype=torch.int64))
-            self._to_float = fixed_point.plan_to_float(image, self._units)
+            self._to_float = fixed_point.plan_to_float(planner, image, self._units)
 
     def plan_pass(self, target: Operand) -> Kernel:
-        """`launch(samples, grid, target)`, followed by the peaks if `target` is of int64."""
+        """`launch(samples, grid, target)`. One that adds in int64 takes the peaks as well."""
         planner = self._planner
         job, programs = planner.job(split_channels=True)
-        pointers = [
-            planner.pointer(planner.samples),
-            Pointer(planner.grid.dtype),
-            planner.pointer(target),
-        ]
+        pointers = [planner.pointer(planner.samples), Pointer(planner.grid.dtype)]
+        pointers.append(planner.pointer(target))
         arguments = (job, planner.sample_strides(), planner.image_strides(target))
         if target.dtype == torch.int64:
             pointers.append(planner.pointer(self.target))
-            return Kernel(_push, programs, target.device, pointers, self._units, *arguments)
-        return Kernel(_push, programs, target.device, pointers, None, None, *arguments)
+            return planner.kernel(_push, programs, pointers, self._units, *arguments)
+        return planner.kernel(_push, programs, pointers, None, None, *arguments)
 
     def begin(self, image: Tensor) -> Tensor:
         """The zeroed `target` of the first pass."""
@@ -153,10 +133,10 @@ def scatter_step(
     fixed: tl.tuple,
 ) -> None:
     """Spreads a step's `values` over their taps. `atomics` says what that does to `target`."""
-    merge: tl.constexpr = job.mode == "linear" and job.tile_channels == 1
+    merge: tl.constexpr = len(taps[0]) == 2 and job.tile_channels == 1
     for tile in tl.static_range(job.unroll):
         channel, exists = tile_channels(job, step, tile)
-        start, offset = image_offsets(job, strides, channel, batch)
+        start, offset = image_offsets(taps, strides, channel, batch)
         mask = exists & kept
         for plane in range(job.planes):
             some = plane_taps(taps, plane) if job.planes > 1 else taps
@@ -204,8 +184,9 @@ def _push(
     target_strides: Strides,
 ) -> None:
     dtype: tl.constexpr = sum_type(samples.dtype.element_ty)
-    batch, position, live = locate(job)
-    taps, kept = sample_taps(grid, job, batch, position, live, dtype)
+    points = locate(job)
+    batch, position, live = points
+    taps, kept = sample_taps(grid, job, points, dtype)
     offset = point_offset(sample_strides, batch, position)
     fixed = None if peaks is None else (peaks, units)
 

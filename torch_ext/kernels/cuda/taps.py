@@ -4,16 +4,12 @@ A tap along one axis is `(pixel, inside, weight, slope)`. Where it is not `insid
 fill and `pixel` must not be used. `slope` is the weight's derivative by the grid.
 """
 
-# Triton code grows its tuples.
-# mypy: disable-error-code="assignment"
-
 import math
 
 import triton
 import triton.language as tl
 
 from torch_ext.call.modes import MODES
-from torch_ext.kernels.cuda.coords import pixel_coordinate
 from torch_ext.kernels.cuda.job import Axis, Job
 from torch_ext.kernels.cuda.launch import device_function
 
@@ -24,22 +20,15 @@ def sum_type(dtype: tl.dtype) -> tl.dtype:
 
 
 @device_function
-def sample_taps(
-    grid: tl.tensor,
-    job: Job,
-    batch: tl.tensor,
-    position: tl.tuple,
-    live: tl.tensor,
-    dtype: tl.constexpr,
-) -> tl.tuple:
+def sample_taps(grid: tl.tensor, job: Job, points: tl.tuple, dtype: tl.constexpr) -> tl.tuple:
     """A tuple of taps for each axis, and the points that exist and are not lost to the fill."""
     taps = ()
-    kept = live
+    _, _, kept = points
     for axis in tl.static_range(job.rank):
-        x = pixel_coordinate(grid, job, axis, batch, position, live)
+        x = job.pixel(grid, job, axis, points)
         reaches = _reaches_image(x, job.axes[axis], job.mode)
         x = tl.where(reaches, x, 0)
-        taps += (_axis_taps(x, job.axes[axis], job.mode, job.source == "grid", dtype),)
+        taps += (_axis_taps(x, job.axes[axis], job.mode, dtype),)
         kept &= reaches
     return taps, kept
 
@@ -57,13 +46,13 @@ def plane_taps(taps: tl.tuple, plane: tl.tensor) -> tl.tuple:
 
 
 @triton.constexpr_function
-def _tap_count(mode: str) -> int:
-    return len(MODES[mode].taps)
+def _row(mode: str, field: str) -> int:
+    return getattr(MODES[mode], field)
 
 
 @triton.constexpr_function
-def _first_offset(mode: str) -> int:
-    return min(MODES[mode].taps)
+def _offset(mode: str, tap: int) -> int:
+    return list(MODES[mode].taps)[tap]
 
 
 @triton.constexpr_function
@@ -78,12 +67,11 @@ def _coefficient(mode: str, tap: int, order: int, power: int) -> float:
 def _reaches_image(x: tl.tensor, axis: Axis, mode: tl.constexpr) -> tl.tensor:
     if axis.padding == "border":
         reaches = x == x
-    elif axis.padding == "constant" and mode == "nearest":
+    elif axis.padding == "constant" and _row(mode, "rounds"):
         cell = _cell(x, mode)
         reaches = (cell >= 0) & (cell <= axis.last)
     elif axis.padding == "constant":
-        radius: tl.constexpr = _tap_count(mode) // 2
-        reaches = (x >= -radius) & (x - axis.last < radius)
+        reaches = (x >= -_offset(mode, -1)) & (x - axis.last < 1 - _offset(mode, 0))
     else:  # further out, floats skip pixels
         reaches = tl.abs(x) < 2.0 ** (x.dtype.fp_mantissa_width + 1)
     return reaches
@@ -92,7 +80,7 @@ def _reaches_image(x: tl.tensor, axis: Axis, mode: tl.constexpr) -> tl.tensor:
 @device_function
 def _cell(x: tl.tensor, mode: tl.constexpr) -> tl.tensor:
     """The pixel that the taps are counted from."""
-    if mode == "nearest":
+    if _row(mode, "rounds"):
         # Adding a number whose last bit is worth 1 rounds half to even.
         whole: tl.constexpr = 2.0**x.dtype.fp_mantissa_width
         push = tl.where(x < 0, -whole, whole)
@@ -103,15 +91,13 @@ def _cell(x: tl.tensor, mode: tl.constexpr) -> tl.tensor:
 
 
 @device_function
-def _axis_taps(
-    x: tl.tensor, axis: Axis, mode: tl.constexpr, scaled: tl.constexpr, dtype: tl.constexpr
-) -> tl.tuple:
-    # Linear and nearest fold the coordinate into the image. Cubic, and circular, fold each tap.
-    cubic: tl.constexpr = mode == "cubic"
-    periodic: tl.constexpr = axis.padding == "circular" or (cubic and axis.padding == "reflection")
-    gain = axis.scale if scaled else tl.full((), 1, x.dtype)  # of the pixel coordinate
-    if cubic and axis.padding == "border":
-        x = tl.minimum(tl.maximum(x, -2), axis.last + 2)
+def _axis_taps(x: tl.tensor, axis: Axis, mode: tl.constexpr, dtype: tl.constexpr) -> tl.tuple:
+    # Border and reflection fold each tap or the coordinate, as the mode says. Circular folds taps.
+    folds: tl.constexpr = _row(mode, "folds_taps")
+    periodic: tl.constexpr = axis.padding == "circular" or (folds and axis.padding == "reflection")
+    gain = tl.full((), 1, x.dtype) if axis.gain is None else axis.gain
+    if folds and axis.padding == "border":
+        x = tl.minimum(tl.maximum(x, -_offset(mode, -1)), axis.last + (1 - _offset(mode, 0)))
     elif axis.padding != "constant" and not periodic:
         if axis.padding == "reflection":
             phase = _remainder(tl.abs(x - axis.mirror), axis)
@@ -123,7 +109,7 @@ def _axis_taps(
 
     cell = _cell(x, mode)
     fraction = x - cell
-    first = cell + _first_offset(mode) if cubic else cell
+    first = cell if _offset(mode, 0) == 0 else cell + _offset(mode, 0)
     if periodic:
         period = axis.period.to(axis.size.dtype)
         index = _remainder(tl.abs(first), axis).to(axis.size.dtype)
@@ -132,17 +118,17 @@ def _axis_taps(
         index = first.to(axis.size.dtype)
 
     taps = ()
-    for k in tl.static_range(_tap_count(mode)):
+    for k in tl.static_range(_offset(mode, -1) - _offset(mode, 0) + 1):
         pixel = index
         inside = tl.full(x.shape, True, tl.int1)
         if axis.padding == "constant":
             inside = (index >= 0) & (index < axis.size)
-        elif cubic and axis.padding == "border":
+        elif folds and axis.padding == "border":
             pixel = tl.minimum(tl.maximum(index, 0), axis.size - 1)
-        elif cubic and axis.padding == "reflection":
+        elif folds and axis.padding == "reflection":
             pixel = tl.minimum(index, period - (axis.mirror < 0).to(tl.int32) - index)
-        elif k > 0 and not periodic:
-            inside = index < axis.size
+        elif _offset(mode, k) != 0 and not periodic:
+            inside = index < axis.size if _offset(mode, k) > 0 else index >= 0
         weight = _weight(fraction, gain, mode, k, axis.derivative).to(dtype)
         slope = _weight(fraction, gain, mode, k, axis.derivative + 1).to(dtype)
         taps += ((pixel, inside, weight, slope),)
@@ -164,7 +150,7 @@ def _remainder(x: tl.tensor, axis: Axis) -> tl.tensor:
 def _weight(
     t: tl.tensor, gain: tl.tensor, mode: tl.constexpr, tap: tl.constexpr, order: tl.constexpr
 ) -> tl.tensor:
-    degree: tl.constexpr = max(_tap_count(mode) - 1 - order, 0)
+    degree: tl.constexpr = max(_row(mode, "degree") - order, 0)
     weight = tl.full(t.shape, _coefficient(mode, tap, order, degree), t.dtype)
     for power in tl.static_range(degree - 1, -1, -1):
         weight = tl.fma(weight, t, tl.full(t.shape, _coefficient(mode, tap, order, power), t.dtype))

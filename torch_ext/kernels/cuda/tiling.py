@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 
 from torch_ext.call.modes import MODES
+from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Operand, Spec, coordinate_dtype
 from torch_ext.kernels.cuda.launch import THREADS, VECTOR_BYTES, has_vector_atomics
 
@@ -80,7 +81,7 @@ def _vector(image: Operand, atomics: torch.dtype | None) -> int:
 
 def _repack_pays(spec: Spec, image: Operand, samples: Operand) -> bool:
     """Whether to copy to channels-last, so that a scattered point's channels share sectors."""
-    if spec.source in ("flow", "affine") or math.prod(samples.shape) < REPACK_MIN_SAMPLES:
+    if not SOURCES[spec.source].any_points or math.prod(samples.shape) < REPACK_MIN_SAMPLES:
         return False
     points_per_pixel = math.prod(samples.shape) / math.prod(image.shape)
     if _is_picture(samples.shape[2:], spec.rank):

@@ -1,48 +1,27 @@
-"""The Triton kernels, compiled for real cards and launched into a stand-in driver.
+"""What Triton and ptxas make of the kernels, and what a launch hands to the driver."""
 
-Compiling needs a process of its own, since this one holds the interpreter's kernels.
-"""
-
-import multiprocessing
 import re
 import struct
-from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 import torch
 
-from scripts.cuda_check import stand_in
-from scripts.cuda_check.variants import HUNGRIEST, Variant
+from tests.support.ptx import card, stand_in
+from tests.support.ptx.variants import HUNGRIEST, Variant
 
-pytestmark = pytest.mark.skipif(
-    torch.cuda.is_available() or stand_in.has_real_driver(), reason="the real driver is here"
-)
 VECTORS = Variant(channels=64, layout="channels-last")
-_launches = []
-
-
-def _install(capability):
-    stand_in.StandIn(capability, _launches.append)
 
 
 def _run(variant, name, *sizes):
-    _launches.clear()
+    card.records.clear()
     variant.run(name, *sizes)
-    return _launches
+    return [record.launch for record in card.records]
 
 
-@pytest.fixture(scope="module")
-def launches(tmp_path_factory):
+@pytest.fixture
+def launches(on_card):
     """`launches(capability, variant, pass, size, batch)` is what reaches the driver."""
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context) as sm_80, ProcessPoolExecutor(1, context) as sm_90:
-        workers = {80: sm_80, 90: sm_90}
-        with pytest.MonkeyPatch.context() as patch:
-            patch.delenv("TRITON_INTERPRET")
-            patch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton")))
-            for capability, worker in workers.items():
-                worker.submit(_install, capability).result()
-        yield lambda capability, *call: workers[capability].submit(_run, *call).result()
+    return lambda capability, *call: on_card(capability, _run, *call)
 
 
 def instructions(launch, pattern):

@@ -1,6 +1,7 @@
 """What only a real GPU can show."""
 
 import threading
+import warnings
 
 import pytest
 import torch
@@ -8,9 +9,27 @@ import torch.nn.functional as F
 
 import torch_ext
 from tests.support.cases import FUNCTIONS, Case, check, with_gradients
+from tests.support.plans import forget_plans
+from torch_ext.kernels.cuda import trust
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 LAST = ("channels_last", "contiguous")
+
+
+@pytest.fixture(autouse=True)
+def on_the_kernels():
+    """A test of the default backend must not pass on the fallback."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "gridwarp falls back")
+        yield
+    assert torch_ext.backends()["cuda"] == "triton"
+
+
+@pytest.fixture
+def unproved(monkeypatch):
+    monkeypatch.setattr(trust, "_proved", set())
+    monkeypatch.setattr(trust, "_warned", set())
+    forget_plans()
 
 
 @pytest.fixture(params=[False, True], ids=["ordinary", "deterministic"])
@@ -43,7 +62,7 @@ def test_kernels_run_in_the_current_stream(either_scatter):
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
-def test_nothing_waits_for_the_gpu(function, either_scatter):
+def test_the_sync_debug_mode_objects_to_nothing(function, either_scatter, unproved):
     case = Case(function)
     tensors = case.tensors("cuda")
     torch.cuda.set_sync_debug_mode("error")
@@ -67,6 +86,27 @@ def test_a_captured_graph_replays_on_new_values(function, either_scatter):
             tensor.copy_(fresh)
         graph.replay()
         assert_right(results, case, *static)
+
+
+def test_a_first_call_inside_a_capture_falls_back_for_that_graph_only(unproved):
+    case = Case()
+    data, grid = case.tensors("cuda")
+    graph = torch.cuda.CUDAGraph()
+    with pytest.warns(RuntimeWarning, match="graph capture"), torch.cuda.graph(graph):
+        result = case.ours(data, grid)
+    assert not trust._proved
+    graph.replay()
+    torch.testing.assert_close(result.cpu(), case.expected(data.cpu(), grid.cpu()))
+    check(case, "cuda")
+    assert trust._proved
+
+
+def test_a_proof_leaves_the_random_state_alone(unproved):
+    tensors = Case().tensors("cuda")
+    before = torch.cuda.get_rng_state()
+    both_passes(Case(), *tensors)
+    assert trust._proved
+    assert torch.equal(torch.cuda.get_rng_state(), before)
 
 
 def test_torch_compile_replays_its_graphs_on_new_values(either_scatter):

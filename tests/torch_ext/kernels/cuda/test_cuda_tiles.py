@@ -4,9 +4,11 @@ import pytest
 import torch
 
 from tests.support.cases import Case, check, laid_out, with_gradients
+from tests.support.plans import forget_plans
 from torch_ext.call.shapes import samples_of
 from torch_ext.call.spec import Operand, Spec, describe
-from torch_ext.kernels.cuda import job, tiling
+from torch_ext.kernels.cuda import planner, tiling
+from torch_ext.kernels.cuda.sources import flow
 
 on_triton = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
 LAST = ("channels_last", "contiguous")
@@ -16,7 +18,23 @@ LAST = ("channels_last", "contiguous")
 def as_on_a_gpu(monkeypatch):
     """The interpreter's programs are so wide that these sizes would fit in one."""
     monkeypatch.setattr(tiling, "THREADS", 128)
-    monkeypatch.setattr(job, "BUSY_PROGRAMS", 6)
+    monkeypatch.setattr(planner, "BUSY_PROGRAMS", 6)
+    forget_plans()
+    yield
+    forget_plans()
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    """The job and the grid of programs of each kernel that is planned, the forward's first."""
+    planned, job = [], planner.Planner.job
+
+    def recording(self, **options):
+        planned.append(job(self, **options))
+        return planned[-1]
+
+    monkeypatch.setattr(planner.Planner, "job", recording)
+    return planned
 
 
 def tile_for(shape, points, layout="contiguous", dtype=torch.float32, atomics=None):
@@ -74,40 +92,71 @@ def test_an_image_is_repacked_for_many_scattered_points(shape, points, repacks):
     assert (tile_for(shape, points).channels > 1) == repacks
 
 
+# Each case, with the fields of the forward's job, and its programs, that show the branch.
 BRANCHES = {
-    "two points a thread": Case(points=(13, 11), channels=1),
-    "unrolled channels": Case(points=(13, 11), channels=4, batches=(1, 2)),
-    "channels split among programs": Case(points=(3, 23), channels=15),
-    "vectors, the last tile partial": Case(points=(3, 5), channels=36, layouts=LAST),
-    "half vectors": Case(points=(3, 5), channels=16, layouts=LAST, dtypes=(torch.bfloat16,) * 2),
-    "lanes without vectors": Case(points=(3, 3), channels=19, layouts=LAST),
-    "point axes that do not flatten": Case(points=(3, 7, 9), layouts=("contiguous", "reversed")),
-    "theta summed over programs": Case("affine_sample", points=(13, 11), channels=1),
-    "theta in lanes": Case("affine_sample", points=(7, 11), channels=8, layouts=LAST),
-    "flow": Case("warp", sizes=(13, 11), channels=1),
-    "nearest in lanes": Case(points=(5, 7), mode="nearest", channels=16, layouts=LAST),
+    "two points a thread": (Case(points=(13, 11), channels=1), {"tile_points": 256, "steps": None}),
+    "unrolled channels": (Case(points=(13, 11), channels=4, batches=(1, 2)), {"unroll": 4}),
+    "channels split among programs": (
+        Case(points=(3, 23), channels=15),
+        {"steps": 5, "steps_per_program": 2, "programs": (2, 3)},
+    ),
+    "vectors, the last tile partial": (
+        Case(points=(3, 5), channels=36, layouts=LAST),
+        {"vector": 4, "tile_channels": 32, "steps": 2},
+    ),
+    "half vectors": (
+        Case(points=(3, 5), channels=16, layouts=LAST, dtypes=(torch.bfloat16,) * 2),
+        {"vector": 8},
+    ),
+    "lanes without vectors": (
+        Case(points=(3, 3), channels=19, layouts=LAST),
+        {"vector": 1, "tile_channels": 16},
+    ),
+    "point axes that flatten": (Case(points=(3, 7, 9)), {"point_rank": 1}),
+    "point axes that do not flatten": (
+        Case(points=(3, 7, 9), layouts=("contiguous", "reversed")),
+        {"point_rank": 3},
+    ),
+    "theta summed over programs": (
+        Case("affine_sample", points=(13, 11), channels=3),
+        {"one_entry": True, "programs": (4, 1)},
+    ),
+    "theta in lanes": (
+        Case("affine_sample", points=(7, 11), channels=8, layouts=LAST),
+        {"one_entry": True, "tile_channels": 8},
+    ),
+    "flow": (Case("warp", sizes=(13, 11), channels=1), {"pixel": flow.pixel, "point_rank": 2}),
+    "nearest in lanes": (
+        Case(points=(5, 7), mode="nearest", channels=16, layouts=LAST),
+        {"mode": "nearest", "tile_channels": 16},
+    ),
 }
 
 
 @on_triton
 @pytest.mark.parametrize("name", BRANCHES)
-def test_each_branch(name, backend):
-    check(BRANCHES[name], backend)
+def test_each_branch(name, backend, jobs):
+    case, expected = BRANCHES[name]
+    check(case, backend)
+    job, programs = jobs[0]
+    planned = job._asdict() | {"programs": programs, "vector": job.channels.factor}
+    assert {field: planned[field] for field in expected} == expected
 
 
 @on_triton
 @pytest.mark.parametrize("function", ["grid_sample", "splat"])
-def test_a_repacked_image(function, backend, monkeypatch):
+def test_a_repacked_image(function, backend, monkeypatch, jobs):
     monkeypatch.setattr(tiling, "REPACK_MIN_SAMPLES", 0)
-    assert tile_for((2, 12, 5, 7), (1, 37)).channels > 1
     check(Case(function, points=(1, 37), channels=12), backend)
+    assert {job.tile_channels for job, _ in jobs} == {16}
 
 
 @on_triton
 @pytest.mark.parametrize("function", ["grid_sample", "warp", "affine_sample"])
-def test_64_bit_offsets(function, backend, monkeypatch):
-    monkeypatch.setattr(job, "NARROW_LIMIT", 0)
+def test_64_bit_offsets(function, backend, monkeypatch, jobs):
+    monkeypatch.setattr(planner, "NARROW_LIMIT", 0)
     check(Case(function, sizes=(11, 3), points=(7, 2), padding_mode="circular"), backend)
+    assert {job.end.itemsize for job, _ in jobs} == {8}
 
 
 @on_triton
@@ -115,12 +164,12 @@ def test_64_bit_offsets(function, backend, monkeypatch):
 @pytest.mark.parametrize(("width", "padding"), [(45, "zeros"), (32, "circular"), (1, "circular")])
 def test_neighbours_in_a_smooth_warp_merge_their_atomics(width, padding, deterministic, backend):
     case = Case("warp", (3, width), padding_mode=padding, dtypes=(torch.float64,) * 2)
-    image, flow = case.tensors()
-    flow = 0.3 + flow / 20  # most neighbours share a pixel, and some do not
-    expected = with_gradients(case.expected, image, flow, torch.sin)
+    image, noise = case.tensors()
+    shift = 0.3 + noise / 20  # most neighbours share a pixel, and some do not
+    expected = with_gradients(case.expected, image, shift, torch.sin)
     torch.use_deterministic_algorithms(deterministic)
     try:
-        ours = with_gradients(case.ours, image.to(backend), flow.to(backend), torch.sin)
+        ours = with_gradients(case.ours, image.to(backend), shift.to(backend), torch.sin)
     finally:
         torch.use_deterministic_algorithms(False)
     torch.testing.assert_close(ours, expected, rtol=0, atol=1e-12, check_device=False)

@@ -1,27 +1,24 @@
-"""From a program's number to its points and channels, and on to pixel coordinates.
+"""From a program's number to its points and channels, and to where those lie in memory.
 
 Tiles are `(channels, points)`. What belongs to a point has the shape `(1, points)`.
 """
 
-# Triton code grows its tuples.
-# mypy: disable-error-code="assignment"
 # ruff: noqa: RUF005 (Triton cannot unpack into a tuple)
 
 import triton.language as tl
 
 from torch_ext.kernels.cuda.job import Divisor, Job, Strides
 from torch_ext.kernels.cuda.launch import device_function
-from torch_ext.kernels.cuda.rounding import unnormalize
 
 
 @device_function
 def locate(job: Job) -> tl.tuple:
-    """The batch entry of each point, its position along the point axes, and whether it exists."""
+    """The `points`: each one's batch entry, place on the point axes, and whether it exists."""
     start = tl.program_id(0).to(job.end.dtype) * job.tile_points
     flat = start + tl.arange(0, job.tile_points)[None, :]
-    batch = _divide(start if job.source == "affine" else flat, job.per_batch)
+    batch = _divide(start if job.one_entry else flat, job.per_batch)
     rest = flat - batch * job.per_batch.value
-    live = (rest if job.source == "affine" else flat) < job.end
+    live = (rest if job.one_entry else flat) < job.end
     position = ()
     for axis in tl.static_range(job.point_rank - 1, 0, -1):
         outer = _divide(rest, job.point_axes[axis])
@@ -50,14 +47,16 @@ def tile_channels(job: Job, step: tl.tensor, tile: tl.constexpr) -> tl.tuple:
 
 
 @device_function
-def image_offsets(job: Job, strides: Strides, channel: tl.tensor, batch: tl.tensor) -> tl.tuple:
+def image_offsets(
+    taps: tl.tuple, strides: Strides, channel: tl.tensor, batch: tl.tensor
+) -> tl.tuple:
     """What to add to an image's pointer before the taps' offsets, and what to add to those.
 
     Moving the pointer to the channel saves instructions, but keeps each tap's offset in two
-    registers, which cubic cannot spare.
+    registers. A mode with more than two taps per axis cannot spare those.
     """
     start, offset = channel * strides.channel, batch * strides.batch
-    if job.mode == "cubic":
+    if len(taps[0]) > 2:
         start, offset = 0, start + offset
     return start, offset
 
@@ -80,39 +79,6 @@ def point_offset(strides: tl.tuple, batch: tl.tensor, position: tl.tuple) -> tl.
     for axis in tl.static_range(len(position)):
         offset += position[axis] * strides.axes[axis]
     return offset
-
-
-@device_function
-def pixel_coordinate(
-    grid: tl.tensor,
-    job: Job,
-    axis: tl.constexpr,
-    batch: tl.tensor,
-    position: tl.tuple,
-    live: tl.tensor,
-) -> tl.tensor:
-    """Where the points lie along one axis of the image. Integers are pixel centres."""
-    real: tl.constexpr = job.axes[axis].scale.dtype
-    grid += job.grid.components[axis]
-    if job.source == "affine":
-        row = grid + batch * job.grid.batch
-        x = tl.load(row + job.grid.axes[len(position)]).to(real) * job.axes[axis].scale
-        x += job.axes[axis].shift
-        for column in tl.static_range(len(position)):
-            step = tl.load(row + job.grid.axes[column]).to(real) * job.axes[axis].stretch[column]
-            x += step * from_centre(job, column, position, real)
-    else:
-        x = tl.load(grid + point_offset(job.grid, batch, position), live).to(real)
-        if job.source == "flow":
-            x += position[axis].to(real)
-        else:
-            x = unnormalize(x + job.axes[axis].bias, job.axes[axis].scale, job.axes[axis].shift)
-    return x
-
-
-@device_function
-def from_centre(job: Job, axis: tl.constexpr, position: tl.tuple, real: tl.constexpr) -> tl.tensor:
-    return position[axis].to(real) - (job.point_axes[axis].value - 1).to(real) * 0.5
 
 
 @device_function

@@ -32,11 +32,13 @@ int cuCtxGetCurrent(void **context) { *context = &on_launch; return 0; }
 
 class Launch(NamedTuple):
     name: str
+    ptx: str
     cubin: bytes
     programs: tuple[int, int, int]
     threads: int
+    shared_bytes: int
     stream: int
-    parameters: list[int]  # the bits of each, at the width that the binary declares
+    parameters: list[int]  # the bits of each, at the width that the kernel declares
 
 
 class _Config(ctypes.Structure):
@@ -56,7 +58,7 @@ class StandIn(CudaDriver):
         if torch.cuda.is_available() or has_real_driver() or triton.knobs.runtime.interpret:
             raise RuntimeError("this needs a machine with no CUDA driver, and no TRITON_INTERPRET")
         self._observe = observe
-        self._binaries: list[tuple[str, bytes, list[int]]] = []
+        self._binaries: list[tuple[str, str, bytes]] = []
         self._install_library()
         super().__init__()
         self.get_current_device = lambda: None  # the index of a CPU or meta device
@@ -65,6 +67,7 @@ class StandIn(CudaDriver):
         self.utils.get_device_properties = lambda device: {"max_shared_mem": 48 * 1024}
         self.utils.load_binary = self._load_binary
         self.utils.unload_module = lambda module: None
+        triton.knobs.runtime.kernel_load_start_hook.add(self._read_ptx)
         triton.runtime.driver.set_active(self)
 
     def _install_library(self) -> None:
@@ -80,26 +83,24 @@ class StandIn(CudaDriver):
         hook = ctypes.c_void_p.in_dll(ctypes.CDLL(str(library)), "on_launch")
         hook.value = ctypes.cast(self._callback, ctypes.c_void_p).value
 
+    def _read_ptx(self, module: Any, function: Any, name: str, files: dict, key: str) -> None:
+        self._loading = Path(files[f"{name}.ptx"]).read_text()
+
     def _load_binary(self, name: str, cubin: bytes, shared: int, device: None) -> tuple[int, ...]:
-        found = re.findall(
-            r"Ordinal : (\w+)\s+Offset\s+: \w+\s+Size\s+: (\w+)", dump(cubin, "-elf")
-        )
-        widths = {int(ordinal, 16): int(width, 16) for ordinal, width in found}
-        self._binaries.append((name, cubin, [widths[i] for i in range(len(widths))]))
+        self._binaries.append((name, self._loading, cubin))
         handle = len(self._binaries)
         registers, stack = resources(cubin)
         return handle, handle, registers, stack // 4, 1024  # the last is the most threads
 
     def _on_launch(self, config: Any, function: int, parameters: Any) -> int:
-        name, cubin, widths = self._binaries[function - 1]
+        name, ptx, cubin = self._binaries[function - 1]
         values = [
-            int.from_bytes(ctypes.string_at(parameters[i], width), "little")
-            for i, width in enumerate(widths)
+            int.from_bytes(ctypes.string_at(parameters[i], int(bits) // 8), "little")
+            for i, bits in enumerate(re.findall(r"\.param \.[a-z](\d+) ", ptx))
         ]
         config = config.contents
-        self._observe(
-            Launch(name, cubin, tuple(config.programs), config.threads[0], config.stream, values)
-        )
+        shape = tuple(config.programs), config.threads[0], config.shared
+        self._observe(Launch(name, ptx, cubin, *shape, config.stream, values))
         return 0
 
 

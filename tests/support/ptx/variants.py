@@ -5,15 +5,14 @@ import math
 import random
 from collections.abc import Iterator
 from typing import NamedTuple, get_args
-from unittest import mock
 
 import torch
 
-from torch_ext.call.shapes import samples_of
+from torch_ext.call.modes import MODES
+from torch_ext.call.shapes import grid_grad_of, image_of, samples_of
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Operand, Padding, Spec, describe
-from torch_ext.dispatch import plans
-from torch_ext.kernels import cuda
+from torch_ext.kernels.cuda.proof import PULL, PUSH, SLOPE, Family
 
 PASSES = ("pull", "backward", "slope", "push", "deterministic")
 
@@ -41,7 +40,12 @@ class Variant(NamedTuple):
         return " ".join(changed) or "default"
 
     def run(self, name: str, size: int = 64, batch: int = 2) -> None:
-        """Launches the kernels of one of the `PASSES`."""
+        """Launches the kernels of one of the `PASSES`, with no proof."""
+        family, spec, tensors = self.call(name, size, batch)
+        launch, _ = family.plan(spec, operands_of(tensors), name == "deterministic")
+        launch(*tensors)
+
+    def call(self, name: str, size: int = 64, batch: int = 2) -> tuple[Family, Spec, list]:
         last = self.layout == "channels-last"
         spec = Spec(
             self.mode,
@@ -60,19 +64,25 @@ class Variant(NamedTuple):
         storage = torch.empty(count, dtype=self.dtype, device="meta")
         image = storage[self.offset :].view(batch, *sizes, self.channels)
         image = image.movedim(-1, 1) if last else image.movedim(-1, 1).contiguous()
-        shape = (self.rank, self.rank + 1) if self.source == "affine" else (*points, self.rank)
+        shape = SOURCES[self.source].shape(self.rank, points)
         grid = torch.empty(batch, *shape, dtype=self.grid_dtype, device="meta")
-        operands = Operand(*describe(image)), Operand(*describe(grid))
-        samples = plans.allocator(samples_of(spec, *operands, points))()
+        pixels, coordinates = operands_of([image, grid])
+        samples = _empty(samples_of(spec, pixels, coordinates, points))
+        image_grad = _empty(image_of(spec, pixels, image.shape))
+        if name == "pull":
+            return PULL, spec, [image, grid, samples]
+        if name == "push" or MODES[self.mode].rounds:  # a mode that rounds has no slope
+            return PUSH, spec.without_fill(), [samples, grid, image_grad]
+        grads = _empty(grid_grad_of(spec, coordinates)), None if name == "slope" else image_grad
+        return SLOPE, spec.with_finite_fill(), [image, samples, grid, *grads]
 
-        torch.use_deterministic_algorithms(name == "deterministic")
-        with mock.patch.object(plans, "backend_for", return_value=cuda):
-            if name == "pull":
-                plans.pull(image, grid, points, spec, "cuda")
-            elif name == "push":
-                plans.push(samples, grid, image.shape, spec.without_fill(), "cuda")
-            else:
-                plans.slope(image, samples, grid, spec, "cuda", with_push=name != "slope")
+
+def operands_of(tensors: list) -> list:
+    return [None if each is None else Operand(*describe(each)) for each in tensors]
+
+
+def _empty(operand: Operand) -> torch.Tensor:
+    return torch.empty_strided(operand.shape, operand.strides, dtype=operand.dtype, device="meta")
 
 
 COMMON = [

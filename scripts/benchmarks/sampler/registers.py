@@ -1,14 +1,14 @@
 """Compiles and launches kernel variants with no GPU, and fails if one spills registers.
 
-python -m scripts.cuda_check --capability 90 common hungriest drawn
+python -m scripts.benchmarks.sampler.registers --capability 90 common hungriest drawn
 """
 
 import argparse
 import itertools
 import sys
 
-from scripts.cuda_check.stand_in import Launch, StandIn, resources
-from scripts.cuda_check.variants import COMMON, HUNGRIEST, PASSES, drawn
+from tests.support.ptx.stand_in import Launch, StandIn, resources
+from tests.support.ptx.variants import COMMON, HUNGRIEST, PASSES, drawn
 
 
 def main() -> int:

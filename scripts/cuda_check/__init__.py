@@ -1,1 +1,0 @@
-"""Compiles and launches the Triton kernels on a machine that has no GPU."""

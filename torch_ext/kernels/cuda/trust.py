@@ -1,0 +1,172 @@
+"""Hands out kernels that have passed their proof, and torch's sampler where they cannot."""
+
+import contextlib
+import functools
+import subprocess
+import sys
+import textwrap
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from triton.runtime import driver
+
+from torch_ext.call.spec import Operand, Spec
+from torch_ext.kernels import fallback
+from torch_ext.kernels.backend import Launcher
+from torch_ext.kernels.cuda.launch import INTERPRETED
+from torch_ext.kernels.cuda.planner import Planner
+from torch_ext.kernels.cuda.proof import PULL, PUSH, SLOPE, Disproved, Family, prove
+
+OLDEST_CAPABILITY = (7, 0)  # the first with relaxed atomics
+COMPILER_REMEDY = "Install a C compiler and Python's headers, or name the compiler in $CC"
+TRITON_REMEDY = (
+    "Install the Triton that your torch requires and a driver for its CUDA, and empty Triton's "
+    "cache (~/.triton/cache)"
+)
+CAPTURING = "a kernel cannot be tested during a graph capture. Make the same call before capturing"
+
+_lock = threading.Lock()  # one proof at a time
+_proved: set[tuple[Any, ...]] = set()
+_failures: dict[int | None, str] = {}  # by device index: why no more kernels are tried there
+_warned: set[str] = set()
+
+
+class Triton:
+    """The backend. Where a `strict` one would have to fall back, it raises."""
+
+    def __init__(self, *, strict: bool) -> None:
+        self._strict = strict
+
+    def variant(self) -> str:
+        if obstacle := None if INTERPRETED else _obstacle(None):
+            _warn_once(obstacle)  # `patch()` asks, and then keeps its calls from us
+        return fallback.variant() if obstacle or _failures else "triton"
+
+    def plan_pull(self, spec: Spec, *operands: Operand) -> Launcher:
+        return self._plan(PULL, spec, operands, False)
+
+    def plan_push(self, spec: Spec, *operands: Operand) -> Launcher:
+        return self._plan_scatter(PUSH, spec, operands)
+
+    def plan_slope(self, spec: Spec, *operands: Operand | None) -> Launcher:
+        if operands[-1] is None:
+            return self._plan(SLOPE, spec, operands, False)
+        return self._plan_scatter(SLOPE, spec, operands)
+
+    def _plan_scatter(self, family: Family, spec: Spec, operands: Sequence[Any]) -> Launcher:
+        """A launcher that follows torch's deterministic switch as it stands at each call."""
+        plan = functools.cache(functools.partial(self._plan, family, spec, operands))
+        return lambda *tensors: plan(torch.are_deterministic_algorithms_enabled())(*tensors)
+
+    def _plan(
+        self, family: Family, spec: Spec, operands: Sequence[Any], deterministic: bool
+    ) -> Launcher:
+        device = operands[0].device
+
+        def instead(reason: str) -> Launcher:
+            if self._strict:
+                raise RuntimeError(f"the cuda backend cannot run on {device}: {reason}.") from None
+            _warn_once(reason)
+            return getattr(fallback, family.name)(spec, *operands)
+
+        def settle() -> Launcher | None:
+            """The launcher for good: proved kernels, or the fallback. None during a capture."""
+            with _lock:
+                earlier = None if self._strict else _failures.get(device.index)
+                reason = earlier or _obstacle(device.index)
+                if reason is None:
+                    launch, planner = family.plan(spec, operands, deterministic)
+                    try:
+                        return launch if _passes(family, operands, deterministic, planner) else None
+                    except Exception as error:
+                        reason = _explain(error)
+                if not self._strict:
+                    _failures[device.index] = reason
+            return instead(reason)
+
+        if INTERPRETED:
+            return family.plan(spec, operands, deterministic)[0]
+        settled = settle()
+
+        def settle_and_launch(*tensors: Tensor) -> None:
+            """For a plan that was made during a capture: the first call outside one settles it."""
+            nonlocal settled
+            settled = settled or settle()
+            (settled or instead(CAPTURING))(*tensors)
+
+        return settled or settle_and_launch
+
+
+def _passes(family: Family, operands: Sequence[Any], deterministic: bool, planner: Planner) -> bool:
+    """Raises if the proof fails. False during a graph capture, in which none can run."""
+    kinds = tuple(kernel.kind for kernel in planner.kernels)
+    if kinds not in _proved:
+        if _is_capturing(operands[0].device):
+            return False
+        with contextlib.redirect_stdout(_Muted()):
+            prove(family, operands, deterministic, planner)
+        _proved.add(kinds)
+    return True
+
+
+@functools.cache
+def _obstacle(index: int | None) -> str | None:
+    """What rules out every kernel on this device, or with None on the current one."""
+    if torch.version.hip:
+        return "its kernels are for NVIDIA's warps of 32 threads, and this is ROCm"
+    try:
+        capability = driver.active.get_device_capability(index)  # builds Triton's launcher
+    except Exception as error:
+        return _explain(error)
+    if capability >= OLDEST_CAPABILITY:
+        return None
+    wanted, found = ("{}.{}".format(*each) for each in (OLDEST_CAPABILITY, capability))
+    return f"its kernels need compute capability {wanted}, and this GPU has {found}"
+
+
+def _is_capturing(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return False
+    with torch.cuda.device(device):
+        return torch.cuda.is_current_stream_capturing()
+
+
+def _explain(error: Exception) -> str:
+    """The cause and a remedy, in brief. A lack of memory is raised: it is the user's to mend."""
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "out of memory" in str(error):
+        raise error
+    while isinstance(error.__cause__, Exception):
+        error = error.__cause__  # Triton's outer errors quote the kernel's source
+    # Triton runs the C compiler unguarded, and wraps the failures of its own tools.
+    no_compiler = isinstance(error, subprocess.CalledProcessError | FileNotFoundError)
+    remedy = COMPILER_REMEDY if no_compiler or "C compiler" in str(error) else TRITON_REMEDY
+    cause = str(error) if isinstance(error, Disproved) else f"{type(error).__name__}: {error}"
+    summary = textwrap.shorten(cause, 200).rstrip(".")
+    return f"{summary}. {remedy}"
+
+
+def _warn_once(reason: str) -> None:
+    topic = "capture" if reason is CAPTURING else "failure"
+    if topic not in _warned:
+        _warned.add(topic)
+        message = f"gridwarp falls back to torch's sampler on this GPU: {reason}."
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+class _Muted:
+    """Standard output without this thread's prints: when ptxas fails, Triton prints all the PTX."""
+
+    def __init__(self) -> None:
+        self._stream, self._thread = sys.stdout, threading.get_ident()
+
+    def write(self, text: str) -> int:
+        if self._stream is None or threading.get_ident() == self._thread:
+            return len(text)
+        return self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
