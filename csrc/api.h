@@ -102,6 +102,9 @@ class Plan {
 // The builds of the kernels that this processor can run, the fastest first.
 std::vector<std::string> supported_isas();
 
+// A shape as error messages print it, such as "(2, 3)".
+std::string show(const std::vector<std::int64_t>& shape);
+
 std::int64_t item_size(Type);
 inline bool is_float(Type type) { return type <= Type::float64; }
 

@@ -12,12 +12,6 @@ using Shape = std::vector<int64_t>;
 // No machine holds this many elements, and below it no count of bytes in the driver overflows.
 constexpr double MOST_ELEMENTS = 0x1p52;
 
-std::string show(const Shape& shape) {
-  std::string text;
-  for (int64_t length : shape) text += (text.empty() ? "" : ", ") + std::to_string(length);
-  return "(" + text + ")";
-}
-
 template <class Enum>
 bool at_most(Enum value, Enum last) {
   return unsigned(value) <= unsigned(last);
@@ -160,6 +154,12 @@ void check_options(const Spec& spec, const Source& source, const Operand& image)
 }
 
 }  // namespace
+
+std::string show(const Shape& shape) {
+  std::string text;
+  for (int64_t length : shape) text += (text.empty() ? "" : ", ") + std::to_string(length);
+  return "(" + text + ")";
+}
 
 void check(const Spec& spec, const Source& source, const Operands& operands) {
   check_layout("the image", operands.image, false);

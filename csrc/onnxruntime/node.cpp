@@ -46,13 +46,6 @@ void require(const Api& api, Status* status) {
   throw std::runtime_error(api.GetErrorMessage(status));
 }
 
-std::string show(const Shape& shape) {
-  std::string text;
-  for (size_t axis = 0; axis < shape.size(); ++axis)
-    text += (axis ? ", " : "") + std::to_string(shape[axis]);
-  return "(" + text + ")";
-}
-
 // Unsigned, since the other lengths of an empty tensor may have any product.
 int64_t count_from(const Shape& shape, size_t first) {
   std::uint64_t count = 1;

@@ -14,8 +14,6 @@ using Shape = std::vector<int64_t>;
 // Throws the message of a status, and releases the status.
 void require(const Api& api, Status* status);
 
-std::string show(const Shape& shape);
-
 // The product of the lengths from axis `first` on. The shape must be that of a real tensor.
 int64_t count_from(const Shape& shape, size_t first);
 
