@@ -33,6 +33,16 @@ def _elementwise(function):
     return run
 
 
+def _mixed(function):
+    """From sm_100, all operands but the last may be of a half type."""
+
+    def run(threads, modifiers, result, *sources):
+        halves = [threads.read(each, modifiers[-1]).astype(np.float32) for each in sources[:-1]]
+        threads.write(result, function(*halves, threads.read(sources[-1], "f32")))
+
+    return run
+
+
 def _fused_multiply_add(a, b, c):
     """The product is exact, which decides ties. The sum can be rounded twice, very rarely."""
     if a.dtype != np.float64:
@@ -159,6 +169,9 @@ INSTRUCTIONS = {
     rf"mad\.lo\.{INTEGER}": _elementwise(lambda a, b, c: a * b + c),
     rf"(mul|mad)\.wide\.{INTEGER}": _multiply_wide,
     r"fma\.rn\.f(32|64)(x2)?": _elementwise(_fused_multiply_add),
+    r"add\.rn\.f32\.b?f16": _mixed(np.add),
+    r"sub\.rn\.f32\.b?f16": _mixed(np.subtract),
+    r"fma\.rn\.f32\.b?f16": _mixed(_fused_multiply_add),
     rf"neg\.{ANY}": _elementwise(np.negative),
     rf"abs\.{ANY}": _elementwise(np.abs),
     rf"min\.{ANY}": _elementwise(np.fmin),
