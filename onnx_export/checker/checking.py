@@ -5,7 +5,7 @@ from typing import Any
 
 from onnx_export.checker.evidence.gathering import Settings, gather
 from onnx_export.checker.evidence.inference import STRICT, ShapeInferenceOptions, require_options
-from onnx_export.checker.evidence.sessions import Providers
+from onnx_export.checker.evidence.sessions import Libraries, Providers
 from onnx_export.checker.inputs.signature import Dims, Inputs
 from onnx_export.checker.judge.verdict import Verdict, judge
 from onnx_export.model.loading import Model
@@ -25,6 +25,7 @@ def check(
     rtol: float | None = None,
     atol: float | None = None,
     providers: Providers | None = None,
+    custom_ops: Libraries | None = None,
 ) -> Report:
     """Run a model in onnxruntime, and test every type and shape that it declares.
 
@@ -37,11 +38,15 @@ def check(
         mode if it is a `torch.nn.Module`. Its result is flattened to the outputs in order.
     rtol, atol: an output passes within `atol + rtol * |expected|`. They default by dtype.
     providers: onnxruntime's execution providers; the CPU's by default.
+    custom_ops: paths of libraries of custom ops, which every session registers.
 
     Faults of the model are findings in the report. A file that cannot be opened raises `OSError`,
     one that is no usable model `ModelError`, and an argument that does not fit `ValueError`.
     """
-    settings = Settings(inputs, dims, options, reference, Tolerance(rtol, atol), providers)
+    tolerance = Tolerance(rtol, atol)
+    settings = Settings(
+        inputs, dims, options, reference, tolerance, providers, custom_ops=custom_ops
+    )
     return examine(model, settings).report
 
 

@@ -4,6 +4,7 @@ import onnx
 
 from onnx_export.checker.checking import examine
 from onnx_export.checker.evidence.gathering import Settings
+from onnx_export.checker.evidence.sessions import Libraries
 from onnx_export.checker.inputs.signature import Inputs
 from onnx_export.checker.judge.annotations import Views
 from onnx_export.checker.judge.claims import Refuter
@@ -23,15 +24,17 @@ from onnx_export.report.value_info import (
 )
 
 
-def repair(model: Model, inputs: Inputs | None = None) -> onnx.ModelProto:
+def repair(
+    model: Model, inputs: Inputs | None = None, *, custom_ops: Libraries | None = None
+) -> onnx.ModelProto:
     """A copy of `model` in which each false type, rank or size annotation is corrected.
 
     What was true stays, dynamic sizes stay dynamic, and nodes and weights are untouched. So faults
-    in the nodes, such as a frozen size, remain: `check` the result. `inputs` are as for `check`,
-    and the first are also tried at other sizes. Raises `ModelError` if no run succeeds and
-    inference finds nothing to correct.
+    in the nodes, such as a frozen size, remain: `check` the result. `inputs` and `custom_ops` are
+    as for `check`, and the first inputs are also tried at other sizes. Raises `ModelError` if no
+    run succeeds and inference finds nothing to correct.
     """
-    return repair_with(model, Settings(inputs, vary=True))[0]
+    return repair_with(model, Settings(inputs, vary=True, custom_ops=custom_ops))[0]
 
 
 def repair_with(
@@ -42,7 +45,8 @@ def repair_with(
     corrections = _corrections(verdict.views)
     if not corrections and not verdict.report.runs:
         cause = next(f for f in verdict.report.findings if f.kind != "unobserved")
-        raise ModelError(f"cannot repair a model that does not run: {cause.message}")
+        fix = f"; {cause.fix}" if cause.fix else ""
+        raise ModelError(f"cannot repair a model that does not run: {cause.message}{fix}")
     source = open_model(model)
     # The calls of a function share its annotations, which must then hold for all of them.
     shared: dict[int, list[tuple[Site, onnx.TypeProto, ValueInfo | None]]] = {}

@@ -5,6 +5,7 @@ import argparse
 from onnx_export.checker.checking import examine
 from onnx_export.cli.options import (
     Subparsers,
+    add_custom_ops,
     add_run_options,
     exit_status,
     progress_line,
@@ -18,6 +19,7 @@ def register(subparsers: Subparsers) -> None:
     parser = subparsers.add_parser("check", help=summary, description=summary)
     parser.add_argument("model", help="an .onnx file")
     add_run_options(parser)
+    add_custom_ops(parser)
     parser.add_argument(
         "--all", action="store_true", help="list every value, not only inputs, outputs and faults"
     )

@@ -56,6 +56,16 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_custom_ops(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--custom-ops",
+        action="append",
+        default=[],
+        metavar="LIBRARY",
+        help="a shared library of custom ops for onnxruntime to load; may be repeated",
+    )
+
+
 def add_destination(parser: argparse.ArgumentParser, default: str) -> None:
     destination = parser.add_mutually_exclusive_group()
     destination.add_argument("path", nargs="?", help=f"where to write (default: {default})")
@@ -82,6 +92,7 @@ def settings_from(arguments: argparse.Namespace, progress: Callable[[str], None]
         tolerance=Tolerance(arguments.rtol, arguments.atol),
         providers=arguments.provider,
         progress=progress,
+        custom_ops=getattr(arguments, "custom_ops", None),
     )
 
 

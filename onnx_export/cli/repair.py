@@ -9,6 +9,7 @@ from onnx_export.checker.checking import examine
 from onnx_export.checker.repairing import repair_with
 from onnx_export.cli.options import (
     Subparsers,
+    add_custom_ops,
     add_run_options,
     exit_status,
     progress_line,
@@ -28,6 +29,7 @@ def register(subparsers: Subparsers) -> None:
     parser.add_argument("model", help="an .onnx file")
     parser.add_argument("-o", "--output", help="where to write (default: MODEL.repaired.onnx)")
     add_run_options(parser)
+    add_custom_ops(parser)
     parser.add_argument(
         "--json", action="store_true", help="print the changes and the report as JSON"
     )
@@ -37,7 +39,7 @@ def register(subparsers: Subparsers) -> None:
 def _run(arguments: argparse.Namespace) -> int:
     source = open_model(arguments.model)
     output = arguments.output or str(Path(arguments.model).with_suffix(".repaired.onnx"))
-    destination = Destination.for_copy(output, source, arguments.inputs)
+    destination = Destination.for_copy(output, source, [*arguments.inputs, *arguments.custom_ops])
     destination.check()
     external_data = bool(source.data_files)
     del source  # its inline weights may be large

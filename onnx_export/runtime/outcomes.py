@@ -1,5 +1,6 @@
 """What loading or running a model in onnxruntime comes to: a result or a failure."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +9,9 @@ from onnx_export.report.findings import Finding
 from onnx_export.report.kinds import make_finding
 from onnx_export.report.text import at_sizes
 from onnx_export.report.value_info import ValueInfo
+
+_ONNX_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
+_UNKNOWN_OP = re.compile("is not a registered|No Op registered")
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,14 @@ class Failure:
 
     def _unsupported(self, kind: str, lead: str, **details: Any) -> Finding:
         finding = self.finding(kind, lead, **details)
-        if self.step is not None and self.step.proto.op_type == "GridSample":
+        if self.step is None:
+            return finding
+        node = self.step.proto
+        if node.domain not in _ONNX_DOMAINS and _UNKNOWN_OP.search(self.message):
+            op = f"{node.domain}::{node.op_type}"
+            fix = f"load the library that has {op} (--custom-ops FILE, or custom_ops=[path])"
+            return replace(finding, fix=fix)
+        if node.op_type == "GridSample":
             return replace(finding, fix=f"{finding.fix}; `gridwarp lower` rewrites a GridSample")
         return finding
 

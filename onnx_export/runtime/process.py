@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -55,6 +56,7 @@ class _Children:
         # In a session of its own, the guard survives a signal to the whole process group.
         watch = f"watch({os.getpid()}, {self.worker.pid})"
         self.guard = _python("guard", watch, stdout=subprocess.DEVNULL, start_new_session=True)
+        self.libraries: dict[str, int] = {}  # those that the worker has loaded, with their times
 
     def announce(self, scratch: Path | None) -> None:
         """Tell the guard which folder to delete."""
@@ -98,6 +100,22 @@ class WorkerProcess:
         _stop(old.worker)
         self._adopt(_Children())
         old.stop()
+
+    def require_libraries(self, paths: Sequence[str]) -> None:
+        """Raise `OSError` or `ValueError` unless each file is a library of custom ops."""
+        times = {path: os.stat(path).st_mtime_ns for path in paths}
+        # A process keeps the code that it first loaded from a path, even after a rebuild.
+        if any(self._children.libraries.get(path, time) != time for path, time in times.items()):
+            self.restart()
+        self._children.libraries.update(times)
+        for path in paths:
+            try:
+                self.call("try_library", path)
+            except (Refusal, Breakdown) as error:
+                reason = " ".join(str(error).split(" : ")[-1].split())
+                raise ValueError(
+                    f"custom_ops has {path}, which onnxruntime cannot register: {reason}"
+                ) from None
 
     def _adopt(self, children: _Children) -> None:
         self._children, self._busy = children, False

@@ -47,6 +47,10 @@ class Worker:
         """Raise what `onnx.checker` has against the model's structure."""
         self._onnx.checker.check_model(model)
 
+    def try_library(self, path: str) -> None:
+        """Raise what onnxruntime has against a library of custom ops."""
+        ort.SessionOptions().register_custom_ops_library(path)
+
     def open(
         self,
         model: bytes | str,
@@ -55,6 +59,7 @@ class Worker:
         data_folder: str,
         profile: str | None,
         strict: bool = False,
+        libraries: Sequence[str] = (),
     ) -> list[str]:
         """Load a model, and return the providers that took it.
 
@@ -63,6 +68,8 @@ class Worker:
         self.close()
         options = ort.SessionOptions()
         options.log_severity_level = 4
+        for library in libraries:
+            options.register_custom_ops_library(library)
         if isinstance(model, bytes):
             setting = "session.model_external_initializers_file_folder_path"
             options.add_session_config_entry(setting, os.fsencode(data_folder))

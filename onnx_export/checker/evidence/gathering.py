@@ -14,7 +14,7 @@ from onnx_export.checker.evidence.inference import (
 )
 from onnx_export.checker.evidence.observation import Observer, Sighting, Trial
 from onnx_export.checker.evidence.reference import call_reference
-from onnx_export.checker.evidence.sessions import Providers, Sessions
+from onnx_export.checker.evidence.sessions import Libraries, Providers, Sessions
 from onnx_export.checker.inputs.feeds import FeedMaker
 from onnx_export.checker.inputs.search import Run, Search
 from onnx_export.checker.inputs.signature import Dims, Feed, Inputs, Signature, Sizes
@@ -47,6 +47,7 @@ class Settings:
     providers: Providers | None = None
     vary: bool = False
     progress: Callable[[str], None] = lambda activity: None
+    custom_ops: Libraries | None = None
 
 
 @dataclass
@@ -120,7 +121,9 @@ def gather(worker: WorkerProcess, source: Staged, settings: Settings) -> Evidenc
         if not given:  # fixed inputs that are too large are the plainer cause
             maker.require_affordable(dict.fromkeys(signature.free, 0))
         require_room(program, evidence.inferred, worker.memory)
-        sessions = Sessions(worker, source, program, evidence.inferred, settings.providers)
+        sessions = Sessions(
+            worker, source, program, evidence.inferred, settings.providers, settings.custom_ops
+        )
         evidence.sessions = sessions
         evidence.search = Search(
             program,

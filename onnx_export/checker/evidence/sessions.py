@@ -1,5 +1,6 @@
 """The forms in which a check hands one model to onnxruntime."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -28,6 +29,7 @@ from onnx_export.runtime.outcomes import Failure, Result
 from onnx_export.runtime.process import Refusal, WorkerProcess
 
 Providers = Sequence[str | tuple[str, dict[str, Any]]]
+Libraries = Sequence[str | os.PathLike[str]] | str | os.PathLike[str]
 
 
 class Sessions:
@@ -40,12 +42,15 @@ class Sessions:
         program: Program,
         inferred: Mapping[str, ValueInfo],
         providers: Providers | None,
+        custom_ops: Libraries | None = None,
     ) -> None:
         self._worker, self._source = worker, source
         self._program, self._inferred = program, inferred
         providers = providers or ["CPUExecutionProvider"]
         self._providers = [providers] if isinstance(providers, str) else list(providers)
         self._require_providers(worker.providers(), "is not available")
+        self._libraries = library_paths(custom_ops)
+        worker.require_libraries(self._libraries)
         self._kinds = {
             site.key: kind
             for site in program.sites
@@ -134,7 +139,7 @@ class Sessions:
         folder, self._kept = str(self._source.data_folder), self._outputs
         try:
             active = self._worker.call(
-                "open", payload, self._providers, optimize, folder, profile, strict
+                "open", payload, self._providers, optimize, folder, profile, strict, self._libraries
             )
         except Refusal as error:
             return self._failure(str(error))
@@ -160,6 +165,16 @@ class Sessions:
                 (s for s in steps if any(s.proto.op_type in pair for pair in op_types)), None
             )
         return Failure(readable(message, self._program), step)
+
+
+def library_paths(custom_ops: Libraries | None) -> list[str]:
+    """Absolute paths, since the system looks for a bare name everywhere but in this folder."""
+    if custom_ops is None:
+        return []
+    paths: Sequence[Any] = custom_ops if isinstance(custom_ops, list | tuple) else [custom_ops]
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise TypeError(f"custom_ops must be a list of paths to libraries, got {custom_ops!r}")
+    return list(dict.fromkeys(map(os.path.abspath, paths)))
 
 
 def _packed(value: Any) -> Any:
