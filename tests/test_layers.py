@@ -10,7 +10,7 @@ ROOT = Path(__file__).parent.parent
 # In each folder, a part imports only from those before it.
 LAYERS = {
     "": ["torch_ext", "onnx_export"],
-    "torch_ext": ["call", "kernels", "stock", "dispatch", "functional", "patching", "nn"],
+    "torch_ext": ["call", "kernels", "stock", "dispatch", "functional", "flow", "patching", "nn"],
     "torch_ext.kernels": ["backend", "reference", "fallback", "cpu", "cuda"],
     "onnx_export": [
         "library",

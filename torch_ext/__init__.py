@@ -2,11 +2,20 @@
 
 import sys
 
-from torch_ext import nn
+from torch_ext import flow, nn
 from torch_ext.call.spec import GridSampleMode
 from torch_ext.dispatch.choice import backends, use_backend
 from torch_ext.dispatch.eager import GridSampleFunction
-from torch_ext.functional import affine_sample, grid_sample, splat, warp
+from torch_ext.functional import (
+    affine_sample,
+    correlate,
+    deformable_attention,
+    grid_sample,
+    resample,
+    splat,
+    spline_coefficients,
+    warp,
+)
 from torch_ext.patching import patch
 
 # Users' pickles name these two classes by the modules that held them in the first release.
@@ -19,10 +28,15 @@ __all__ = [
     "GridSampleMode",
     "affine_sample",
     "backends",
+    "correlate",
+    "deformable_attention",
+    "flow",
     "grid_sample",
     "nn",
     "patch",
+    "resample",
     "splat",
+    "spline_coefficients",
     "use_backend",
     "warp",
 ]

@@ -1,12 +1,14 @@
-"""The four public functions."""
+"""The public functions."""
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
-from torch_ext.call.arguments import check_tensors
-from torch_ext.call.options import check_options, check_size
-from torch_ext.dispatch.eager import call_op, sample
+from torch_ext.call.arguments import check_tensors, show
+from torch_ext.call.options import Fill, as_tuple, check_counts, check_options, check_size
+from torch_ext.dispatch import fused_calls  # noqa: F401 (it registers ops)
+from torch_ext.dispatch.eager import Call, call_op, sample, sample_by_op
 
 
 def grid_sample(
@@ -18,27 +20,35 @@ def grid_sample(
     *,
     coords: str = "normalized",
     order: str = "xy",
-    fill: float = 0.0,
+    fill: Fill = 0.0,
+    weights: Tensor | None = None,
 ) -> Tensor:
     """Samples `input` at the coordinates in `grid`. A drop-in for `F.grid_sample`.
 
     Args:
-        input: `(N, C, *spatial)` with D = 1, 2 or 3 spatial axes. Any float type, or integer or
-            bool with "nearest".
+        input: `(N, C, *spatial)` with D = 1, 2 or 3 spatial axes. Any float type, or integers of
+            8 or 16 bits; with "nearest" or "label", any integer type or bool.
         grid: `(N, *points, D)` with one or more point axes, of any float type. Either N may be 1.
-        mode: "bilinear", "nearest" or "bicubic", in every rank.
+        mode: "bilinear", "nearest", "bicubic", "bspline" or "label", in every rank.
         padding_mode: "zeros", "border", "reflection", "circular" or "constant"; or a tuple with
             one of them per grid component.
         align_corners: whether -1 and 1 are the centres of the outer pixels, not their outer
             edges. Reflection mirrors about the same places. None means False.
         coords: "normalized" for -1..1, or "pixel", in which integers are pixel centres.
         order: "xy" if the grid's first component indexes the last axis, "ij" if the first.
-        fill: the value outside the image under "constant", and what a NaN coordinate gives.
+        fill: the value outside the image under "constant", and what a NaN coordinate gives; or a
+            sequence with one per channel.
+        weights: `(N, *points)`. The samples are multiplied by it and summed over the last point
+            axis, which the result then lacks. They are never stored.
 
     Returns:
         `(N, C, *points)` of the input's type; channels-last if the input is.
     """
-    return sample(input, grid, mode, padding_mode, align_corners, coords, order, fill)
+    if weights is None:
+        return sample(input, grid, mode, padding_mode, align_corners, coords, order, fill)
+    check_tensors(weights=weights)
+    call = Call(mode, padding_mode, align_corners, coords, order, fill)
+    return sample_by_op(input, grid, call, weights)
 
 
 def warp(
@@ -48,7 +58,7 @@ def warp(
     padding_mode: str | Sequence[str] = "zeros",
     *,
     order: str = "xy",
-    fill: float = 0.0,
+    fill: Fill = 0.0,
 ) -> Tensor:
     """Returns `out[p] = input[p + flow[p]]`, without building a grid.
 
@@ -69,7 +79,7 @@ def affine_sample(
     padding_mode: str | Sequence[str] = "zeros",
     align_corners: bool = False,
     *,
-    fill: float = 0.0,
+    fill: Fill = 0.0,
 ) -> Tensor:
     """Samples `input` at `F.affine_grid(theta, ...)`, without building that grid.
 
@@ -80,6 +90,134 @@ def affine_sample(
     return sample(
         input, theta, mode, padding_mode, align_corners, fill=fill, source="affine", size=size
     )
+
+
+def resample(
+    input: Tensor,
+    matrix: Tensor,
+    size: Sequence[int],
+    mode: str = "bilinear",
+    padding_mode: str | Sequence[str] = "zeros",
+    *,
+    order: str = "xy",
+    fill: Fill = 0.0,
+    supersample: int | Sequence[int] = 1,
+) -> Tensor:
+    """Samples `input` where `matrix` takes each output pixel. Integers are pixel centres.
+
+    Args:
+        input: `(N, C, *spatial)`.
+        matrix: `(N, D, D + 1)`, or `(N, D + 1, D + 1)` and then projective; N may be left out.
+            With "xy" it is OpenCV's under `WARP_INVERSE_MAP`, and with "ij" SciPy's and NiBabel's.
+        size: the result's D spatial lengths, in the order of its axes.
+        supersample: how many samples to average per output pixel, along each axis or one count per
+            component. It antialiases a reduction by that factor.
+
+    The other options are those of `grid_sample`. Reflection mirrors about the outer centres,
+    "nearest" rounds ties up, and a divisor of zero gives the fill.
+    """
+    check_tensors(input=input, matrix=matrix)
+    size, counts = check_size(size), check_counts("supersample", supersample, least=1)
+    batched, rank = matrix[None] if matrix.dim() == 2 else matrix, input.dim() - 2
+    shape = tuple(map(int, batched.shape[1:]))
+    if rank == len(size) and shape not in ((rank, rank + 1), (rank + 1, rank + 1)):
+        raise ValueError(
+            f"matrix must be (N, {rank}, {rank + 1}) or (N, {rank + 1}, {rank + 1}), with or "
+            f"without N, for input {show(input.shape)}, got {show(matrix.shape)}"
+        )
+    source = "homography" if shape[:1] == shape[1:] else "matrix"
+    options = {
+        "source": source,
+        "size": size,
+        "supersample": counts if max(counts) > 1 or len(counts) > 1 else (),
+    }
+    return sample(input, batched, mode, padding_mode, True, "pixel", order, fill, **options)
+
+
+def spline_coefficients(
+    input: Tensor,
+    padding_mode: str | Sequence[str] = "zeros",
+    align_corners: bool = False,
+    *,
+    order: str = "xy",
+    fill: Fill = 0.0,
+) -> Tensor:
+    """The coefficients with which `mode="bspline"` passes through the pixels of `input`.
+
+    Sample them under the same options; for `warp` and `resample` that is `align_corners=True`.
+    The result has the input's shape and its float type, or float32 for integers.
+    """
+    check_tensors(input=input)
+    checked = check_options("bspline", padding_mode, align_corners, "pixel", order, fill)
+    options = checked.padding_mode, checked.align_corners, checked.order, as_tuple(checked.fill)
+    return call_op("spline_coefficients", input, *options)
+
+
+def deformable_attention(
+    value: Tensor,
+    sizes: Sequence[Sequence[int]] | Tensor,
+    locations: Tensor,
+    weights: Tensor,
+    *,
+    points: Sequence[int] | None = None,
+) -> Tensor:
+    """Multi-scale deformable attention: per query and head, a weighted sum of linear samples.
+
+    Args:
+        value: `(N, S, heads, C)`, the levels flattened one after another. Outside them is zero.
+        sizes: each level's spatial size, such as `[(H, W), ...]`, or an integer tensor of them.
+            Reading a tensor waits for its device.
+        locations: `(N, Q, heads, levels, P, D)`, x first, with 0 and 1 at a level's outer edges.
+        weights: `(N, Q, heads, levels, P)`.
+        points: a count per level. The two axes `levels, P` are then one, of length `sum(points)`.
+
+    Returns:
+        `(N, Q, heads * C)` of the value's type.
+    """
+    check_tensors(value=value, locations=locations, weights=weights)
+    if isinstance(sizes, Tensor) and sizes.dim() == 2 and not sizes.is_floating_point():
+        sizes = [row.unbind() for row in sizes] if torch.jit.is_tracing() else sizes.tolist()
+    if not isinstance(sizes, Sequence) or not sizes:
+        raise TypeError(
+            f"sizes must list each level's size, such as [(H, W), ...], or be an integer tensor "
+            f"(levels, D), got {sizes!r}"
+        )
+    levels = [check_size(level, "each entry of sizes") for level in sizes]
+    if any(len(level) != len(levels[0]) for level in levels):
+        raise ValueError(f"each entry of sizes must have the same number of lengths, got {levels}")
+    counts = () if points is None else check_counts("points", points, least=0)
+    lengths = [length for level in levels for length in level]
+    return call_op("deformable_attention", value, lengths, locations, weights, counts)
+
+
+def correlate(
+    queries: Tensor,
+    input: Tensor,
+    centres: Tensor,
+    radius: int | Sequence[int],
+    padding_mode: str | Sequence[str] = "zeros",
+    *,
+    order: str = "xy",
+) -> Tensor:
+    """Each query's dot product with the linear samples in a window, without a correlation volume.
+
+    Args:
+        queries: `(N, C, *points)`.
+        input: `(N, C, *spatial)`, of the same type.
+        centres: `(N, *points, D)` in pixels. The window is the centre plus each whole offset.
+        radius: the largest offset, or one per component: `(4, 0)` is stereo.
+        padding_mode: as in `warp`, but for "constant".
+
+    Returns:
+        `(N, *window, *points)`, unscaled. The window's axes are in the input's order, each
+        `2 * radius + 1` long.
+    """
+    check_tensors(queries=queries, input=input, centres=centres)
+    paddings = check_options("bilinear", padding_mode, True, "pixel", order, 0).padding_mode
+    if "constant" in paddings:
+        raise ValueError('correlate has no fill: for padding_mode, use "zeros" and not "constant"')
+    radii = check_counts("radius", radius, least=0)
+    return call_op("correlate", queries, input, centres, radii, paddings, order)
 
 
 def splat(

@@ -139,6 +139,25 @@ def with_gradients(function, data, grid, weights):
     return result.detach(), *torch.autograd.grad(result, (data, grid), weights(result))
 
 
+def check_against(ours, expected, tensors, device, differentiable=True):
+    """As `check`, for any function of float tensors, and an independent form of it."""
+
+    def results(function, operands):
+        operands = [each.detach().requires_grad_(differentiable) for each in operands]
+        result = function(*operands)
+        drawn = torch.randn(result.shape, generator=torch.Generator().manual_seed(1))
+        weights = drawn.to(tensors[0].dtype).to(result)
+        gradients = torch.autograd.grad(result, operands, weights) if differentiable else ()
+        return result.detach(), *gradients
+
+    found = results(ours, [each.to(device) for each in tensors])
+    exact, peer = (results(expected, [x.to(dtype) for x in tensors]) for dtype in FLOATS[:1:-1])
+    assert [each.dtype for each in found] == [x.dtype for x in (tensors[0], *tensors)][: len(found)]
+    in_float64 = all(each.dtype == torch.float64 for each in tensors)
+    for position, each in enumerate(zip(found, exact, peer, strict=True)):
+        assert_as_accurate(*each, in_float64, f"gradient {position - 1}" if position else "result")
+
+
 def check(case, device):
     """Values and both gradients are as close to torch in float64 as torch in float32 is."""
     data, grid = case.tensors(device)

@@ -11,13 +11,14 @@ from torch_ext.call.modes import MODE_BY_NAME, MODES
 from torch_ext.call.options import Options, check_fill_fits
 from torch_ext.call.shapes import known
 from torch_ext.call.sources import SOURCES, Source
-from torch_ext.call.spec import MAX_RANK, Operand, Spec
+from torch_ext.call.spec import MAX_RANK, MAX_SUPERSAMPLES, Operand, Spec
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 LABELS = (
     *(torch.bool, torch.int8, torch.int16, torch.int32, torch.int64),
     *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
 )
+INTEGER_PIXELS = (torch.uint8, torch.int8, torch.uint16, torch.int16)  # float32 sums round rightly
 
 
 def check_tensors(**tensors: Any) -> None:
@@ -39,19 +40,26 @@ def check_sample(
         points = _check_points(input.shape, grid, size, SOURCES[options.coords])
     except ValueError as error:
         raise ValueError(f"{error}{_missing_batch(input.shape, grid, size, options)}") from None
-    check_pair("input", input, SOURCES[options.coords].name, grid, options.mode)
-    return _make_spec(input, len(input.shape) - 2, options, like_torch), tuple(points)
+    check_pair("input", input, SOURCES[options.coords].name, grid)
+    # Under `patch()` an integer image stays an error, which a program may count on.
+    check_type("input", input.dtype, options.mode, options.supersample, rounding=not like_torch)
+    return make_spec(input, len(input.shape) - 2, options, like_torch), tuple(points)
+
+
+def check_image(shape: Sequence[int]) -> int:
+    """Returns the number of spatial axes."""
+    if not 1 <= len(shape) - 2 <= MAX_RANK:
+        raise ValueError(
+            f"input must be (N, C, *spatial) with 1 to 3 spatial axes, got {show(shape)}"
+        )
+    check_spatial(shape)
+    return len(shape) - 2
 
 
 def _check_points(
     shape: Sequence[int], grid: Operand, size: Sequence[int], source: Source
 ) -> Sequence[int]:
-    rank = len(shape) - 2
-    if not 1 <= rank <= MAX_RANK:
-        raise ValueError(
-            f"input must be (N, C, *spatial) with 1 to 3 spatial axes, got {show(shape)}"
-        )
-    check_spatial(shape)
+    rank = check_image(shape)
     if source.any_points:
         _check_grid(grid, rank, f"input {show(shape)}")
         return grid.shape[1:-1]
@@ -101,9 +109,10 @@ def check_splat(
             f"got {show(values.shape)}"
             + unbatched_hint("values", len(values.shape) == len(grid.shape) - 1)
         )
-    check_pair("values", values, "grid", grid, options.mode)
+    check_pair("values", values, "grid", grid)
+    check_type("values", values.dtype, options.mode, (), rounding=False, votes=False)
     shared = known(values.shape[0] == 1) and not known(grid.shape[0] == 1)
-    return _make_spec(values, len(size), options, like_torch=False), shared
+    return make_spec(values, len(size), options), shared
 
 
 def check_spatial(shape: Sequence[int]) -> None:
@@ -130,7 +139,7 @@ def _check_size(size: Sequence[int], rank: int, smallest: int) -> Sequence[int]:
     return size
 
 
-def check_pair(name: str, data: Operand, grid_name: str, grid: Operand, mode: str) -> None:
+def check_pair(name: str, data: Operand, grid_name: str, grid: Operand) -> None:
     batch, grid_batch = data.shape[0], grid.shape[0]
     if not (known(batch == 1) or known(grid_batch == 1) or same_shape((batch,), (grid_batch,))):
         raise ValueError(
@@ -147,38 +156,80 @@ def check_pair(name: str, data: Operand, grid_name: str, grid: Operand, mode: st
             f"{grid_name} must be float16, bfloat16, float32 or float64, got {grid.dtype}; "
             f"convert it, as in {grid_name}.float()"
         )
-    if data.dtype not in FLOATS + LABELS:
+
+
+def check_type(
+    name: str,
+    dtype: torch.dtype,
+    mode: str,
+    supersample: Sequence[int],
+    rounding: bool,
+    votes: bool = True,
+) -> None:
+    """`rounding` allows small integers to be interpolated, and `votes` allows the mode "label"."""
+    row = MODES[MODE_BY_NAME[mode]]
+    if dtype not in FLOATS + LABELS:
         raise TypeError(
-            f"{name} must be float16, bfloat16, float32, float64, integer or bool, got {data.dtype}"
+            f"{name} must be float16, bfloat16, float32, float64, integer or bool, got {dtype}"
         )
-    if data.dtype in LABELS and not MODES[MODE_BY_NAME[mode]].rounds:
+    if row.votes and not votes:
+        raise ValueError(f'mode={mode!r} has no adjoint; use mode="nearest" or "bilinear"')
+    if row.votes and dtype in FLOATS:
         raise TypeError(
-            f"{name} is {data.dtype}, which mode={mode!r} cannot interpolate; "
-            f'convert it, as in {name}.float(), or use mode="nearest"'
+            f"{name} is {dtype}, but mode={mode!r} needs integers or bools; "
+            f"convert it, as in {name}.long()"
+        )
+    copies = row.votes or (row.rounds and math.prod(supersample) == 1)
+    if dtype in LABELS and not copies and not (rounding and dtype in INTEGER_PIXELS):
+        work, other = ("average", "label") if row.rounds else ("interpolate", "nearest")
+        raise TypeError(
+            f"{name} is {dtype}, which mode={mode!r} cannot {work}; "
+            f'convert it, as in {name}.float(), or use mode="{other}"'
         )
 
 
-def _make_spec(data: Operand, rank: int, options: Options, like_torch: bool) -> Spec:
-    paddings: Any = ["constant" if name == "zeros" else name for name in options.padding_mode]
-    if len(paddings) == 1:
-        paddings = paddings * rank
-    if len(paddings) != rank:
+def make_spec(data: Operand, rank: int, options: Options, like_torch: bool = False) -> Spec:
+    names = per_axis("padding_mode", "name", options.padding_mode, rank, options.order)
+    supersample = per_axis("supersample", "int", options.supersample or (1,), rank, options.order)
+    if math.prod(supersample) > MAX_SUPERSAMPLES:
         raise ValueError(
-            f"padding_mode must be one name, or {rank} for {rank}-D sampling, "
-            f"got {options.padding_mode}"
+            f"supersample must come to at most {MAX_SUPERSAMPLES} samples per pixel, "
+            f"got {show(supersample)}; reduce the image in two steps"
         )
-    fields: Any = (
-        MODE_BY_NAME[options.mode],
-        tuple(paddings[::-1] if options.order == "xy" else paddings),
-        options.align_corners,
-        options.coords,
-        options.order,
-        check_fill_fits(options.fill, data.dtype),
-        (0,) * rank,
-        not like_torch and _is_channels_last(data),
-        like_torch,
-    )
-    return Spec(*fields)
+    fields: Any = {
+        "mode": MODE_BY_NAME[options.mode],
+        "padding": tuple("constant" if name == "zeros" else name for name in names),
+        "align_corners": options.align_corners,
+        "source": options.coords,
+        "order": options.order,
+        "fill": check_fills(options.fill, data),
+        "derivative": (0,) * rank,
+        "channels_last": not like_torch and _is_channels_last(data),
+        "like_torch": like_torch,
+        "supersample": supersample if max(supersample) > 1 else (),
+    }
+    return Spec(**fields)
+
+
+def per_axis(name: str, kind: str, values: Sequence[Any], rank: int, order: str) -> tuple[Any, ...]:
+    """From one value for all components, or one each, to one per axis of the image."""
+    if len(values) not in (1, rank):
+        raise ValueError(
+            f"{name} must be one {kind}, or {rank} for {rank}-D sampling, got {tuple(values)}"
+        )
+    return tuple(values[::-1] if order == "xy" else values) * (rank // len(values))
+
+
+def check_fills(fill: Any, data: Operand) -> Any:
+    """The fill as a Spec holds it: a tuple only if the channels' fills differ."""
+    if not isinstance(fill, tuple):
+        return check_fill_fits(fill, data.dtype)
+    if len(fill) != 1 and not (fill and same_shape(data.shape[1:2], (len(fill),))):
+        raise ValueError(
+            f"fill must be one number, or one for each of the {data.shape[1]} channels, got {fill}"
+        )
+    fills = tuple(check_fill_fits(each, data.dtype) for each in fill)
+    return fills if len(set(fills)) > 1 else fills[0]
 
 
 def _is_channels_last(data: Operand) -> bool:

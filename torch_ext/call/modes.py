@@ -17,6 +17,7 @@ class Mode(NamedTuple):
     names: tuple[str, ...]  # what users may write; layers save the first
     taps: dict[int, tuple[float, ...]]
     folds_taps: bool  # whether border and reflection fold each tap, or else the coordinate
+    votes: bool = False  # whether the result is the label with the most weight, and not a sum
 
     @property
     def degree(self) -> int:
@@ -24,7 +25,7 @@ class Mode(NamedTuple):
 
     @property
     def rounds(self) -> bool:
-        """Whether a sample is a copy of the nearest pixel, so that any type of pixel will do."""
+        """Whether a sample is a copy of the nearest pixel."""
         return len(self.taps) == 1
 
 
@@ -44,5 +45,16 @@ MODES = {
         },
         folds_taps=True,
     ),
+    "bspline": Mode(
+        ("bspline",),
+        {
+            -1: (1 / 6, -1 / 2, 1 / 2, -1 / 6),
+            0: (2 / 3, 0, -1, 1 / 2),
+            1: (1 / 6, 1 / 2, 1 / 2, -1 / 2),
+            2: (0, 0, 0, 1 / 6),
+        },
+        folds_taps=True,
+    ),
+    "label": Mode(("label",), {0: (1, -1), 1: (0, 1)}, folds_taps=False, votes=True),
 }
 MODE_BY_NAME = {name: key for key, mode in MODES.items() for name in mode.names}

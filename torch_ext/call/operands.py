@@ -4,14 +4,20 @@ A decomposed program calls the kernels with whatever it is given, and the tensor
 pass reads may have been changed or replaced since the forward.
 """
 
-import math
 from collections.abc import Callable, Sequence
 
+import torch
 from torch import Tensor
 
-from torch_ext.call.arguments import check_pair, check_spatial, same_shape, show
+from torch_ext.call.arguments import (
+    check_fills,
+    check_pair,
+    check_spatial,
+    check_type,
+    same_shape,
+    show,
+)
 from torch_ext.call.modes import MODES
-from torch_ext.call.options import check_fill_fits
 from torch_ext.call.shapes import MAX_POINT_AXES, image_of, known, samples_of
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Operand, Spec
@@ -21,7 +27,7 @@ def pull_result(spec: Spec, image: Operand, grid: Operand, points: Sequence[int]
     """The samples that a pull of these returns, if they fit each other."""
     _check_axes(image.shape, grid.shape)
     samples = samples_of(spec, image, grid, points)
-    check_operands(spec, image, samples, grid, "input")
+    check_operands(spec, image, samples, grid, "input", pull=True)
     return samples
 
 
@@ -38,7 +44,20 @@ def _check_axes(image: Sequence[int], grid: Sequence[int]) -> None:
         )
 
 
-def check_operands(spec: Spec, image: Operand, samples: Operand, grid: Operand, name: str) -> None:
+def prefilter_results(spec: Spec, image: Operand) -> list[Operand]:
+    if len(image.shape) != spec.rank + 2 or image.dtype not in (torch.float32, torch.float64):
+        raise ValueError(
+            f"the prefilter takes float32 or float64 with {spec.rank} spatial axes, "
+            f"got {image.dtype} {show(image.shape)}"
+        )
+    if spec.mode != "bspline" or spec.fill or any(spec.derivative):
+        raise ValueError(f"the prefilter is for a B-spline with no fill, got {spec.encode()!r}")
+    return [image_of(spec, image, image.shape)]
+
+
+def check_operands(
+    spec: Spec, image: Operand, samples: Operand, grid: Operand, name: str, pull: bool = False
+) -> None:
     """Raises unless these fit each other. `name` is the user's word for the data that is read."""
     source, rank = SOURCES[spec.source], spec.rank
     if len(image.shape) != rank + 2 or any(known(length < 0) for length in image.shape):
@@ -60,7 +79,8 @@ def check_operands(spec: Spec, image: Operand, samples: Operand, grid: Operand, 
             f"{source.name} must be {show(('N', *wanted))} for samples {show(samples.shape)}, "
             f"got {show(grid.shape)}"
         )
-    check_pair(name, image, source.name, grid, MODES[spec.mode].names[0])
+    check_pair(name, image, source.name, grid)
+    check_type(name, image.dtype, MODES[spec.mode].names[0], spec.supersample, pull, votes=pull)
 
     batch, channels = samples.shape[:2]
     fit = (
@@ -76,8 +96,14 @@ def check_operands(spec: Spec, image: Operand, samples: Operand, grid: Operand, 
             f"the image and the samples must have one type and device, got {image.dtype} on "
             f"{image.device} and {samples.dtype} on {samples.device}"
         )
-    check_fill_fits(spec.fill, image.dtype)
-    if any(spec.derivative) and not (source.per_point and math.isfinite(spec.fill)):
+    check_fills(spec.fill, image)
+    if spec.is_compound and (not pull or any(spec.derivative)):
+        raise ValueError(f"only pull supersamples or takes several fills, got {spec.encode()!r}")
+    if len(spec.fills) > 1 and not spec.has_finite_fill:
+        raise ValueError(f"several fills must all be finite, got {spec.encode()!r}")
+    if any(spec.derivative) and not image.dtype.is_floating_point:
+        raise TypeError(f"a derivative needs floats, got {image.dtype}")
+    if any(spec.derivative) and not (source.per_point and spec.has_finite_fill):
         raise ValueError(
             f"a derivative needs a finite fill and a vector per point, got {spec.encode()!r}"
         )

@@ -11,6 +11,8 @@ import torch
 from torch_ext.call.modes import MODE_BY_NAME, MODES
 from torch_ext.call.spec import canonical
 
+Fill = float | Sequence[float]
+
 PADDINGS = ("zeros", "border", "reflection", "circular", "constant")
 
 
@@ -22,7 +24,8 @@ class Options(NamedTuple):
     align_corners: bool
     coords: str
     order: str
-    fill: float
+    fill: Any  # a number, or a tuple with one per channel
+    supersample: tuple[int, ...] = ()
 
 
 def check_options(
@@ -30,7 +33,7 @@ def check_options(
 ) -> Options:
     """Raises for a wrong option, naming it. torch.compile traces this function."""
     mode = _choice("mode", mode, tuple(MODE_BY_NAME))
-    paddings = tuple(padding_mode) if isinstance(padding_mode, tuple | list) else (padding_mode,)
+    paddings = as_tuple(padding_mode)
     if not 1 <= len(paddings) <= 3:
         raise ValueError(
             f"padding_mode must be one name, or one per grid component, got {padding_mode!r}"
@@ -39,9 +42,9 @@ def check_options(
     if isinstance(align_corners, torch.Tensor) or align_corners not in (None, False, True):
         raise TypeError(f"align_corners must be True, False or None, got {align_corners!r}")
     coords = _choice("coords", coords, ("normalized", "pixel"))
-    order = _choice("order", order, ("xy", "ij"))
-    fill = _as_number(fill)
-    if "zeros" in paddings and fill != 0:
+    order = check_order(order)
+    fill = tuple(map(_as_number, fill)) if isinstance(fill, tuple | list) else _as_number(fill)
+    if "zeros" in paddings and any(each != 0 for each in as_tuple(fill)):
         raise ValueError(
             f'fill={fill} contradicts padding_mode="zeros"; use padding_mode="constant"'
         )
@@ -49,10 +52,36 @@ def check_options(
     return Options(mode, paddings, bool(align_corners), coords, order, fill)
 
 
-def check_size(size: Any) -> tuple[Any, ...]:
+def as_tuple(option: Any) -> tuple[Any, ...]:
+    """An option that is one value for all, or one each."""
+    return tuple(option) if isinstance(option, tuple | list) else (option,)
+
+
+def check_order(order: Any) -> str:
+    return _choice("order", order, ("xy", "ij"))
+
+
+def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise TypeError(f"{name} must be an int, got {value!r}")
+    count = int(value)
+    if count < least or (most is not None and count > most):
+        allowed = f"at least {least}" if most is None else f"from {least} to {most}"
+        raise ValueError(f"{name} must be {allowed}, got {value}")
+    return count
+
+
+def check_counts(name: str, value: Any, least: int) -> tuple[int, ...]:
+    """An int, or a sequence of them."""
+    if not (counts := as_tuple(value)):
+        raise ValueError(f"{name} must hold at least one int, got {value!r}")
+    return tuple(check_count(name, each, least) for each in counts)
+
+
+def check_size(size: Any, name: str = "size") -> tuple[Any, ...]:
     """The `size` argument as ints, or as the SymInts or scalar tensors of a tracer."""
     if not isinstance(size, Sequence) or not all(_is_integer(length) for length in size):
-        raise TypeError(f"size must be a sequence of ints, such as (height, width), got {size!r}")
+        raise TypeError(f"{name} must be a sequence of ints, such as (height, width), got {size!r}")
     if not torch.compiler.is_dynamo_compiling() and torch.jit.is_tracing():
         return tuple(size)
     return tuple(n if isinstance(n, int | torch.SymInt) else int(n) for n in size)
@@ -83,7 +112,9 @@ def _as_number(fill: Any) -> Any:
     if isinstance(fill, int | float | torch.SymInt | torch.SymFloat):
         return fill
     if not isinstance(fill, numbers.Real):
-        raise TypeError(f"fill must be a number, got {type(fill).__name__}")
+        raise TypeError(
+            f"fill must be a number, got {type(fill).__name__}; for one per channel, pass a list"
+        )
     return int(fill) if isinstance(fill, numbers.Integral) else float(fill)
 
 

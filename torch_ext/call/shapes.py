@@ -43,6 +43,12 @@ def grid_grad_of(spec: Spec, grid: Operand) -> Operand:
     return _dense(grid, grid.shape, axes)
 
 
+def dense(like: Operand, shape: Sequence[int] | None = None) -> Operand:
+    """A contiguous operand of the type and, unless given, the shape of `like`."""
+    shape = like.shape if shape is None else shape
+    return _dense(like, shape, range(len(shape)))
+
+
 def _dense(like: Operand, shape: Sequence[int], outermost_first: Sequence[int]) -> Operand:
     strides, step = [0] * len(shape), 1
     for axis in reversed(outermost_first):

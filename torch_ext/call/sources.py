@@ -14,6 +14,7 @@ class Source(NamedTuple):
     any_points: bool = False  # or else the points have as many axes as the image
     components_first: bool = False  # whether users pass `(N, D, *points)`, like an image
     matrix_shape: Callable[[int], tuple[int, int]] | None = None  # for D spatial axes
+    ties_up: bool = False  # whether "nearest" takes `floor(x + 0.5)`, and not the even pixel
 
     @property
     def per_point(self) -> bool:
@@ -30,4 +31,7 @@ SOURCES = {
     "pixel": Source("grid", any_points=True),  # integers are pixel centres
     "flow": Source("flow", components_first=True),  # pixels, added to each point's own index
     "affine": Source("theta", matrix_shape=lambda rank: (rank, rank + 1)),  # as in F.affine_grid
+    # From a point's index to a pixel. A homography's last row divides the others.
+    "matrix": Source("matrix", matrix_shape=lambda rank: (rank, rank + 1), ties_up=True),
+    "homography": Source("matrix", matrix_shape=lambda rank: (rank + 1, rank + 1), ties_up=True),
 }

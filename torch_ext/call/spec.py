@@ -17,6 +17,7 @@ Padding = Literal["constant", "border", "reflection", "circular"]
 Order = Literal["xy", "ij"]
 
 MAX_RANK = 3
+MAX_SUPERSAMPLES = 2**14  # per output pixel
 FLOAT32_EXACT_PIXELS = 2**24
 ALMOST_ZERO = 2.0**-100  # in place of a scale of 0, which would turn an infinity into NaN
 _SWITCHES = ("align_corners", "channels_last", "like_torch")
@@ -28,6 +29,8 @@ class GridSampleMode(str, Enum):
     BILINEAR = "bilinear"
     NEAREST = "nearest"
     BICUBIC = "bicubic"
+    BSPLINE = "bspline"
+    LABEL = "label"
 
     def __str__(self) -> str:
         return self.value
@@ -41,14 +44,33 @@ class Spec(NamedTuple):
     align_corners: bool
     source: str  # a key of `SOURCES`
     order: Order
-    fill: float  # an int for integer images, whose range a float does not hold
+    fill: Any  # a float, or an int for integer images; or a tuple with one per channel
     derivative: tuple[int, ...]  # how often the weights are differentiated by the grid
     channels_last: bool  # the layout of the samples and images that kernels return
     like_torch: bool = False  # for `patch()`: a NaN coordinate gives what it gives in torch
+    supersample: tuple[int, ...] = ()  # for a matrix: the samples per output along each axis
 
     @property
     def rank(self) -> int:
         return len(self.padding)
+
+    @property
+    def fills(self) -> tuple[Any, ...]:
+        """One fill for all channels, or one for each."""
+        return self.fill if isinstance(self.fill, tuple) else (self.fill,)
+
+    @property
+    def has_finite_fill(self) -> bool:
+        return all(map(math.isfinite, self.fills))
+
+    @property
+    def samples_per_axis(self) -> tuple[int, ...]:
+        return self.supersample or (1,) * self.rank
+
+    @property
+    def is_compound(self) -> bool:
+        """Whether only pull has a kernel for this. Its derivatives come from simpler pulls."""
+        return bool(self.supersample) or isinstance(self.fill, tuple)
 
     @property
     def vanishes(self) -> bool:
@@ -60,7 +82,7 @@ class Spec(NamedTuple):
         """Whether torch's sampler, and so ONNX's, has this mode and these paddings."""
         padding, *others = set(self.padding)
         known = not others and padding != "circular" and (padding != "constant" or self.fill == 0)
-        return known and self.mode in ("linear", "nearest", "cubic")
+        return known and len(self.fills) == 1 and self.mode in ("linear", "nearest", "cubic")
 
     def pixels_per_unit(self, size: int, axis: int) -> float:
         """How far a pixel coordinate moves when the grid's component grows by 1."""
@@ -80,6 +102,8 @@ class Spec(NamedTuple):
 
     def with_finite_fill(self) -> Spec:
         """Derivatives see a NaN or infinite fill as 0, so masking those samples masks them."""
+        if isinstance(self.fill, tuple):
+            return self._replace(fill=tuple(x if math.isfinite(x) else 0.0 for x in self.fill))
         return self if math.isfinite(self.fill) else self.without_fill()
 
     def without_fill(self) -> Spec:
@@ -88,12 +112,18 @@ class Spec(NamedTuple):
 
     def encode(self) -> str:
         """The form in which an op takes a Spec. Saved programs hold it, so it only grows."""
-        return (
-            f"mode={self.mode} padding={','.join(self.padding)} "
+        text = (
+            f"mode={self.mode} padding={_joined(self.padding)} "
             f"align_corners={int(self.align_corners)} source={self.source} order={self.order} "
-            f"fill={self.fill} derivative={','.join(map(str, self.derivative))} "
+            f"fill={_joined(self.fills)} derivative={_joined(self.derivative)} "
             f"channels_last={int(self.channels_last)}"
-        ) + " like_torch=1" * self.like_torch
+        )
+        text += " like_torch=1" if self.like_torch else ""
+        return f"{text} supersample={_joined(self.supersample)}" if self.supersample else text
+
+
+def _joined(values: Sequence[Any]) -> str:
+    return ",".join(map(str, values))
 
 
 @lru_cache(maxsize=1024)
@@ -102,10 +132,15 @@ def decode(text: str) -> Spec:
     try:
         fields: dict[str, Any] = dict(field.split("=") for field in text.split())
         fields |= {name: {"0": False, "1": True}[fields.get(name, "0")] for name in _SWITCHES}
-        fill = fields["fill"]
+        fills = [
+            int(each) if each.lstrip("-").isdigit() else canonical(float(each))
+            for each in fields["fill"].split(",")
+        ]
+        if "supersample" in fields:
+            fields["supersample"] = tuple(map(int, fields["supersample"].split(",")))
         spec = Spec(**fields)._replace(
             padding=tuple(fields["padding"].split(",")),
-            fill=int(fill) if fill.lstrip("-").isdigit() else canonical(float(fill)),
+            fill=tuple(fills) if len(fills) > 1 else fills[0],
             derivative=tuple(map(int, fields["derivative"].split(","))),
         )
     except (KeyError, TypeError, ValueError):
@@ -126,7 +161,11 @@ def _is_valid(spec: Spec) -> bool:
         and set(spec.padding) <= set(get_args(Padding))
         and spec.rank == len(spec.derivative) <= MAX_RANK
         and min(spec.derivative) >= 0
-        and (isinstance(spec.fill, float) or -(2**63) <= spec.fill < 2**64)
+        and all(isinstance(fill, float) or -(2**63) <= fill < 2**64 for fill in spec.fills)
+        and (not spec.supersample or SOURCES[spec.source].name == "matrix")
+        and len(spec.samples_per_axis) == spec.rank
+        and min(spec.samples_per_axis) >= 1
+        and math.prod(spec.supersample) <= MAX_SUPERSAMPLES
     )
 
 

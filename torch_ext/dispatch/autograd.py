@@ -30,6 +30,40 @@ def slope(image: Tensor, samples: Tensor, grid: Tensor, spec: Spec) -> Tensor:
     return torch.ops.gridwarp.slope.default(image, samples, grid, spec.encode())
 
 
+def by_channel(spec: Spec, image: Tensor, sample: Callable[[Spec, Tensor], Tensor]) -> Tensor:
+    """A call with a fill per channel, as one call per channel."""
+    channels = zip(spec.fills, image.split(1, 1), strict=True)
+    return _laid_out(
+        torch.cat([sample(spec._replace(fill=x), part) for x, part in channels], 1), spec
+    )
+
+
+def pull_in_parts(image: Tensor, grid: Tensor, points: Sequence[int], spec: Spec) -> Tensor:
+    """A compound pull of floats, in simple pulls that have derivatives."""
+    if len(spec.fills) > 1:
+        return by_channel(spec, image, lambda spec, part: pull(part, grid, points, spec))
+    # The same matrix for the finer lattice, on which k points stand for each.
+    factors = [spec.supersample[spec.component(column)] for column in range(spec.rank)]
+    matrix = grid.to(coordinate_dtype(spec, image.dtype, grid.dtype, image.shape[2:]))
+    steps = [matrix[..., column] / k for column, k in enumerate(factors)]
+    shift = total(
+        [matrix[..., -1], *(x * ((1 - k) / 2) for x, k in zip(steps, factors, strict=True))]
+    )
+    fine = [count * k for count, k in zip(points, spec.supersample, strict=True)]
+    samples = pull(
+        _widened(image), torch.stack([*steps, shift], -1), fine, spec._replace(supersample=())
+    )
+    split = [length for pair in zip(points, spec.supersample, strict=True) for length in pair]
+    means = samples.reshape(*samples.shape[:2], *split).mean(tuple(range(3, 3 + 2 * spec.rank, 2)))
+    return _laid_out(means.to(image.dtype), spec)
+
+
+def _laid_out(samples: Tensor, spec: Spec) -> Tensor:
+    if spec.channels_last:
+        return samples.movedim(1, -1).contiguous().movedim(-1, 1)
+    return samples.contiguous()
+
+
 def pull_backward(
     image: Tensor, grad: Tensor, grid: Tensor, spec: Spec, for_image: bool, for_grid: bool
 ) -> tuple[Gradient, Gradient]:
@@ -48,7 +82,7 @@ def check_memory(**tensors: Tensor | None) -> None:
             storage_check(name, Operand.of(tensor))(tensor)
 
 
-def _saved(ctx: Any, *incoming: Gradient) -> list[Tensor]:
+def saved(ctx: Any, *incoming: Gradient) -> list[Tensor]:
     """The op's tensors, once they and the `incoming` gradients or tangents are fit to be read."""
     tensors = ctx.saved_tensors[::-1]
     for tensor, (shape, dtype) in zip(tensors, ctx.kinds, strict=True):
@@ -58,8 +92,8 @@ def _saved(ctx: Any, *incoming: Gradient) -> list[Tensor]:
     return tensors
 
 
-class _Kernel(SingleLevelFunction):
-    """Arguments are `run`, then the op's own: tensors, perhaps a shape, and the encoded Spec."""
+class KernelFunction(SingleLevelFunction):
+    """Arguments are `run`, then the op's own: its tensors, and options that may end in a Spec."""
 
     @staticmethod
     def forward(ctx: Any, run: Callable[[], Tensor], *arguments: Any) -> Tensor:
@@ -69,38 +103,39 @@ class _Kernel(SingleLevelFunction):
         ctx.save_for_forward(*reversed(tensors))
         ctx.set_materialize_grads(False)
         result = run()
-        ctx.spec, ctx.shape = decode(arguments[-1]), result.shape
+        ctx.options, ctx.shape = arguments[len(tensors) :], result.shape
+        ctx.spec = decode(arguments[-1]) if isinstance(arguments[-1], str) else None
         if not result.is_floating_point():
             ctx.mark_non_differentiable(result)
         return result
 
 
-class Pull(_Kernel):
+class Pull(KernelFunction):
     @staticmethod
     def backward(ctx: Any, grad: Gradient) -> tuple[Gradient, ...]:
         if grad is None:
             return (None,) * 5
-        image, grid = _saved(ctx, grad)
+        image, grid = saved(ctx, grad)
         needs = ctx.needs_input_grad[1:3]
         return None, *pull_backward(image, grad, grid, ctx.spec, *needs), None, None
 
     @staticmethod
     def jvp(ctx: Any, _: None, d_image: Gradient, d_grid: Gradient, *__: None) -> Gradient:
         points, terms = ctx.shape[2:], []
-        with primals(_saved(ctx, d_image, d_grid)) as (image, grid):
+        with primals(saved(ctx, d_image, d_grid)) as (image, grid):
             if d_image is not None:
                 terms.append(pull(d_image.to(image.dtype), grid, points, ctx.spec.without_fill()))
             if d_grid is not None and image.is_floating_point():
                 terms.append(_pull_along(d_grid, image, grid, points, ctx.spec))
-            return _total(terms)
+            return total(terms)
 
 
-class Push(_Kernel):
+class Push(KernelFunction):
     @staticmethod
     def backward(ctx: Any, grad: Gradient) -> tuple[Gradient, ...]:
         if grad is None:
             return (None,) * 5
-        (samples, grid), spec = _saved(ctx, grad), ctx.spec.without_fill()
+        (samples, grid), spec = saved(ctx, grad), ctx.spec.without_fill()
         _, for_samples, for_grid, *_ = ctx.needs_input_grad
         samples_grad = pull(grad, grid, samples.shape[2:], spec) if for_samples else None
         if samples_grad is not None:
@@ -116,20 +151,20 @@ class Push(_Kernel):
     @staticmethod
     def jvp(ctx: Any, _: None, d_samples: Gradient, d_grid: Gradient, *__: None) -> Gradient:
         terms = []
-        with primals(_saved(ctx, d_samples, d_grid)) as (samples, grid):
+        with primals(saved(ctx, d_samples, d_grid)) as (samples, grid):
             if d_samples is not None:
                 terms.append(push(d_samples.to(samples.dtype), grid, ctx.shape, ctx.spec))
             if d_grid is not None and samples.is_floating_point():
                 terms.append(_push_along(d_grid, samples, grid, ctx.shape, ctx.spec))
-            return _total(terms)
+            return total(terms)
 
 
-class Slope(_Kernel):
+class Slope(KernelFunction):
     @staticmethod
     def backward(ctx: Any, grad: Gradient) -> tuple[Gradient, ...]:
         if grad is None:
             return (None,) * 5
-        (image, samples, grid), spec = _saved(ctx, grad), ctx.spec
+        (image, samples, grid), spec = saved(ctx, grad), ctx.spec
         _, for_image, for_samples, for_grid, _ = ctx.needs_input_grad
         return (
             None,
@@ -144,14 +179,14 @@ class Slope(_Kernel):
         ctx: Any, _: None, d_image: Gradient, d_samples: Gradient, d_grid: Gradient, __: None
     ) -> Gradient:
         terms = []
-        with primals(_saved(ctx, d_image, d_samples, d_grid)) as (image, samples, grid):
+        with primals(saved(ctx, d_image, d_samples, d_grid)) as (image, samples, grid):
             if d_image is not None:
                 terms.append(slope(d_image.to(image.dtype), samples, grid, ctx.spec.without_fill()))
             if d_samples is not None:
                 terms.append(slope(image, d_samples.to(samples.dtype), grid, ctx.spec))
             if d_grid is not None:
                 terms.append(_slope_along(d_grid, image, samples, grid, ctx.spec))
-            return _total(terms)
+            return total(terms)
 
 
 # Each kernel's derivative as the grid moves in `direction`, a tensor of the grid's shape.
@@ -162,7 +197,7 @@ def _pull_along(
 ) -> Tensor:
     axes = _axes(direction, grid, image.shape[2:], points, image.dtype, spec)
     wide = _widened(image)
-    return _total([speed * pull(wide, at, points, by) for speed, at, by in axes]).to(image.dtype)
+    return total([speed * pull(wide, at, points, by) for speed, at, by in axes]).to(image.dtype)
 
 
 def _push_along(
@@ -170,8 +205,8 @@ def _push_along(
 ) -> Tensor:
     axes = _axes(direction, grid, shape[2:], samples.shape[2:], samples.dtype, spec)
     wide = _widened(samples)
-    total = _total([push(_scaled(wide, speed), at, shape, by) for speed, at, by in axes])
-    return total.to(samples.dtype)
+    summed = total([push(_scaled(wide, speed), at, shape, by) for speed, at, by in axes])
+    return summed.to(samples.dtype)
 
 
 def _slope_along(
@@ -179,17 +214,17 @@ def _slope_along(
 ) -> Tensor:
     axes = _axes(direction, grid, image.shape[2:], samples.shape[2:], image.dtype, spec)
     image, samples = _widened(image), _widened(samples)
-    total = _total([slope(image, _scaled(samples, speed), at, by) for speed, at, by in axes])
+    summed = total([slope(image, _scaled(samples, speed), at, by) for speed, at, by in axes])
     if SOURCES[spec.source].per_point:
-        return total
+        return summed
     source, sizes = source_of(spec), image.shape[2:]
-    matrix = grid.to(total.dtype)
-    total = source.adjoint(matrix, total, sizes, spec)
+    matrix = grid.to(summed.dtype)
+    summed = source.adjoint(matrix, summed, sizes, spec)
     if not source.LINEAR:  # the adjoint itself changes with the matrix
         pixels = as_grid(source.pixels(matrix, sizes, samples.shape[2:], spec), spec)
         slopes = slope(image, samples, pixels, spec._replace(source="pixel"))
-        total = total + source.adjoint_tangent(matrix, direction.to(matrix), slopes, sizes, spec)
-    return total.to(grid.dtype)
+        summed = summed + source.adjoint_tangent(matrix, direction.to(matrix), slopes, sizes, spec)
+    return summed.to(grid.dtype)
 
 
 def _axes(
@@ -223,5 +258,5 @@ def _scaled(samples: Tensor, speed: Tensor) -> Tensor:
     return (samples * speed).to(samples.dtype)
 
 
-def _total(terms: Sequence[Tensor]) -> Any:
+def total(terms: Sequence[Tensor]) -> Any:
     return sum(terms[1:], terms[0]) if terms else None

@@ -10,7 +10,7 @@ from torch_ext.call.spec import decode
 from torch_ext.dispatch.autograd import pull, push, slope
 
 
-class _Folder:
+class Folder:
     """Folds a mapped axis of length B and a batch of N into one batch of B * N, and back."""
 
     def __init__(self, info: Any, dims: Sequence[int | None], *tensors: Tensor) -> None:
@@ -40,7 +40,7 @@ class _Folder:
 def vmap_pull(
     info: Any, dims: Any, image: Tensor, grid: Tensor, points: Sequence[int], spec: str
 ) -> tuple[Tensor, int]:
-    folder = _Folder(info, dims, image, grid)
+    folder = Folder(info, dims, image, grid)
     image, grid = folder.fold(0, may_share=True), folder.fold(1, may_share=True)
     return folder.unfold(pull(image, grid, points, decode(spec)), folder.batch)
 
@@ -48,7 +48,7 @@ def vmap_pull(
 def vmap_push(
     info: Any, dims: Any, samples: Tensor, grid: Tensor, shape: Sequence[int], spec: str
 ) -> tuple[Tensor, int]:
-    folder = _Folder(info, dims, samples, grid)
+    folder = Folder(info, dims, samples, grid)
     samples, grid = folder.fold(0), folder.fold(1, may_share=True)
     image = push(samples, grid, (samples.shape[0], *shape[1:]), decode(spec))
     return folder.unfold(image, shape[0])
@@ -57,7 +57,7 @@ def vmap_push(
 def vmap_slope(
     info: Any, dims: Any, image: Tensor, samples: Tensor, grid: Tensor, spec: str
 ) -> tuple[Tensor, int]:
-    folder = _Folder(info, dims, image, samples, grid)
+    folder = Folder(info, dims, image, samples, grid)
     slopes = slope(folder.fold(0, may_share=True), folder.fold(1), folder.fold(2), decode(spec))
     return folder.unfold(slopes, folder.tensors[2].shape[1])
 

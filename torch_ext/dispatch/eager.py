@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 
 from torch_ext.call.arguments import check_sample, check_tensors
 from torch_ext.call.operands import check_unchanged
-from torch_ext.call.options import Options, check_options
+from torch_ext.call.options import Options, as_tuple, check_options
 from torch_ext.call.shapes import MAX_POINT_AXES
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Operand, Spec, describe
@@ -41,9 +41,10 @@ class Call(NamedTuple):
     coords: Any
     order: Any
     fill: Any
-    source: str | None  # a key of `SOURCES`, which overrides `coords`
-    size: Sequence[int]
-    like_torch: bool
+    source: str | None = None  # a key of `SOURCES`, which overrides `coords`
+    size: Sequence[int] = ()
+    like_torch: bool = False
+    supersample: tuple[int, ...] = ()
 
 
 class Route(NamedTuple):
@@ -73,11 +74,23 @@ def sample(
     source: str | None = None,
     size: Sequence[int] = (),
     like_torch: bool = False,
+    supersample: tuple[int, ...] = (),
 ) -> Tensor:
-    """`grid_sample`, `warp` or `affine_sample`. Every line here counts in a tiny call's time."""
-    fields = mode, padding_mode, align_corners, coords, order, fill, source, size, like_torch
+    """Any pull without weights. Every line here counts in a tiny call's time."""
+    fields = (
+        mode,
+        padding_mode,
+        align_corners,
+        coords,
+        order,
+        fill,
+        source,
+        size,
+        like_torch,
+        supersample,
+    )
     if is_watched(input, grid):
-        return _sample_by_op(input, grid, Call(*fields))
+        return sample_by_op(input, grid, Call(*fields))
     try:
         key: Any = fields, input.shape, grid.shape, forced.get()
         shortcut = _shortcuts.get(key)
@@ -89,17 +102,21 @@ def sample(
     call = Call(*fields)
     if isinstance(fill, Real) and fill != fill and fill is not math.nan:
         return sample(input, grid, *call._replace(fill=math.nan))  # a key finds only the same NaN
+    if isinstance(fill, list):
+        return sample(input, grid, *call._replace(fill=tuple(fill)))
     if key and are_plain(input, grid):
         cast_input, cast_grid = composite.autocast(input, grid, like_torch)
         if cast_input is not input or cast_grid is not grid:
             return sample(cast_input, cast_grid, *call)
-        if route := _route(describe(input), describe(grid), call, forced.get()):
-            run = _runner(route, input.requires_grad or grid.requires_grad)
+        route = _route(describe(input), describe(grid), call, forced.get())
+        requires_grad = input.requires_grad or grid.requires_grad
+        if route and not (requires_grad and route.spec.is_compound):
+            run = _runner(route, requires_grad)
             if len(_shortcuts) >= plans.CACHED_PLANS:
                 _shortcuts.clear()
             _shortcuts[key] = guard_like(input, grid), run
             return run(input, grid)
-    return _sample_by_op(input, grid, call)
+    return sample_by_op(input, grid, call)
 
 
 def _runner(route: Route, requires_grad: bool) -> Run:
@@ -114,25 +131,32 @@ def _runner(route: Route, requires_grad: bool) -> Run:
 
 def call_op(name: str, *arguments: Any) -> Tensor:
     if not is_dynamo_compiling() and is_tracing():
-        return getattr(composite, name)(*arguments)  # the tracer would not look inside an op
+        return composite.KERNELS[name](*arguments)  # the tracer would not look inside an op
     return getattr(torch.ops.gridwarp, name).default(*arguments)
 
 
-def _sample_by_op(input: Tensor, grid: Tensor, call: Call) -> Tensor:
+def sample_by_op(input: Tensor, grid: Tensor, call: Call, weights: Tensor | None = None) -> Tensor:
     check_tensors(**{"input": input, SOURCES[call.source or "pixel"].name: grid})
-    return call_op("sample", input, grid, call.size, *_options(call), call.like_torch)
+    *options, fill, supersample = _options(call)
+    if weights is None and not supersample and not isinstance(fill, tuple):
+        return call_op("sample", input, grid, call.size, *options, fill, call.like_torch)
+    return call_op(
+        "sample_with", input, grid, weights, call.size, *options, as_tuple(fill), supersample
+    )
 
 
 def _options(call: Call) -> Options:
     options = check_options(*call[:6])
-    return Options(*options[:3], call.source or options.coords, options.order, options.fill)
+    return Options(
+        *options[:3], call.source or options.coords, options.order, options.fill, call.supersample
+    )
 
 
 @lru_cache(plans.CACHED_PLANS)
 def _route(input: Any, grid: Any, call: Call, backend: str | None) -> Route | None:
     input, grid = Operand(*input), Operand(*grid)
     spec, points = check_sample(input, grid, call.size, _options(call), call.like_torch)
-    if len(points) > MAX_POINT_AXES:
+    if len(points) > MAX_POINT_AXES or (len(spec.fills) > 1 and not spec.has_finite_fill):
         return None
     if SOURCES[spec.source].components_first:
         shape, strides = ((axes[0], *axes[2:], axes[1]) for axes in (grid.shape, grid.strides))

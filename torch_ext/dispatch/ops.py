@@ -1,6 +1,7 @@
 """Registers the kernel family with torch.library: its real, fake, autograd and vmap kernels."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,13 @@ from torch_ext.call.shapes import grid_grad_of
 from torch_ext.call.spec import Operand, decode
 from torch_ext.dispatch import autograd, batching, plans
 from torch_ext.dispatch.choice import forced
-from torch_ext.dispatch.torch_private import autograd_kernel, below_autograd, is_differentiating
+from torch_ext.dispatch.torch_private import (
+    autograd_kernel,
+    below_autograd,
+    in_forward_mode,
+    is_differentiating,
+    transforms_active,
+)
 
 library = torch.library.Library("gridwarp", "FRAGMENT")
 
@@ -53,39 +60,80 @@ def _empty(like: Tensor, result: Operand) -> Tensor:
     return like.new_empty_strided(result.shape, result.strides)
 
 
-def _unfuse_to_differentiate(op: Any) -> Callable[..., Any]:
-    def kernel(keys: Any, image: Tensor, samples: Tensor, grid: Tensor, spec: str) -> Any:
-        if not is_differentiating():
-            return below_autograd(op, keys, image, samples, grid, spec)
-        pushed = autograd.push(samples, grid, image.shape, decode(spec))
-        return pushed, autograd.slope(image, samples, grid, decode(spec))
+def _differentiate_pull(op: Any) -> Callable[..., Tensor]:
+    whole = autograd_kernel(op, autograd.Pull)
+
+    def kernel(keys: Any, image: Tensor, grid: Tensor, points: Sequence[int], spec: str) -> Tensor:
+        if decode(spec).is_compound and image.is_floating_point():
+            transformed = in_forward_mode() or transforms_active()
+            if transformed or (
+                torch.is_grad_enabled() and (image.requires_grad or grid.requires_grad)
+            ):
+                return autograd.pull_in_parts(image, grid, points, decode(spec))
+        return whole(keys, image, grid, points, spec)
 
     return kernel
 
 
-def _register(schema: str, real: Any, fake: Any, vmap: Any, function: Any) -> None:
+def _push_then_slope(image: Tensor, samples: Tensor, grid: Tensor, spec: str) -> Any:
+    pushed = autograd.push(samples, grid, image.shape, decode(spec))
+    return pushed, autograd.slope(image, samples, grid, decode(spec))
+
+
+def unfused_to_differentiate(unfused: Callable[..., Any], op: Any) -> Callable[..., Any]:
+    """The Autograd kernel of a fused backward pass."""
+
+    def kernel(keys: Any, *arguments: Any) -> Any:
+        return unfused(*arguments) if is_differentiating() else below_autograd(op, keys, *arguments)
+
+    return kernel
+
+
+def register(
+    schema: str,
+    real: Callable[..., Any],
+    fake: Callable[..., Any],
+    differentiate: Callable[[Any], Callable[..., Any]],
+    vmap: Callable[..., Any] | None = None,
+    unfused: Callable[..., Any] | None = None,
+) -> None:
+    """`differentiate(op)` makes the Autograd kernel. With no `vmap` rule, `unfused` is mapped."""
     name = library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     op = getattr(torch.ops.gridwarp, name).default
     library.impl(name, real, "CompositeExplicitAutograd")
+    library.impl(name, differentiate(op), "Autograd", with_keyset=True)
     torch.library.register_fake(op, fake, lib=library)
-    torch.library.register_vmap(op, vmap, lib=library)
-    differentiate = autograd_kernel(op, function) if function else _unfuse_to_differentiate(op)
-    library.impl(name, differentiate, "Autograd", with_keyset=True)
+    if vmap:
+        torch.library.register_vmap(op, vmap, lib=library)
+    else:
+        library.impl(name, unfused, "FuncTorchBatchedDecomposition")
 
 
-_register(
+register(
     "pull(Tensor image, Tensor grid, SymInt[] points, str spec) -> Tensor",
-    *(_pull, _fake_pull, batching.vmap_pull, autograd.Pull),
+    _pull,
+    _fake_pull,
+    _differentiate_pull,
+    batching.vmap_pull,
 )
-_register(
+register(
     "push(Tensor samples, Tensor grid, SymInt[] shape, str spec) -> Tensor",
-    *(_push, _fake_push, batching.vmap_push, autograd.Push),
+    _push,
+    _fake_push,
+    partial(autograd_kernel, function=autograd.Push),
+    batching.vmap_push,
 )
-_register(
+register(
     "slope(Tensor image, Tensor samples, Tensor grid, str spec) -> Tensor",
-    *(_slope, _fake_slope, batching.vmap_slope, autograd.Slope),
+    _slope,
+    _fake_slope,
+    partial(autograd_kernel, function=autograd.Slope),
+    batching.vmap_slope,
 )
-_register(
+register(
     "push_and_slope(Tensor image, Tensor samples, Tensor grid, str spec) -> (Tensor, Tensor)",
-    *(_push_and_slope, _fake_push_and_slope, batching.vmap_push_and_slope, None),
+    _push_and_slope,
+    _fake_push_and_slope,
+    partial(unfused_to_differentiate, _push_then_slope),
+    batching.vmap_push_and_slope,
 )

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
@@ -12,16 +10,6 @@ from torch_ext.call.arguments import check_tensors, unbatched_hint
 from torch_ext.call.options import check_size
 from torch_ext.call.shapes import known
 from torch_ext.call.spec import MAX_RANK
-
-
-def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
-        raise TypeError(f"{name} must be an int, got {value!r}")
-    count = int(value)
-    if count < least or (most is not None and count > most):
-        allowed = f"at least {least}" if most is None else f"from {least} to {most}"
-        raise ValueError(f"{name} must be {allowed}, got {value}")
-    return count
 
 
 def check_lengths(name: str, size: Sequence[int], rank: int | None = None) -> tuple[int, ...]:

@@ -6,23 +6,27 @@ from collections.abc import Sequence
 
 import torch
 
+from torch_ext.call.options import check_count
 from torch_ext.call.spec import widened
+from torch_ext.flow import integrate, jacobian_determinant
 from torch_ext.functional import affine_sample, warp
-from torch_ext.nn.checks import check_count, check_image, check_lengths
-from torch_ext.nn.layer import Device, PaddingMode, SamplingLayer
-from torch_ext.nn.saved_options import MAX_STEPS
+from torch_ext.nn.checks import check_image, check_lengths
+from torch_ext.nn.layer import Device, Fill, PaddingMode, SamplingLayer
+from torch_ext.nn.saved_options import BASES, MAX_STEPS
 
 
 class DeformationField(SamplingLayer):
     """Warp `(N, C, *spatial)`, of any size, by one learnable field that starts at zero.
 
-    The field is interpolated linearly between control points, the outermost of which lie on the
-    outermost pixel centres. `mode`, `padding_mode` and `fill` are for sampling the input.
+    The field is interpolated between control points, the outermost of which lie on the outermost
+    pixel centres. `mode`, `padding_mode` and `fill` are for sampling the input.
 
     Args:
         control_size: the number of control points along each of the D spatial axes.
         steps: with 0 the field is the displacement itself. Otherwise it is a stationary velocity,
             integrated by this many squarings (7 is usual), and the warp has an inverse.
+        basis: "linear", or "bspline" for a free-form deformation, whose control points are the
+            coefficients of a cubic B-spline.
         order: whether the field's first component is along the last axis ("xy") or the first.
 
     Attributes:
@@ -30,20 +34,26 @@ class DeformationField(SamplingLayer):
             from the first pixel centre of an axis to the last is 2.
     """
 
+    basis = "linear"  # for layers that were pickled before they had one
+
     def __init__(
         self,
         control_size: Sequence[int],
         *,
         steps: int = 0,
+        basis: str = "linear",
         mode: str = "bilinear",
         padding_mode: PaddingMode = "zeros",
         order: str = "xy",
-        fill: float = 0.0,
+        fill: Fill = 0.0,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         self.control_size = check_lengths("control_size", control_size)
         self.steps = check_count("steps", steps, least=0, most=MAX_STEPS)
+        if basis not in BASES:
+            raise ValueError(f"basis must be one of {', '.join(map(repr, BASES))}, got {basis!r}")
+        self.basis = basis
         self.rank = len(self.control_size)
         super().__init__(
             rank=self.rank, mode=mode, padding_mode=padding_mode, order=order, fill=fill
@@ -80,28 +90,28 @@ class DeformationField(SamplingLayer):
             )
         field = self.displacement.to(widened(self.displacement.dtype))
         spans = [field[:, each] * (size[axis] - 1) for each, axis in enumerate(self._axes())]
-        first_step = torch.stack(spans, 1) * ((-0.5 if inverse else 0.5) / 2**self.steps)
+        field = torch.stack(spans, 1) * (-0.5 if inverse else 0.5)
 
-        identity = torch.eye(self.rank, self.rank + 1, dtype=field.dtype, device=field.device)
-        flow = affine_sample(first_step, identity[None], size, "bilinear", "border", True)
-        for _ in range(self.steps):
-            flow = flow + warp(flow, flow, "bilinear", "border", order=self.order)
-        return flow
+        theta = torch.eye(self.rank, self.rank + 1, dtype=field.dtype, device=field.device)
+        if self.basis == "bspline":
+            counts = [self.control_size[axis] for axis in self._axes()]
+            inner = [field.new_full((1,), (count - 1) / (count + 1)) for count in counts]
+            field, theta = _extended(field), theta * torch.stack(inner)
+        velocity = affine_sample(field, theta[None], size, self.basis, "border", True)
+        return integrate(velocity, self.steps, order=self.order)
 
     def jacobian_determinant(self, size: Sequence[int]) -> torch.Tensor:
         """The local change of volume in an image of spatial `size`, as a tensor of that shape.
 
         It is 1 where volume is kept, and 0 or less where the deformation folds.
         """
-        flow = self.flow(size)[0]
-        slopes = [_central_difference(flow, 1 + axis) for axis in self._axes()]
-        components = range(self.rank)
-        return _determinant(
-            [[slopes[j][i] + float(i == j) for j in components] for i in components]
-        )
+        return jacobian_determinant(self.flow(size), order=self.order)[0]
 
     def extra_repr(self) -> str:
-        return f"control_size={self.control_size}, steps={self.steps}, {super().extra_repr()}"
+        basis = "" if self.basis == "linear" else f"basis={self.basis!r}, "
+        return (
+            f"control_size={self.control_size}, steps={self.steps}, {basis}{super().extra_repr()}"
+        )
 
     def _axes(self) -> list[int]:
         """The spatial axis of each component."""
@@ -109,26 +119,14 @@ class DeformationField(SamplingLayer):
         return axes[::-1] if self.order == "xy" else axes
 
     def _saved_options(self) -> dict[str, object]:
-        return {**super()._saved_options(), "steps": self.steps}
+        return {**super()._saved_options(), "steps": self.steps, "basis": self.basis}
 
 
-def _central_difference(tensor: torch.Tensor, dim: int) -> torch.Tensor:
-    """`torch.gradient`, for any length and without fixing the length in an exported graph."""
-    index = torch.arange(tensor.shape[dim], device=tensor.device)
-    ahead, behind = torch.minimum(index + 1, index[-1]), (index - 1).clamp(min=0)
-    rise = tensor.index_select(dim, ahead) - tensor.index_select(dim, behind)
-    run = (ahead - behind).clamp(min=1)
-    return rise / run.reshape(-1, *[1] * (tensor.ndim - 1 - dim))
-
-
-def _determinant(rows: list[list[torch.Tensor]]) -> torch.Tensor:
-    """By cofactors, elementwise: `linalg.det` would factorize a tiny matrix per pixel."""
-    if len(rows) == 1:
-        return rows[0][0]
-    terms = [
-        (-1) ** column
-        * entry
-        * _determinant([row[:column] + row[column + 1 :] for row in rows[1:]])
-        for column, entry in enumerate(rows[0])
-    ]
-    return sum(terms[1:], terms[0])
+def _extended(field: torch.Tensor) -> torch.Tensor:
+    """With one more control point at both ends of each axis, in line with the last two."""
+    for dim in range(2, field.ndim):
+        count = field.shape[dim]
+        first, last = field.narrow(dim, 0, 1), field.narrow(dim, count - 1, 1)
+        second, before_last = (field.narrow(dim, i % count, 1) for i in (1, -2))
+        field = torch.cat([2 * first - second, field, 2 * last - before_last], dim)
+    return field

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 import torch
 
 from torch_ext.call.arguments import check_tensors
+from torch_ext.call.options import check_count
 from torch_ext.call.shapes import known
 from torch_ext.functional import grid_sample
-from torch_ext.nn.checks import check_count, check_lengths
-from torch_ext.nn.layer import Device, PaddingMode, SamplingLayer
+from torch_ext.nn.checks import check_lengths
+from torch_ext.nn.layer import Device, Fill, PaddingMode, SamplingLayer
 
 INITIAL_STD = 0.01  # not 0, where the norm in an eikonal loss has no gradient
 
@@ -35,7 +36,7 @@ class FeatureGrid(SamplingLayer):
         align_corners: bool | None = None,
         coords: str = "normalized",
         order: str = "xy",
-        fill: float = 0.0,
+        fill: Fill = 0.0,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:

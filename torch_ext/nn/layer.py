@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 
-from torch_ext.call.options import check_options
+from torch_ext.call.options import Fill, check_options
 from torch_ext.nn.saved_options import decode, encode
+
+__all__ = ["Device", "Fill", "PaddingMode", "SamplingLayer"]
 
 Device = torch.device | str | int | None
 PaddingMode = str | Sequence[str]
@@ -24,7 +26,7 @@ class SamplingLayer(torch.nn.Module):
     align_corners: bool
     coords: str
     order: str
-    fill: float
+    fill: Fill
 
     def __init__(self, rank: int | None = None, **options: Any) -> None:
         super().__init__()

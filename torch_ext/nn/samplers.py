@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from torch_ext.functional import grid_sample, warp
-from torch_ext.nn.layer import Device, PaddingMode, SamplingLayer
+from torch_ext.nn.layer import Device, Fill, PaddingMode, SamplingLayer
 
 
 class GridSample(SamplingLayer):
@@ -23,7 +23,7 @@ class GridSample(SamplingLayer):
         *,
         coords: str = "normalized",
         order: str = "xy",
-        fill: float = 0.0,
+        fill: Fill = 0.0,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -54,7 +54,7 @@ class Warp(SamplingLayer):
         padding_mode: PaddingMode = "zeros",
         *,
         order: str = "xy",
-        fill: float = 0.0,
+        fill: Fill = 0.0,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:

@@ -11,14 +11,15 @@ from typing import Any
 
 import torch
 
+from torch_ext.call.options import as_tuple
 from torch_ext.call.spec import canonical
 
-VERSION = 1
+VERSION = 2  # written only for options that version 1 cannot hold
 MAX_STEPS = 15
 PADDINGS = (None, "zeros", "border", "reflection", "circular", "constant")
 # One entry each, after the version: the value's index here. None is an option that the layer lacks.
 FIELDS: dict[str, tuple[Any, ...]] = {
-    "mode": (None, "bilinear", "nearest", "bicubic"),
+    "mode": (None, "bilinear", "nearest", "bicubic", "bspline", "label"),
     "padding 0": PADDINGS,
     "padding 1": PADDINGS,
     "padding 2": PADDINGS,
@@ -27,23 +28,26 @@ FIELDS: dict[str, tuple[Any, ...]] = {
     "order": (None, "xy", "ij"),
     "steps": tuple(range(MAX_STEPS + 1)),
 }
+BASES = ("linear", "bspline")  # version 2 has this entry next, and then any number of fills
 FILL_DIGITS = 16  # a float64, in hexadecimal
-LENGTH = 1 + len(FIELDS) + FILL_DIGITS
 
 
 def encode(options: dict[str, Any]) -> torch.Tensor:
     """Canonical options as a vector. Options that sample alike give the same one."""
-    fill = canonical(options["fill"])
-    padding = options["padding_mode"]
-    paddings = [padding] if isinstance(padding, str) else list(padding)
-    if fill == 0:
+    fills = [canonical(each) for each in as_tuple(options["fill"])]
+    if len(set(fills)) == 1:
+        del fills[1:]
+    paddings = list(as_tuple(options["padding_mode"]))
+    if fills == [0]:
         paddings = ["zeros" if name == "constant" else name for name in paddings]
     if len(set(paddings)) == 1:
         del paddings[1:]
     values = {"steps": 0, **options, **{f"padding {i}": name for i, name in enumerate(paddings)}}
     codes = [choices.index(values.get(name)) for name, choices in FIELDS.items()]
-    digits = [int(digit, 16) for digit in struct.pack(">d", fill).hex()]
-    return torch.tensor([VERSION, *codes, *digits], dtype=torch.float32, device="cpu")
+    basis = BASES.index(options.get("basis", BASES[0]))
+    header = [2, *codes, basis] if basis or len(fills) != 1 else [1, *codes]
+    digits = [int(digit, 16) for digit in struct.pack(f">{len(fills)}d", *fills).hex()]
+    return torch.tensor([*header, *digits], dtype=torch.float32, device="cpu")
 
 
 def decode(state: Any) -> dict[str, Any]:
@@ -54,22 +58,27 @@ def decode(state: Any) -> dict[str, Any]:
     )
     if not isinstance(state, torch.Tensor) or state.ndim != 1 or not len(state):
         raise damaged
-    numbers = state[: LENGTH + 1].to("cpu", torch.float64).round().tolist()
-    if not all(0 <= number < 16 for number in numbers):
+    rounded = state.to("cpu", torch.float64).round()
+    if not ((rounded >= 0) & (rounded < 16)).all():
         raise damaged
-    version, *rest = map(int, numbers)
+    version, *rest = rounded.int().tolist()
     if version > VERSION:
         raise ValueError(
-            f"these options are in format {version}, and this gridwarp reads format {VERSION}. "
-            "Upgrade gridwarp."
+            f"these options are in format {version}, and this gridwarp reads formats up to "
+            f"{VERSION}. Upgrade gridwarp."
         )
-    codes, digits = dict(zip(FIELDS, rest, strict=False)), rest[len(FIELDS) :]
-    known_codes = all(code < len(FIELDS[name]) for name, code in codes.items())
-    if version != VERSION or len(digits) != FILL_DIGITS or not known_codes:
+    if version == 1:
+        rest.insert(len(FIELDS), 0)
+    fields = FIELDS | {"basis": BASES}
+    codes, digits = dict(zip(fields, rest, strict=False)), rest[len(fields) :]
+    count, extra = divmod(len(digits), FILL_DIGITS)
+    known_codes = all(code < len(fields[name]) for name, code in codes.items())
+    if not (version and count and known_codes) or extra or (version == 1 and count > 1):
         raise damaged
 
-    options = {name: FIELDS[name][code] for name, code in codes.items()}
+    options = {name: fields[name][code] for name, code in codes.items()}
     paddings = tuple(filter(None, [options.pop(f"padding {i}") for i in range(3)]))
     options["padding_mode"] = paddings[0] if len(paddings) == 1 else paddings
-    (options["fill"],) = struct.unpack(">d", bytes.fromhex("".join(f"{d:x}" for d in digits)))
+    fills = struct.unpack(f">{count}d", bytes.fromhex("".join(f"{digit:x}" for digit in digits)))
+    options["fill"] = fills[0] if count == 1 else fills
     return options

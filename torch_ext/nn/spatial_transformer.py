@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import torch
 
+from torch_ext.call.options import check_count
 from torch_ext.call.shapes import known
 from torch_ext.call.spec import MAX_RANK
 from torch_ext.functional import affine_sample
-from torch_ext.nn.checks import check_count, check_image, check_lengths
-from torch_ext.nn.layer import Device, PaddingMode, SamplingLayer
+from torch_ext.nn.checks import check_image, check_lengths
+from torch_ext.nn.layer import Device, Fill, PaddingMode, SamplingLayer
 
 
 class AffineHead(torch.nn.Linear):
@@ -63,7 +64,7 @@ class SpatialTransformer(SamplingLayer):
         mode: str = "bilinear",
         padding_mode: PaddingMode = "zeros",
         align_corners: bool = False,
-        fill: float = 0.0,
+        fill: Fill = 0.0,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:

@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from torch_ext.call.spec import Spec
-from torch_ext.stock import lowered, native
-from torch_ext.stock.form import ANY_OPSET, Capabilities, choose_form
+from torch_ext.call.weighted import Window
+from torch_ext.stock import fused, sampling
+from torch_ext.stock.form import ANY_OPSET, Capabilities
 from torch_ext.stock.primitives import Size
 
 _deferred = ContextVar("deferred", default=False)
@@ -40,10 +41,7 @@ def pull(
     """Samples `(N, C, *points)` of the image's type."""
     if _deferred.get():
         return torch.ops.gridwarp.pull.default(image, grid, points, spec.encode())
-    form = choose_form(spec, image.dtype, grid.dtype, image.shape[2:], runtime)
-    sample = native.pull if form.native else lowered.pull
-    samples = sample(image.to(form.values), grid.to(form.coordinates), points, spec, runtime)
-    return samples.to(image.dtype)
+    return sampling.pull(image, grid, points, spec, runtime)
 
 
 def push(
@@ -56,6 +54,44 @@ def push(
     """An image of `shape` `(N, C, *spatial)` and of the samples' type."""
     if _deferred.get():
         return torch.ops.gridwarp.push.default(samples, grid, shape, spec.encode())
-    form = choose_form(spec, samples.dtype, grid.dtype, shape[2:], runtime)
-    image = lowered.push(samples.to(form.values), grid.to(form.coordinates), shape, spec, runtime)
-    return image.to(samples.dtype)
+    return sampling.push(samples, grid, shape, spec, runtime)
+
+
+def weigh(
+    spec: Spec, image: Tensor, grid: Tensor, weights: Tensor, runtime: Capabilities = ANY_OPSET
+) -> Tensor:
+    if _deferred.get():
+        return torch.ops.gridwarp.weigh.default(image, grid, weights, spec.encode())
+    return fused.weigh(spec, image, grid, weights, runtime)
+
+
+def attend(
+    value: Tensor,
+    locations: Tensor,
+    weights: Tensor,
+    sizes: Sequence[Size],
+    points: Sequence[int],
+    runtime: Capabilities = ANY_OPSET,
+) -> Tensor:
+    if _deferred.get():
+        return torch.ops.gridwarp.attend.default(value, locations, weights, sizes, points)
+    return fused.attend(value, locations, weights, sizes, points, runtime)
+
+
+def lookup(
+    queries: Tensor,
+    image: Tensor,
+    centres: Tensor,
+    window: Window,
+    runtime: Capabilities = ANY_OPSET,
+) -> Tensor:
+    if _deferred.get():
+        spec = window.spec.encode()
+        return torch.ops.gridwarp.lookup.default(queries, image, centres, window.radius, spec)
+    return fused.lookup(queries, image, centres, window, runtime)
+
+
+def prefilter(image: Tensor, spec: Spec, runtime: Capabilities = ANY_OPSET) -> Tensor:
+    if _deferred.get():
+        return torch.ops.gridwarp.prefilter.default(image, spec.encode())
+    return fused.prefilter(image, spec, runtime)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from torch_ext.call.modes import MODES
 from torch_ext.call.spec import Spec, coordinate_dtype
 from torch_ext.kernels.fallback.aten import EXACT_IN_FLOAT32
 from torch_ext.stock.primitives import Size
@@ -40,7 +41,8 @@ def choose_form(
     spec: Spec, data: torch.dtype, grid: torch.dtype, sizes: Sequence[Size], runtime: Capabilities
 ) -> Form:
     coordinates = coordinate_dtype(spec, data, grid, sizes)
-    if data.is_floating_point or data in EXACT_IN_FLOAT32 or spec.mode != "nearest":
+    copies = MODES[spec.mode].rounds or MODES[spec.mode].votes
+    if data.is_floating_point or data in EXACT_IN_FLOAT32 or not copies:
         values = torch.float64 if data == torch.float64 else coordinates
     else:
         values = torch.int32 if data == torch.int32 else torch.int64

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import add, or_
+from typing import Any
 
 from torch import Tensor
 
@@ -15,6 +16,7 @@ from torch_ext.stock.primitives import (
     common_batch,
     frame,
     product,
+    stack_last,
     surely_equal,
     where,
     with_batch,
@@ -53,6 +55,33 @@ def pull(
     if shared:
         return samples.reshape(channels, batch, *points).transpose(0, 1)
     return samples.reshape(batch, channels, *points)
+
+
+def ballots(
+    image: Tensor, grid: Tensor, points: Sequence[Size], spec: Spec, runtime: Capabilities
+) -> tuple[Tensor, Tensor]:
+    """Every tap's label `(N, C, *points, T)`, and its weight `(N or 1, 1, *points, T)`."""
+    batch, channels = common_batch(image.shape[0], grid.shape[0]), image.shape[1]
+    count = product(points)
+    axes = _axes(grid, image.shape[2:], points, (grid.shape[0], 1, count), spec, runtime)
+    if any(axis.framed for axis in axes):
+        image = frame(image, [axis.framed for axis in axes], spec.fill)
+    pixels = image.reshape(image.shape[0], channels, product([axis.size for axis in axes]))
+
+    taps: list[tuple[Any, Any]] = [(None, None)]
+    for axis in axes:
+        taps = [
+            (i, _weigh(own, weight)) for outer, weight in taps for i, own in _steps(axis, outer)
+        ]  # type: ignore[arg-type]
+    pixels = with_batch(pixels, batch)
+    labels = stack_last(*(pixels.gather(2, i.expand(batch, channels, count)) for i, _ in taps))
+    if lost := _lost(axes):
+        labels = where(reduce(or_, lost).unsqueeze(3), spec.fill, labels)
+    weights = stack_last(*(weight for _, weight in taps))
+    return (
+        labels.reshape(batch, channels, *points, len(taps)),
+        weights.reshape(grid.shape[0], 1, *points, len(taps)),
+    )
 
 
 def push(

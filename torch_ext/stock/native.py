@@ -15,6 +15,7 @@ from torch_ext.stock.primitives import (
     at_least_one,
     common_batch,
     grid_sample,
+    nearest_pixel,
     product,
     stack_last,
     where,
@@ -50,7 +51,7 @@ def pull(
 
 def _normalize(x: Tensor, size: Size, spec: Spec) -> Tensor:
     if spec.mode == "nearest":
-        x = x.round()  # a tie would not survive the way there and back
+        x = nearest_pixel(x, spec)  # a tie would not survive the way there and back
     length = as_number(size, x)
     return (x - (length - 1) / 2) / (at_least_one(extent(length, spec.align_corners)) / 2)
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Spec
 from torch_ext.kernels.fallback.aten import ATEN_MODES, ATEN_PADDINGS
 
@@ -41,6 +42,10 @@ def clamp(x: Tensor, low: Number, high: Number) -> Tensor:
 def wrap(x: Tensor, period: Number) -> Tensor:
     """`x` within half a period of 0, without rounding. Infinity becomes NaN."""
     return x - (x / period).round() * period
+
+
+def nearest_pixel(x: Tensor, spec: Spec) -> Tensor:
+    return (x + 0.5).floor() if SOURCES[spec.source].ties_up else x.round()
 
 
 def product(sizes: Sequence[Size]) -> Size:
@@ -82,6 +87,11 @@ def where(condition: Array, chosen: Any, other: Array) -> Array:
 @singledispatch
 def stack_last(first: Array, *others: Array) -> Array:
     return torch.stack((first, *others), -1)
+
+
+@singledispatch
+def concatenate(first: Array, others: Sequence[Array], dim: int) -> Array:
+    return torch.cat((first, *others), dim)
 
 
 @singledispatch

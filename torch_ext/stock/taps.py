@@ -13,7 +13,16 @@ from torch import Tensor
 from torch_ext.call.modes import MODES
 from torch_ext.call.spec import Padding, Spec, extent
 from torch_ext.stock.form import Capabilities
-from torch_ext.stock.primitives import Number, Size, as_number, at_least_one, clamp, where, wrap
+from torch_ext.stock.primitives import (
+    Number,
+    Size,
+    as_number,
+    at_least_one,
+    clamp,
+    nearest_pixel,
+    where,
+    wrap,
+)
 
 REACH = 3.0  # this many pixels outside, no tap is inside
 
@@ -40,26 +49,23 @@ def axis_taps(x: Tensor, size: Size, padding: Padding, spec: Spec, runtime: Capa
     high = last + REACH
     if padding == "circular" or (padding == "reflection" and folds_taps):
         # An even period keeps the side that a tie rounds to.
-        high = length * 2 if padding == "circular" else _period(length, spec)
+        high = length * 2 if padding == "circular" else _period(length, spec.align_corners)
         x, low = wrap(x, high), -high
     elif padding != "constant" and not folds_taps:
-        x = _reflect(x, length, spec) if padding == "reflection" else x
+        x = _reflect(x, length, spec.align_corners) if padding == "reflection" else x
         low, high = 0.0, last
 
     lost = x.isnan() if runtime.guard else None
     x = clamp(x if lost is None else where(lost, 0.0, x), low, high)
 
-    first = x.round() if mode.rounds else x.floor()
+    first = nearest_pixel(x, spec) if mode.rounds else x.floor()
     fraction = None if mode.rounds else x - first
     taps = []
     for offset, polynomial in mode.taps.items():
         if padding == "constant":
             pixel = clamp(first + (offset + 1), 0.0, length + 1)
-        elif padding == "circular":
-            pixel = first + offset
-            pixel = pixel - ((pixel + 0.5) / length).floor() * length
-        elif padding == "reflection" and folds_taps:
-            pixel = _reflect(first + offset, length, spec)
+        elif padding == "circular" or (padding == "reflection" and folds_taps):
+            pixel = fold_index(first + offset, length, padding == "circular", spec.align_corners)
         else:
             pixel = clamp(first + offset, 0.0, last) if folds_taps or offset else first
         weight = None if fraction is None else _evaluate(polynomial, fraction)
@@ -68,14 +74,21 @@ def axis_taps(x: Tensor, size: Size, padding: Padding, spec: Spec, runtime: Capa
     return Axis(size + 2 if framed else size, framed, taps, lost)
 
 
-def _period(length: Number, spec: Spec) -> Number:
-    return at_least_one(extent(length, spec.align_corners) * 2)
+def fold_index(index: Tensor, length: Number, circular: bool, align_corners: bool) -> Tensor:
+    """A whole number, brought into the image by circular padding or else by reflection."""
+    if circular:
+        return index - ((index + 0.5) / length).floor() * length
+    return _reflect(index, length, align_corners)
 
 
-def _reflect(x: Tensor, length: Number, spec: Spec) -> Tensor:
-    if spec.align_corners:
-        return wrap(x, _period(length, spec)).abs()
-    return wrap(x + 0.5, _period(length, spec)).abs() - 0.5
+def _period(length: Number, align_corners: bool) -> Number:
+    return at_least_one(extent(length, align_corners) * 2)
+
+
+def _reflect(x: Tensor, length: Number, align_corners: bool) -> Tensor:
+    if align_corners:
+        return wrap(x, _period(length, align_corners)).abs()
+    return wrap(x + 0.5, _period(length, align_corners)).abs() - 0.5
 
 
 def _evaluate(polynomial: Sequence[float], t: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ WRONG_TYPES = {
     r"input must be a dense tensor": lambda: grid_sample(IMAGE.to_sparse(), GRID),
     r"got torch.int64; convert it, as in grid.float": lambda: grid_sample(IMAGE, GRID.long()),
     r"input must be .*got torch.complex64": lambda: grid_sample(IMAGE.cfloat(), GRID),
-    r'uint8.*input.float\(\), or use mode="nearest"': lambda: grid_sample(LABELS, GRID),
+    r'int32.*input.float\(\), or use mode="nearest"': lambda: grid_sample(LABELS.int(), GRID),
     r"align_corners must be .*got 'yes'": lambda: grid_sample(IMAGE, GRID, align_corners="yes"),
     r"fill must be a number, got Tensor": lambda: grid_sample(IMAGE, GRID, fill=torch.zeros(3)),
     r"size must be a sequence of ints.*got 4": lambda: affine_sample(IMAGE, THETA, 4),

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from torch_ext.call.modes import MODES
-from torch_ext.call.spec import Operand, Spec, coordinate_dtype, widened
+from torch_ext.call.spec import Operand, Padding, Spec, coordinate_dtype, widened
 
 ATEN_MODES = ("linear", "nearest", "cubic")  # in the order of torch's numbers for them
-ATEN_PADDINGS = ("constant", "border", "reflection")
+ATEN_PADDINGS: tuple[Padding, ...] = ("constant", "border", "reflection")
 EXACT_IN_FLOAT32 = (torch.bool, torch.int8, torch.uint8, torch.int16, torch.uint16)
 FAR = 8.0  # a normalized coordinate at which no tap is inside, however small the image
 REFLECTION_PERIOD = 4.0

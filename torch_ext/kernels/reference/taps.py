@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from torch_ext.call.modes import MODES
+from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Spec, coordinate_dtype, extent
 from torch_ext.kernels.reference.sources import source_of
 
@@ -69,7 +70,9 @@ def _is_lost(x: Tensor, size: int, axis: int, spec: Spec) -> Tensor:
 
 
 def _cell(x: Tensor, spec: Spec) -> Tensor:
-    return x.round() if MODES[spec.mode].rounds else x.floor()
+    if not MODES[spec.mode].rounds:
+        return x.floor()
+    return (x + 0.5).floor() if SOURCES[spec.source].ties_up else x.round()
 
 
 def _axis_taps(x: Tensor, size: int, axis: int, spec: Spec) -> list[Tap]:

@@ -7,9 +7,9 @@ from torch import Tensor
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Spec
 from torch_ext.stock.primitives import Size, as_number
-from torch_ext.stock.sources import flow, grid, theta
+from torch_ext.stock.sources import flow, grid, matrix, theta
 
-_PIXELS = {"grid": grid.pixels, "flow": flow.pixels, "theta": theta.pixels}
+_PIXELS = {"grid": grid.pixels, "flow": flow.pixels, "theta": theta.pixels, "matrix": matrix.pixels}
 
 
 def pixel_coordinates(

@@ -18,9 +18,9 @@ from torch import Tensor
 
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Spec
-from torch_ext.kernels.reference.sources import flow, grid, theta
+from torch_ext.kernels.reference.sources import flow, grid, matrix, theta
 
-_FILES = {"grid": grid, "flow": flow, "theta": theta}
+_FILES = {"grid": grid, "flow": flow, "theta": theta, "matrix": matrix}
 
 
 def source_of(spec: Spec) -> Any:

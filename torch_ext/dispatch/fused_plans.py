@@ -1,0 +1,108 @@
+"""Plans, allocates and launches the kernels that are not pull, push or slope.
+
+They all take options, some inputs and some results, so one function serves them. As in `plans.py`,
+a plan checks its operands once and their storage at each call.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from torch import Tensor
+
+from torch_ext.call import weighted
+from torch_ext.call.modes import MODES
+from torch_ext.call.operands import prefilter_results, storage_check
+from torch_ext.call.spec import Operand, Spec, describe
+from torch_ext.dispatch import plans
+from torch_ext.dispatch.choice import backend_for, forced
+from torch_ext.kernels import reference
+
+# Per kernel: what checks its operands and lays out its results, and the names of its inputs.
+KERNELS: dict[str, tuple[Callable[..., list[Operand]], tuple[str, ...]]] = {
+    "weigh": (weighted.weigh_results, ("input", "grid", "weights")),
+    "weigh_backward": (weighted.weigh_backward_results, ("input", "sums", "grid", "weights")),
+    "attend": (weighted.attend_results, ("value", "locations", "weights")),
+    "attend_backward": (
+        weighted.attend_backward_results,
+        ("value", "locations", "weights", "grad"),
+    ),
+    "correlate": (weighted.correlate_results, ("queries", "input", "centres")),
+    "correlate_backward": (
+        weighted.correlate_backward_results,
+        ("queries", "input", "centres", "grad"),
+    ),
+    "prefilter": (prefilter_results, ("input",)),
+}
+
+Tensors = Sequence[Tensor | None]
+
+
+def run(
+    kernel: str, options: Any, inputs: Tensors, wanted: Sequence[bool] = (True,), *extra: Any
+) -> list[Any]:
+    """The kernel's results, with None for those that are not `wanted`."""
+    operands = tuple(None if each is None else describe(each) for each in inputs)
+    return _plan(kernel, options, operands, tuple(wanted), extra, forced.get())(inputs)
+
+
+def fake(
+    kernel: str, options: Any, inputs: Tensors, wanted: Sequence[bool] = (True,), *extra: Any
+) -> list[Any]:
+    """Like `run`, for tensors that have no values."""
+    operands = [None if each is None else Operand.of(each) for each in inputs]
+    like = next(each for each in inputs if each is not None)
+    return [
+        each and like.new_empty_strided(each.shape, each.strides, dtype=each.dtype)
+        for each in _results(kernel, options, operands, wanted, extra)
+    ]
+
+
+def _results(
+    kernel: str, options: Any, operands: Sequence[Any], wanted: Sequence[bool], extra: Sequence[Any]
+) -> list[Operand | None]:
+    results = KERNELS[kernel][0](options, *operands, *extra)
+    return [each if want else None for each, want in zip(results, wanted, strict=True)]
+
+
+@lru_cache(plans.CACHED_PLANS)
+def _plan(
+    kernel: str,
+    options: Any,
+    described: tuple[Any, ...],
+    wanted: tuple[bool, ...],
+    extra: tuple[Any, ...],
+    backend: str | None,
+) -> Callable[[Tensors], list[Any]]:
+    inputs = [each and Operand(*each) for each in described]
+    results = _results(kernel, options, inputs, wanted, extra)
+    names = KERNELS[kernel][1]
+    checks = [(i, storage_check(names[i], each)) for i, each in enumerate(inputs) if each]
+    allocators = [each and plans.allocator(each) for each in results]
+
+    present = [each for each in (*inputs, *results) if each]
+    written = list(results)  # the others are zero
+    if any(0 in each.shape for each in present) or (isinstance(options, Spec) and options.vanishes):
+        written = [None] * len(results)
+    elif kernel == "weigh_backward":
+        options = options.with_finite_fill()
+        if MODES[options.mode].rounds:
+            written[1] = None
+    launch = None
+    if any(written):
+        chosen = backend_for(present[0].device, backend)
+        planner = getattr(
+            chosen if hasattr(chosen, f"plan_{kernel}") else reference, f"plan_{kernel}"
+        )
+        launch = planner(options, *inputs, *written)
+
+    def call(tensors: Tensors) -> list[Any]:
+        for position, check in checks:
+            check(tensors[position])  # type: ignore[arg-type]
+        outputs = [allocate and allocate() for allocate in allocators]
+        pairs = list(zip(outputs, written, strict=True))
+        if launch:
+            launch(*tensors, *(output if write else None for output, write in pairs))
+        return [x if x is None or write else x.zero_() for x, write in pairs]
+
+    return call

@@ -1,0 +1,89 @@
+"""Operations on flows `(N, D, *spatial)`: displacements in pixels, as `warp` takes them."""
+
+import torch
+from torch import Tensor
+
+from torch_ext.call.arguments import FLOATS, check_tensors, same_shape, show, unbatched_hint
+from torch_ext.call.options import check_count, check_order
+from torch_ext.call.spec import MAX_RANK, widened
+from torch_ext.functional import warp
+
+__all__ = ["compose", "integrate", "jacobian_determinant"]
+
+MAX_STEPS = 64
+
+
+def compose(first: Tensor, second: Tensor, *, order: str = "xy") -> Tensor:
+    """The one flow that warps by `first` and then by `second`: `second + warp(first, second)`.
+
+    `first` is extended by its border. Either N may be 1.
+    """
+    _check_flows(first=first, second=second)
+    if not same_shape(first.shape[1:], second.shape[1:]) and not torch.jit.is_tracing():
+        raise ValueError(
+            f"first and second must have one size, got {show(first.shape)} and {show(second.shape)}"
+        )
+    return second + warp(first, second, "bilinear", "border", order=order)
+
+
+def integrate(velocity: Tensor, steps: int = 7, *, order: str = "xy") -> Tensor:
+    """The flow along a stationary `velocity` for one unit of time, by scaling and squaring.
+
+    Each of the `steps` costs one `compose`. The negated velocity gives the inverse flow.
+    """
+    _check_flows(velocity=velocity)
+    check_order(order)
+    flow = velocity.to(widened(velocity.dtype)) * 0.5 ** check_count("steps", steps, 0, MAX_STEPS)
+    for _ in range(steps):
+        flow = compose(flow, flow, order=order)
+    return flow.to(velocity.dtype)
+
+
+def jacobian_determinant(flow: Tensor, *, order: str = "xy") -> Tensor:
+    """The local change of volume, `(N, *spatial)`: 1 keeps it, and 0 or less is a fold.
+
+    The derivatives are central differences, one-sided at the ends.
+    """
+    _check_flows(flow=flow)
+    wide, components = flow.to(widened(flow.dtype)), range(flow.dim() - 2)
+    dims = [2 + axis for axis in components]
+    slopes = [
+        _difference(wide, dim) for dim in (dims[::-1] if check_order(order) == "xy" else dims)
+    ]
+    rows = [[slopes[j][:, i] + float(i == j) for j in components] for i in components]
+    return _determinant(rows).to(flow.dtype)
+
+
+def _check_flows(**flows: Tensor) -> None:
+    check_tensors(**flows)
+    for name, flow in flows.items():
+        rank = flow.dim() - 2
+        if not 1 <= rank <= MAX_RANK or (not torch.jit.is_tracing() and flow.shape[1] != rank):
+            raise ValueError(
+                f"{name} must be (N, D, *spatial) with D = 1 to 3 spatial axes, got "
+                f"{show(flow.shape)}{unbatched_hint(name, flow.shape[:1] == (rank + 1,))}"
+            )
+        if flow.dtype not in FLOATS:
+            raise TypeError(f"{name} must be a float, got {flow.dtype}; use {name}.float()")
+
+
+def _difference(tensor: Tensor, dim: int) -> Tensor:
+    """`torch.gradient`, for any length and without fixing the length in an exported graph."""
+    index = torch.arange(tensor.shape[dim], device=tensor.device)
+    ahead, behind = torch.minimum(index + 1, index[-1:]), (index - 1).clamp(min=0)
+    rise = tensor.index_select(dim, ahead) - tensor.index_select(dim, behind)
+    run = (ahead - behind).clamp(min=1)
+    return rise / run.reshape(-1, *[1] * (tensor.ndim - 1 - dim))
+
+
+def _determinant(rows: list[list[Tensor]]) -> Tensor:
+    """By cofactors, elementwise: `linalg.det` would factorize a tiny matrix per pixel."""
+    if len(rows) == 1:
+        return rows[0][0]
+    terms = [
+        (-1) ** column
+        * entry
+        * _determinant([row[:column] + row[column + 1 :] for row in rows[1:]])
+        for column, entry in enumerate(rows[0])
+    ]
+    return sum(terms[1:], terms[0])
