@@ -140,22 +140,31 @@ def with_gradients(function, data, grid, weights):
 
 
 def check_against(ours, expected, tensors, device, differentiable=True):
-    """As `check`, for any function of float tensors, and an independent form of it."""
+    """As `check`, for any function of float tensors, and an independent form of it.
 
-    def results(function, operands):
+    A matrix's gradient has too few entries to show the float32 peer's error in one run, so that
+    error is taken over four draws of the result's gradient.
+    """
+
+    def results(function, operands, draws):
         operands = [each.detach().requires_grad_(differentiable) for each in operands]
         result = function(*operands)
-        drawn = torch.randn(result.shape, generator=torch.Generator().manual_seed(1))
-        weights = drawn.to(tensors[0].dtype).to(result)
-        gradients = torch.autograd.grad(result, operands, weights) if differentiable else ()
-        return result.detach(), *gradients
+        for seed in range(draws):
+            drawn = torch.randn(result.shape, generator=torch.Generator().manual_seed(1 + seed))
+            weights = drawn.to(tensors[0].dtype).to(result)
+            gradients = differentiable and torch.autograd.grad(result, operands, weights, True)
+            yield result.detach(), *(gradients or ())
 
-    found = results(ours, [each.to(device) for each in tensors])
-    exact, peer = (results(expected, [x.to(dtype) for x in tensors]) for dtype in FLOATS[:1:-1])
+    (found,) = results(ours, [each.to(device) for each in tensors], 1)
+    exact, peer = (
+        map(torch.stack, zip(*results(expected, [x.to(dtype) for x in tensors], 4), strict=True))
+        for dtype in (torch.float64, torch.float32)
+    )
     assert [each.dtype for each in found] == [x.dtype for x in (tensors[0], *tensors)][: len(found)]
     in_float64 = all(each.dtype == torch.float64 for each in tensors)
-    for position, each in enumerate(zip(found, exact, peer, strict=True)):
-        assert_as_accurate(*each, in_float64, f"gradient {position - 1}" if position else "result")
+    for position, (mine, exacts, peers) in enumerate(zip(found, exact, peer, strict=True)):
+        name = f"gradient {position - 1}" if position else "result"
+        assert_as_accurate(mine, exacts[0], exacts[0] + (peers - exacts), in_float64, name)
 
 
 def check(case, device):
