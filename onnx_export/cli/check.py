@@ -1,23 +1,28 @@
 """`gridwarp check`."""
 
 import argparse
+from dataclasses import replace
 
 from onnx_export.checker.checking import examine
 from onnx_export.cli.options import (
     Subparsers,
     add_custom_ops,
     add_run_options,
-    exit_status,
-    progress_line,
+    gate_from,
     settings_from,
 )
+from onnx_export.cli.outcomes import Outcome, for_each_model, judged
+from onnx_export.report.progress import showing_progress
 
 
 def register(subparsers: Subparsers) -> None:
     """Add the subcommand."""
-    summary = "run a model in onnxruntime and test every type and shape that it declares"
+    summary = "run models in onnxruntime and test every type and shape that they declare"
     parser = subparsers.add_parser("check", help=summary, description=summary)
-    parser.add_argument("model", help="an .onnx file")
+    parser.add_argument("models", nargs="+", metavar="model", help="an .onnx file")
+    parser.add_argument(
+        "--reference", metavar="OTHER.onnx", help="a model that gives the right outputs"
+    )
     add_run_options(parser)
     add_custom_ops(parser)
     parser.add_argument(
@@ -27,9 +32,12 @@ def register(subparsers: Subparsers) -> None:
     parser.set_defaults(run=_run)
 
 
-def _run(arguments: argparse.Namespace) -> int:
-    with progress_line() as progress:
-        settings = settings_from(arguments, progress)
-        report = examine(arguments.model, settings, arguments.timeout).report
-    print(report.to_json() if arguments.json else report.format(all_values=arguments.all))
-    return exit_status(report)
+def _run(arguments: argparse.Namespace) -> Outcome:
+    settings = replace(settings_from(arguments), reference=arguments.reference)
+
+    def check(model: str) -> Outcome:
+        with showing_progress():
+            report = examine(model, settings, arguments.timeout).report
+        return judged(report, gate_from(arguments), all_values=arguments.all)
+
+    return for_each_model(arguments, check)

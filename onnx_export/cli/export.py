@@ -11,10 +11,14 @@ from onnx_export.cli.options import (
     add_destination,
     add_run_options,
     add_target_options,
-    progress_line,
+    gate_from,
+    input_files,
     settings_from,
 )
+from onnx_export.cli.outcomes import Outcome, judged
 from onnx_export.model.destination import Destination
+from onnx_export.report.gate import gating
+from onnx_export.report.progress import progress, showing_progress
 from onnx_export.report.text import plain
 
 _EXAMPLES = """examples:
@@ -59,14 +63,15 @@ def register(subparsers: Subparsers) -> None:
     parser.set_defaults(run=_run)
 
 
-def _run(arguments: argparse.Namespace) -> int:
+def _run(arguments: argparse.Namespace) -> Outcome:
     name = arguments.model.rpartition(":")[2]
     path = arguments.output or arguments.path or Path(name).with_suffix(".onnx")
-    named = tuple(filter(None, (arguments.model, arguments.checkpoint, *arguments.inputs)))
+    named = tuple(filter(None, (arguments.model, arguments.checkpoint, *input_files(arguments))))
     Destination(path, named).check()
+    gate = gate_from(arguments)
     # What the user's code and torch print must not end up in the JSON.
-    with progress_line() as progress, contextlib.redirect_stdout(sys.stderr):
-        settings = settings_from(arguments, progress)
+    with showing_progress(), gating(gate), contextlib.redirect_stdout(sys.stderr):
+        settings = settings_from(arguments)
         if arguments.timeout is not None:
             os.environ["GRIDWARP_TIMEOUT"] = str(arguments.timeout)
         progress("loading the model")
@@ -75,7 +80,6 @@ def _run(arguments: argparse.Namespace) -> int:
 
         with files_read() as read:
             recipe = load_recipe(arguments.model, arguments.checkpoint, arguments.shape)
-        progress("exporting and validating")
         try:
             report = export(
                 recipe.model,
@@ -100,5 +104,6 @@ def _run(arguments: argparse.Namespace) -> int:
         except TypeError as error:
             raise ValueError(str(error)) from None
     outcome = f"{path} was not written" if status else f"wrote {path}"
-    print(report.to_json() if arguments.json else f"{report}\n{plain(outcome)}")
-    return status
+    _, verdict, document = judged(report, gate)
+    document |= {"status": status} if gate.strict else {}
+    return Outcome(status, f"{verdict}\n{plain(outcome)}", document)

@@ -1,26 +1,22 @@
-"""What the subcommands have in common: options, progress and the exit status."""
+"""The options that subcommands have in common."""
 
 import argparse
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-from tqdm import tqdm
 
 from onnx_export.checker.evidence.gathering import Settings
-from onnx_export.report.findings import Report
-from onnx_export.report.text import plain
+from onnx_export.checker.inputs.data_sets import data_set_folders
+from onnx_export.report.gate import Gate
+from onnx_export.report.kinds import KINDS
 from onnx_export.report.tolerance import Tolerance
 
 Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
-_QUIET_SECONDS = 2.0
-
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
-    """Add the options that `settings_from` reads, and `--timeout`."""
+    """Add the options that `settings_from` and `gate_from` read, and `--timeout`."""
     parser.add_argument(
         "--dim",
         action="append",
@@ -33,8 +29,9 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         "--inputs",
         action="append",
         default=[],
-        metavar="FILE.npz",
-        help="real inputs, saved with numpy.savez under the inputs' names; may be repeated",
+        metavar="FILE.npz|FOLDER",
+        help="real inputs, saved with numpy.savez under the inputs' names, or an ONNX "
+        "test_data_set folder, whose outputs are compared too; may be repeated",
     )
     parser.add_argument(
         "--provider",
@@ -53,6 +50,15 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         type=float,
         metavar="SECONDS",
         help="when a load or a run counts as a hang (default: GRIDWARP_TIMEOUT, or 60)",
+    )
+    parser.add_argument("--strict", action="store_true", help="fail on warnings too")
+    parser.add_argument(
+        "--ignore",
+        action="extend",
+        default=[],
+        type=_kinds,
+        metavar="KIND[,KIND...]",
+        help="findings to leave out, such as restricted-size; may be repeated",
     )
 
 
@@ -81,19 +87,22 @@ def add_target_options(parser: argparse.ArgumentParser, default_opset: str) -> N
     parser.add_argument("--opset", type=int, help=f"16 or more (default: {default_opset})")
 
 
-def settings_from(arguments: argparse.Namespace, progress: Callable[[str], None]) -> Settings:
+def settings_from(arguments: argparse.Namespace) -> Settings:
     """The settings that the options of `add_run_options` describe."""
     dims: dict[str, list[int]] = {}
     for name, sizes in arguments.dim:
         dims.setdefault(name, []).extend(sizes)
     return Settings(
-        inputs=[read_arrays(path) for path in arguments.inputs] or None,
+        inputs=[_inputs(path) for path in arguments.inputs] or None,
         dims=dims,
         tolerance=Tolerance(arguments.rtol, arguments.atol),
         providers=arguments.provider,
-        progress=progress,
         custom_ops=getattr(arguments, "custom_ops", None),
     )
+
+
+def gate_from(arguments: argparse.Namespace) -> Gate:
+    return Gate(arguments.strict, arguments.ignore)
 
 
 def read_arrays(path: str) -> dict[str, Any]:
@@ -108,30 +117,22 @@ def read_arrays(path: str) -> dict[str, Any]:
             ) from None
 
 
-def exit_status(report: Report) -> int:
-    """0 if the model passed, 1 if it has errors, 2 if it could not be run."""
-    return 0 if report.ok else 1 if report.errors else 2
+def _inputs(path: str) -> dict[str, Any] | Path:
+    return Path(path) if Path(path).is_dir() else read_arrays(path)
 
 
-@contextmanager
-def progress_line() -> Iterator[Callable[[str], None]]:
-    """A function that names the current activity. A terminal shows it during long work."""
-    finished = threading.Event()
-    with tqdm(
-        bar_format="{elapsed} {desc}", leave=False, disable=None, delay=_QUIET_SECONDS
-    ) as line:
+def input_files(arguments: argparse.Namespace) -> list[str]:
+    """The files that `--inputs` and `--custom-ops` name, which no output may replace."""
+    folders = [Path(path) for path in arguments.inputs if Path(path).is_dir()]
+    data_sets = [folder for path in folders for folder in data_set_folders(path)]
+    stored = [str(file) for folder in data_sets for file in folder.glob("*.pb")]
+    return [*arguments.inputs, *stored, *getattr(arguments, "custom_ops", ())]
 
-        def keep_time() -> None:
-            while not finished.wait(0.25):
-                line.update()
 
-        clock = threading.Thread(target=keep_time, daemon=True)
-        clock.start()
-        try:
-            yield lambda activity: line.set_description_str(plain(activity), refresh=False)
-        finally:
-            finished.set()
-            clock.join()
+def _kinds(text: str) -> list[str]:
+    for kind in (kind for kind in text.split(",") if kind not in KINDS):
+        raise argparse.ArgumentTypeError(f"got {kind!r}, but the kinds are {', '.join(KINDS)}")
+    return text.split(",")
 
 
 def _dim(text: str) -> tuple[str, list[int]]:

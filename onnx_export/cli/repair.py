@@ -1,7 +1,6 @@
 """`gridwarp repair`."""
 
 import argparse
-import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,13 +10,15 @@ from onnx_export.cli.options import (
     Subparsers,
     add_custom_ops,
     add_run_options,
-    exit_status,
-    progress_line,
+    gate_from,
+    input_files,
     settings_from,
 )
+from onnx_export.cli.outcomes import Outcome, judged
 from onnx_export.model.destination import Destination
 from onnx_export.model.loading import open_model
 from onnx_export.model.saving import save_model
+from onnx_export.report.progress import progress, showing_progress
 from onnx_export.report.text import count, plain, table
 from onnx_export.report.value_info import to_json
 
@@ -36,15 +37,15 @@ def register(subparsers: Subparsers) -> None:
     parser.set_defaults(run=_run)
 
 
-def _run(arguments: argparse.Namespace) -> int:
+def _run(arguments: argparse.Namespace) -> Outcome:
     source = open_model(arguments.model)
     output = arguments.output or str(Path(arguments.model).with_suffix(".repaired.onnx"))
-    destination = Destination.for_copy(output, source, [*arguments.inputs, *arguments.custom_ops])
+    destination = Destination.for_copy(output, source, input_files(arguments))
     destination.check()
     external_data = bool(source.data_files)
     del source  # its inline weights may be large
-    with progress_line() as progress:
-        settings = settings_from(arguments, progress)
+    with showing_progress():
+        settings = settings_from(arguments)
         repaired, changes = repair_with(
             arguments.model, replace(settings, vary=True), arguments.timeout
         )
@@ -52,16 +53,11 @@ def _run(arguments: argparse.Namespace) -> int:
         save_model(repaired, destination, external_data=external_data)
         del repaired
         report = examine(output, settings, arguments.timeout).report
-    if arguments.json:
-        listed = {
-            label: {"old": to_json(old), "new": to_json(new)}
-            for label, (old, new) in changes.items()
-        }
-        document = {**json.loads(report.to_json()), "output": output, "changes": listed}
-        print(json.dumps(document, indent=2))
-    else:
-        if changes:
-            rows = [(label, old, new or "-") for label, (old, new) in changes.items()]
-            print(table(("value", "was", "now"), rows))
-        print(plain(f"wrote {output} with {count(len(changes), 'correction')}"), report, sep="\n\n")
-    return exit_status(report)
+    status, verdict, document = judged(report, gate_from(arguments))
+    listed = {
+        label: {"old": to_json(old), "new": to_json(new)} for label, (old, new) in changes.items()
+    }
+    rows = [(label, old, new or "-") for label, (old, new) in changes.items()]
+    lines = [table(("value", "was", "now"), rows)] if rows else []
+    lines += [plain(f"wrote {output} with {count(len(changes), 'correction')}"), "", verdict]
+    return Outcome(status, "\n".join(lines), {**document, "output": output, "changes": listed})

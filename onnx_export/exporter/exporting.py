@@ -24,7 +24,9 @@ from onnx_export.exporter.remarks import remarks
 from onnx_export.model.destination import Destination
 from onnx_export.model.saving import save_model
 from onnx_export.report.findings import CheckError, Report
+from onnx_export.report.gate import failures
 from onnx_export.report.kinds import make_finding
+from onnx_export.report.progress import progress, showing_progress
 from onnx_export.report.tolerance import Tolerance
 from onnx_export.rewrite.passes.annotate import all_values, annotate, name_sizes
 from onnx_export.rewrite.passes.expand_samplers import Sampler, expand_samplers, placeholders
@@ -43,6 +45,7 @@ class ExportError(CheckError):
     """An export failed in capture, translation or validation. `report` says where and why."""
 
 
+@showing_progress()
 def export(
     model: Exportable,
     args: Any,
@@ -92,6 +95,7 @@ def export(
     Destination.of(path).check()
     with example.evaluating():
         dynamic = DynamicSizes(example, dynamic_shapes)
+        progress("tracing the model")
         with _failing_as("capture-failed"), recording() as assumptions, example.tracing():
             program = translate(
                 example.model, example.args, example.kwargs, dynamic.for_torch(), opset
@@ -105,9 +109,10 @@ def export(
         rename_ends(graph, *names)
         dynamic.bind(captured, graph.graph.inputs)
         frozen = list(dynamic.frozen(assumptions))
-        if frozen and validate:
+        if validate and failures(Report(frozen)):
             raise ExportError(Report(frozen))
 
+        progress("writing the graph")
         with _failing_as("translation-failed"):
             name_sizes(graph, dynamic.names, dynamic.fixed)
             opset = opset or _default_opset(graph, row)
@@ -118,9 +123,11 @@ def export(
         if validate:
             with example.keeping_buffers():
                 report = compare(proto, example, dynamic, assumptions, samplers, settings)
+            report = report.with_findings(*frozen)  # those that are ignored
     report = report.with_findings(*remarks(samplers, row, opset))
-    if validate and not report.ok:
+    if failures(report) or (validate and not report.runs):
         raise ExportError(report)
+    progress("saving the model")
     save_model(proto, path)
     return report
 

@@ -54,6 +54,11 @@ KINDS: dict[str, tuple[Severity, str]] = {
         "if only some sizes differ, look for a frozen size; if it is rounding, raise atol",
     ),
     "reference-failed": ("warning", "pass inputs or dims that the reference accepts"),
+    "nan-output": (
+        "warning",
+        "look for NaN among the weights, a division by zero or an overflow; or pass real inputs",
+    ),
+    "coarse-coordinates": ("warning", ""),
     "random-output": ("warning", "export in eval mode, or make the noise an input"),
     "needs-inputs": (
         "warning",

@@ -45,7 +45,7 @@ class Tolerance:
         """A copy whose floor suits a model that has these values."""
         names = {dtype_name(leaf(info).dtype) for info in infos}
         computing = map(np.dtype, names & {"float32", "float16", "bfloat16"})
-        return replace(self, floor=max(map(default_tolerance, computing), default=0.0))
+        return replace(self, floor=max([self.floor, *map(default_tolerance, computing)]))
 
     def for_values(
         self, dtype: np.dtype[Any], expected: np.ndarray[Any, Any]

@@ -37,3 +37,12 @@ def doubling(times):
     """A small model whose last value has 2 ** (times + 1) elements."""
     steps = "  ".join(f"s{i + 1} = Concat<axis = 0>(s{i}, s{i})" for i in range(times))
     return model(f"g (float[N, 3] x) => (int64[?] s{times}) {{ s0 = Shape(x)  {steps} }}")
+
+
+def write_data_set(folder, inputs, outputs):
+    """A folder like ONNX's `test_data_set_0`, from arrays or protos."""
+    folder.mkdir(exist_ok=True)
+    for role, values in (("input", inputs), ("output", outputs)):
+        for number, value in enumerate(values):
+            proto = onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+            (folder / f"{role}_{number}.pb").write_bytes(proto.SerializeToString())

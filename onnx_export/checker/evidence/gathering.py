@@ -15,17 +15,19 @@ from onnx_export.checker.evidence.inference import (
 from onnx_export.checker.evidence.observation import Observer, Sighting, Trial
 from onnx_export.checker.evidence.reference import call_reference
 from onnx_export.checker.evidence.sessions import Libraries, Providers, Sessions
+from onnx_export.checker.inputs.data_sets import DataSet, read_values
 from onnx_export.checker.inputs.feeds import FeedMaker
-from onnx_export.checker.inputs.search import Run, Search
+from onnx_export.checker.inputs.search import Recorded, Run, Search
 from onnx_export.checker.inputs.signature import Dims, Feed, Inputs, Signature, Sizes
 from onnx_export.checker.inputs.sizes import revealing_sizes, sizes_near
 from onnx_export.model.arrays import Array
+from onnx_export.model.loading import Model
 from onnx_export.model.messages import readable
 from onnx_export.model.program import Program
-from onnx_export.model.rebuild import build_program
 from onnx_export.model.staging import Staged
 from onnx_export.report.findings import Finding
 from onnx_export.report.kinds import make_finding
+from onnx_export.report.progress import progress
 from onnx_export.report.text import at_sizes, some
 from onnx_export.report.tolerance import Tolerance
 from onnx_export.report.value_info import ValueInfo
@@ -42,11 +44,10 @@ class Settings:
     inputs: Inputs | None = None
     dims: Dims | None = None
     options: ShapeInferenceOptions = STRICT
-    reference: Callable[..., Any] | None = None
+    reference: Callable[..., Any] | Model | None = None
     tolerance: Tolerance = field(default_factory=Tolerance)
     providers: Providers | None = None
     vary: bool = False
-    progress: Callable[[str], None] = lambda activity: None
     custom_ops: Libraries | None = None
 
 
@@ -72,7 +73,7 @@ class Evidence:
     def doing(self, activity: str) -> None:
         """Name the current activity, for the progress line and in case of a crash."""
         self.activity = activity
-        self.settings.progress(activity)
+        progress(activity)
 
     @contextmanager
     def surviving(self) -> Iterator[None]:
@@ -94,7 +95,7 @@ class Evidence:
 
     def expected(self, feed: Feed) -> list[Array]:
         """The reference's result."""
-        assert self.settings.reference is not None
+        assert callable(self.settings.reference)
         arguments = [feed[name] for name in self.signature.inputs]
         return call_reference(self.settings.reference, arguments)
 
@@ -107,9 +108,8 @@ class Evidence:
         return False
 
 
-def gather(worker: WorkerProcess, source: Staged, settings: Settings) -> Evidence:
+def gather(worker: WorkerProcess, source: Staged, program: Program, settings: Settings) -> Evidence:
     """Run the model. The evidence can run it again for as long as `worker` and `source` last."""
-    program = build_program(source.proto)
     signature = Signature(program)
     given, pins = signature.read_inputs(settings.inputs), signature.read_dims(settings.dims)
     evidence = Evidence(settings, program, signature, list(program.faults), bool(program.faults))
@@ -194,7 +194,14 @@ def _completed(evidence: Evidence, given: Feed, maker: FeedMaker, usual: Sizes) 
     if missing:
         message = f"the inputs lack {some(missing)}, so that was made up"
         evidence.findings.append(make_finding("made-up-inputs", message, missing[0]))
-    return Run(maker.make(sizes, given=given), sizes, made_up=bool(missing))
+    feed = maker.make(sizes, given=given)
+    if not isinstance(given, DataSet):
+        return Run(feed, sizes, made_up=bool(missing))
+    infos = {x.name: x.declared or evidence.inferred.get(x.key) for x in evidence.program.outputs}
+    expected = read_values(given.folder, "output", infos)
+    if missing and expected:
+        raise ValueError(f"{given.folder} has expected outputs, but no input for {some(missing)}")
+    return Run(feed, sizes, bool(missing), Recorded(given.folder.name, expected))
 
 
 def _deploy(evidence: Evidence) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,13 @@ _UNSUPPORTED = re.compile(
 _ABOUT_SIZES = re.compile("(?i)mismatch|shape|multiple of|divisible")
 
 
+class Recorded(NamedTuple):
+    """The outputs, by name, that came with a run's inputs from a folder."""
+
+    folder: str
+    outputs: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Run:
     """Inputs to check the model with. `made_up` says that they are not the user's own."""
@@ -37,6 +44,7 @@ class Run:
     feed: Feed
     sizes: Sizes
     made_up: bool
+    recorded: Recorded | None = None
 
 
 class Search:

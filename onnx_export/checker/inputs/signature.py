@@ -1,11 +1,14 @@
 """The dynamic sizes of a model's inputs, and whether a caller's arrays and `dims` fit them."""
 
 import numbers
+import os
 from collections.abc import Container, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from onnx_export.checker.inputs.data_sets import DataSet, data_set_folders, read_values, with_inputs
 from onnx_export.model.arrays import to_numpy
 from onnx_export.model.expressions import evaluate, symbols
 from onnx_export.model.program import Program
@@ -24,7 +27,8 @@ from onnx_export.report.value_info import (
 
 Feed = dict[str, Any]
 Sizes = dict[str, int]
-Inputs = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+_Given = Mapping[str, Any] | str | os.PathLike[str]  # a feed, or a folder of data sets
+Inputs = _Given | Sequence[_Given]
 Dims = Mapping[str, int | Sequence[int]]
 
 
@@ -110,21 +114,31 @@ class Signature:
         """A caller's `inputs` as feeds. They must have the declared types and fixed sizes."""
         if inputs is None:
             return []
-        feeds = [inputs] if isinstance(inputs, Mapping) else inputs
-        is_list = isinstance(feeds, list | tuple) and feeds
-        if not (is_list and all(isinstance(feed, Mapping) for feed in feeds)):
+        entries = inputs if isinstance(inputs, list | tuple) else [inputs]
+        if not (entries and all(isinstance(x, Mapping | str | os.PathLike) for x in entries)):
             raise TypeError(
-                f"inputs must be a dict of arrays by name, or a non-empty list of such dicts, got "
-                f"{type(inputs).__name__}; the model's inputs are {some(list(self.inputs))}"
+                "inputs must be a dict of arrays by name, a test_data_set folder, or a non-empty "
+                f"list of those, got {type(inputs).__name__}; "
+                f"the model's inputs are {some(list(self.inputs))}"
             )
+        feeds = [feed for entry in entries for feed in self._feeds_in(entry)]
         for name in (name for feed in feeds for name in feed if name not in self.feedable):
             raise ValueError(
                 f"inputs has {name!r}, but the model's inputs are {some(list(self.inputs))}"
             )
         return [
-            {name: _convert(name, x, self.feedable[name]) for name, x in feed.items()}
+            with_inputs(
+                feed, {name: _convert(name, x, self.feedable[name]) for name, x in feed.items()}
+            )
             for feed in feeds
         ]
+
+    def _feeds_in(self, entry: Any) -> list[Mapping[str, Any]]:
+        if isinstance(entry, Mapping):
+            return [entry]
+        infos = self.inputs | self.feedable  # a file's number counts only the inputs that are fed
+        folders = data_set_folders(Path(entry))
+        return [DataSet(read_values(folder, "input", infos), folder) for folder in folders]
 
     def read_dims(self, dims: Dims | None) -> list[Sizes]:
         """A caller's `dims` as the sizes of each run. Shorter lists start over."""

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from onnx_export.checker.evidence.sessions import Sessions
 from onnx_export.checker.inputs.search import Run
 from onnx_export.checker.judge.numerics import Difference, difference, needed_atol
@@ -14,7 +16,7 @@ from onnx_export.report.findings import Finding
 from onnx_export.report.kinds import make_finding
 from onnx_export.report.text import at_sizes, count
 from onnx_export.report.tolerance import Tolerance
-from onnx_export.report.value_info import TensorInfo, ValueInfo
+from onnx_export.report.value_info import TensorInfo, ValueInfo, is_float
 from onnx_export.runtime.outcomes import Result
 
 _OPTIMIZER_SLACK = 10  # fused kernels use other approximations
@@ -27,7 +29,10 @@ _ROUNDING_OPS = (
     *("Round", "Floor", "Ceil", "Sign", "Cast", "GridSample"),
     *("Greater", "Less", "GreaterOrEqual", "LessOrEqual"),
 )
+_MOST_QUANTIZER_CHANGE = 0.25  # of an output's norm; many layers compound their flipped steps
 _MOST_FLIPPED = 1e-3  # the share of elements that may sit on a threshold
+
+_Expected = dict[Site, list[Array]]
 
 
 @dataclass(frozen=True)
@@ -57,9 +62,7 @@ class Outputs:
     ) -> Iterator[Finding]:
         """A finding for each output that differs from the reference's."""
         for site in self._program.outputs:
-            if result.outputs[site.key] is None and isinstance(
-                result.infos[site.key][0], TensorInfo
-            ):
+            if _was_withheld(site, result):
                 message = (
                     "no output was compared with the reference: onnxruntime does not return this "
                     "type to Python when an input is a string or a container"
@@ -74,11 +77,37 @@ class Outputs:
             yield make_finding("reference-mismatch", message + at_sizes(run.sizes), fix=fix)
             return
         remaining = iter(expected)
-        groups = [[next(remaining) for _ in range(number)] for number in counts]
+        groups = {
+            site: [next(remaining) for _ in range(number)]
+            for site, number in zip(self._program.outputs, counts, strict=True)
+        }
+        yield from self._against(run, result, groups, "it differs from the reference")
+
+    def against_recorded(self, run: Run, result: Result) -> Iterator[Finding]:
+        """A finding for each output that differs from the one that came with the inputs."""
+        folder, outputs = run.recorded or ("", {})
+        groups = {
+            site: list(flatten(outputs[site.name]))
+            for site in self._program.outputs
+            if site.name in outputs and not _was_withheld(site, result)
+        }
+        lead = f"it differs from the expected output in {folder}"
+        for finding in self._against(run, result, groups, lead):
+            yield replace(finding, details={**finding.details, "data_set": folder})
+
+    def _against(self, run: Run, result: Result, groups: _Expected, lead: str) -> Iterator[Finding]:
         for mismatch in self._mismatches(result, groups, self._tolerance):
-            lead = "it differs from the reference"
             finding = self._finding(mismatch, run, "reference-mismatch", lead)
             yield self._excused(finding, mismatch, run, self._tolerance)
+
+    def all_nan(self, run: Run, result: Result) -> Iterator[Finding]:
+        """A warning for each output that holds nothing but NaN, which agrees with any other NaN."""
+        for site in self._program.outputs:
+            arrays = [x for x in flatten(result.outputs[site.key]) if x.size]
+            if arrays and all(is_float(x.dtype) and np.isnan(x).all() for x in arrays):
+                inputs = "made-up" if run.made_up else "the given"
+                message = f"every element is NaN on {inputs} inputs{at_sizes(run.sizes)}"
+                yield site.finding("nan-output", message, sizes=run.sizes)
 
     def against_unoptimized(
         self, run: Run, result: Result, unoptimized: Result
@@ -92,7 +121,7 @@ class Outputs:
             if finding.severity == "error" and wrong is not None:
                 ops = {step.proto.op_type for step in upstream(self._program, mismatch.site.key)}
                 if not ops.isdisjoint(_QUANTIZING_OPS):
-                    finding = _softened(finding, "fused quantized kernels round differently")
+                    finding = _by_quantizer(finding, mismatch)
                 elif not ops.isdisjoint(_ROUNDING_OPS) and wrong.mean() <= _MOST_FLIPPED:
                     finding = _softened(
                         finding, "these few may have crossed a threshold by rounding"
@@ -104,13 +133,13 @@ class Outputs:
         return not any(self._optimizer_mismatches(result, unoptimized))
 
     def _optimizer_mismatches(self, result: Result, unoptimized: Result) -> Iterator[_Mismatch]:
-        groups = [list(flatten(unoptimized.outputs[site.key])) for site in self._program.outputs]
+        groups = {x: list(flatten(unoptimized.outputs[x.key])) for x in self._program.outputs}
         return self._mismatches(result, groups, self._optimizer_tolerance)
 
     def _mismatches(
-        self, result: Result, groups: list[list[Array]], tolerance: Tolerance
+        self, result: Result, groups: _Expected, tolerance: Tolerance
     ) -> Iterator[_Mismatch]:
-        for site, expected in zip(self._program.outputs, groups, strict=True):
+        for site, expected in groups.items():
             actual = list(flatten(result.outputs[site.key]))
             if len(actual) != len(expected):
                 counts = Difference(f"it has {len(actual)} items, expected {len(expected)}")
@@ -175,9 +204,31 @@ class Outputs:
         ]
 
 
+def _was_withheld(site: Site, result: Result) -> bool:
+    return result.outputs[site.key] is None and isinstance(result.infos[site.key][0], TensorInfo)
+
+
 def _named(step: Step) -> str:
     return f"{step.proto.op_type} at {step.path}"
 
 
 def _softened(finding: Finding, reason: str) -> Finding:
     return replace(finding, severity="warning", message=f"{finding.message}; {reason}")
+
+
+def _by_quantizer(finding: Finding, mismatch: _Mismatch) -> Finding:
+    """A note if the change is of the size of a quantizer's own rounding, or else a warning."""
+    assert mismatch.actual is not None and mismatch.expected is not None
+    finding = _softened(finding, "fused quantized kernels round differently")
+    if mismatch.actual.dtype.kind in "OUS":
+        return finding
+    with np.errstate(all="ignore"):
+        actual, expected = (
+            x.astype(np.float64).ravel() for x in (mismatch.actual, mismatch.expected)
+        )
+        compared = np.isfinite(actual) | np.isfinite(expected)
+        change = np.linalg.norm((actual - expected)[compared]) / np.linalg.norm(expected[compared])
+    if change <= _MOST_QUANTIZER_CHANGE:
+        return replace(finding, severity="note", fix="")
+    fix = "compare both with the model from before quantization (--reference), on real inputs"
+    return replace(finding, message=f"{finding.message}, here by {change:.0%} in all", fix=fix)

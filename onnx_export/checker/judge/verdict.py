@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from onnx_export.checker.evidence.gathering import Evidence
 from onnx_export.checker.evidence.observation import Trial
+from onnx_export.checker.inputs.search import Run
 from onnx_export.checker.inputs.signature import Sizes
 from onnx_export.checker.judge.annotations import Views
 from onnx_export.checker.judge.numerics import needed_atol
@@ -58,8 +59,15 @@ class _Judgement:
             self._judge_refusal(evidence.refusal)
         self._judge_failures()
         distorted = [trial for trial in evidence.trials if self._judge_optimizer(trial, outputs)]
+        results = {
+            trial: trial.bare if trial in distorted else trial.result for trial in evidence.trials
+        }
+        runs = [(trial.run, x) for trial, x in results.items() if isinstance(x, Result)]
+        for run, result in runs:
+            self._add(outputs.all_nan(run, result))
+            self._add(outputs.against_recorded(run, result))
         if evidence.settings.reference is not None:
-            self._judge_reference(outputs, distorted)
+            self._judge_reference(outputs, runs)
 
     def _judge_refusal(self, refusal: Failure) -> None:
         self._evidence.doing("loading the model without its annotations")
@@ -109,23 +117,20 @@ class _Judgement:
                 self._add([error])
         return bool(errors)
 
-    def _judge_reference(self, outputs: Outputs, distorted: list[Trial]) -> None:
+    def _judge_reference(self, outputs: Outputs, runs: list[tuple[Run, Result]]) -> None:
         compared, error = False, None
-        for trial in self._evidence.trials:
-            result = trial.bare if trial in distorted else trial.result
-            if not isinstance(result, Result):
-                continue
-            self._evidence.doing(f"comparing with the reference{at_sizes(trial.run.sizes)}")
+        for run, result in runs:
+            self._evidence.doing(f"comparing with the reference{at_sizes(run.sizes)}")
             try:
-                expected = self._evidence.expected(trial.run.feed)
+                expected = self._evidence.expected(run.feed)
             except Exception as raised:
-                if not trial.run.made_up:
+                if not run.made_up:
                     raise
                 error = raised
-                self._add([_reference_failed(raised, trial.run.sizes)])
+                self._add([_reference_failed(raised, run.sizes)])
             else:
                 compared = True
-                self._add(outputs.against_reference(trial.run, result, expected))
+                self._add(outputs.against_reference(run, result, expected))
         if error is not None and not compared:
             raise error
 

@@ -8,6 +8,7 @@ import onnx
 
 from onnx_export.checker.checking import examine
 from onnx_export.checker.evidence.gathering import Settings
+from onnx_export.checker.inputs.data_sets import with_inputs
 from onnx_export.checker.inputs.feeds import REARRANGING_OPS
 from onnx_export.checker.inputs.signature import Feed, Signature, Sizes
 from onnx_export.checker.judge.numerics import difference
@@ -36,7 +37,7 @@ def compare(
     trials = Trials(example, model, dynamic, assumptions, set(_grid_inputs(samplers)))
     signature = trials.signature
     given = [
-        trials.at(signature.sizes_of(feed)) | feed
+        with_inputs(feed, trials.at(signature.sizes_of(feed)) | feed)
         for feed in signature.read_inputs(settings.inputs)
     ]
     pinned = [trials.at(sizes) for sizes in signature.read_dims(settings.dims)]
@@ -71,7 +72,8 @@ def compare(
 def _is_in_doubt(finding: Finding) -> bool:
     """Whether a replay should decide it: a mismatch, or the checker's guess at a TopK's tie."""
     swapped = finding.kind == "near-tie" and "TopK" in finding.message
-    return finding.value is not None and (swapped or finding.kind == "reference-mismatch")
+    from_torch = finding.kind == "reference-mismatch" and "data_set" not in finding.details
+    return finding.value is not None and (swapped or from_torch)
 
 
 def _retried(finding: Finding, runs: Sequence[tuple[Sizes, Any]], tolerance: Tolerance) -> Finding:

@@ -15,6 +15,8 @@ from onnx_export.exporter.capture.assumptions import Assumption
 from onnx_export.exporter.capture.dynamic import DynamicSizes
 from onnx_export.exporter.capture.example import Example
 from onnx_export.model.rebuild import build_program
+from onnx_export.report.progress import progress
+from onnx_export.report.text import at_sizes
 from onnx_export.report.value_info import is_float
 
 USUAL_TRIALS = 2
@@ -79,6 +81,7 @@ class Trials:
             feeds, most = (probes, MOST_PROBES) if broken else (usual, USUAL_TRIALS)
             if len(feeds) == most or (broken and broken <= probed):
                 continue
+            progress(f"running torch{at_sizes(sizes)}")
             if self.accepts(feed := self.at(sizes)):
                 feeds.append(feed)
                 probed |= broken

@@ -10,9 +10,7 @@ import onnx
 import pytest
 
 from onnx_export import check
-from onnx_export.checker.checking import examine
-from onnx_export.checker.evidence import observation
-from onnx_export.checker.evidence.gathering import Settings
+from onnx_export.checker.evidence import gathering, observation
 from onnx_export.runtime import process
 from tests.support.onnx_models import ENDLESS, RELU, STALE, kinds, model
 
@@ -26,7 +24,7 @@ def test_a_hang_is_a_finding_and_the_next_check_works(monkeypatch):
 
 
 @pytest.mark.parametrize("moment", ["running the model", "observing values"])
-def test_a_crash_is_a_finding_beside_the_others(moment):
+def test_a_crash_is_a_finding_beside_the_others(moment, monkeypatch):
     check(model(RELU))
     worker = process._idle[os.getpid()].worker
 
@@ -34,7 +32,8 @@ def test_a_crash_is_a_finding_beside_the_others(moment):
         if activity.startswith(moment) and worker.poll() is None:
             os.kill(worker.pid, signal.SIGKILL)
 
-    report = examine(model(STALE), Settings(progress=crash_at_the_moment)).report
+    monkeypatch.setattr(gathering, "progress", crash_at_the_moment)
+    report = check(model(STALE))
     assert set(kinds(report, "error")) == {"runtime-crash", "wrong-size"}
     assert f"died with SIGKILL while {moment}" in str(report)
 

@@ -1,0 +1,92 @@
+"""Another ONNX model as the reference, such as the one from before a conversion."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from onnx_export.checker.evidence.sessions import Libraries, Sessions
+from onnx_export.checker.inputs.signature import Signature, Sizes
+from onnx_export.model.loading import Model, ModelError
+from onnx_export.model.program import Program
+from onnx_export.model.rebuild import build_program
+from onnx_export.model.staging import stage
+from onnx_export.report.text import some
+from onnx_export.report.value_info import ValueInfo, is_float, leaf
+from onnx_export.runtime.outcomes import Failure
+from onnx_export.runtime.process import Breakdown, WorkerProcess
+
+
+class ReferenceModel:
+    """Called with the inputs of the checked `program`, it returns that one's outputs.
+
+    It runs on the CPU without annotations or optimizations, which gives what its nodes mean.
+    """
+
+    def __init__(
+        self, worker: WorkerProcess, model: Model, checked: Program, custom_ops: Libraries | None
+    ) -> None:
+        source = stage(model, worker.scratch)
+        worker.allow_for(source.weight_bytes)
+        self._worker, self._checked = worker, checked
+        self._program = own = build_program(source.proto)
+        self._inputs = _paired("inputs", list(checked.inputs), list(own.inputs), spare=False)
+        names, keys = ([site.key for site in each.outputs] for each in (checked, own))
+        self._outputs = _paired("outputs", names, keys, spare=True)
+        self._sessions = Sessions(worker, source, own, {}, None, custom_ops)
+        self._is_open = False
+
+    @property
+    def infos(self) -> list[ValueInfo | None]:
+        """The types that it declares."""
+        return [*self._program.initializers.values(), *(x.declared for x in self._program.sites)]
+
+    def fixed_sizes(self) -> Sizes:
+        """The checked model's dynamic sizes at which this one has a number."""
+        signature, sizes = Signature(self._checked), {}
+        for name, own in self._inputs.items():
+            shape = leaf(self._program.inputs[own]).shape or ()
+            for size, fixed in zip(signature.shapes[name] or (), shape, strict=False):
+                if isinstance(size, str) and size in signature.free and isinstance(fixed, int):
+                    sizes[size] = fixed
+        return sizes
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        feed = {
+            own: _as_declared(value, self._program.inputs[own])
+            for own, value in zip(self._inputs.values(), arguments, strict=True)
+        }
+        try:
+            outcome = None if self._is_open else self._sessions.open_any()
+            self._is_open = outcome is None
+            result = outcome or self._sessions.run(feed)
+        except Breakdown as error:
+            self._worker.restart()
+            self._is_open = False
+            raise ModelError(f"onnxruntime {error} while running the reference model") from None
+        if isinstance(result, Failure):
+            raise ModelError(f"the reference model fails: {result.message}")
+        return [result.outputs[self._outputs[site.key]] for site in self._checked.outputs]
+
+
+def _paired(role: str, names: Sequence[str], own: Sequence[str], *, spare: bool) -> dict[str, str]:
+    """For each name, the reference's: the same if it has them all, or else the one in its place."""
+    if set(names) == set(own) or (spare and set(names) <= set(own)):
+        return {name: name for name in names}
+    if len(names) != len(own):
+        raise ValueError(
+            f"the reference model's {role} are {some(own)}, but the model's are {some(names)}; "
+            "they must have the same names, or be as many"
+        )
+    others = iter(name for name in own if name not in names)
+    return {name: name if name in own else next(others) for name in names}
+
+
+def _as_declared(value: Any, info: ValueInfo | None) -> Any:
+    """A conversion may have changed an input's width, as from float32 to float16."""
+    dtype = leaf(info).dtype
+    if isinstance(value, np.ndarray) and dtype is not None:
+        integers = value.dtype.kind in "iu" and dtype.kind in "iu"
+        if integers or (is_float(value.dtype) and is_float(dtype)):
+            return value.astype(dtype, copy=False)
+    return value
