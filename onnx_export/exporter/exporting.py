@@ -29,11 +29,12 @@ from onnx_export.report.kinds import make_finding
 from onnx_export.report.progress import progress, showing_progress
 from onnx_export.report.tolerance import Tolerance
 from onnx_export.rewrite.passes.annotate import all_values, annotate, name_sizes
-from onnx_export.rewrite.passes.expand_samplers import Sampler, expand_samplers, placeholders
+from onnx_export.rewrite.passes.expand_samplers import expand_samplers
 from onnx_export.rewrite.passes.rename import check_names, rename_ends
 from onnx_export.rewrite.passes.set_opset import ir_version_for, set_opset
 from onnx_export.rewrite.passes.tidy import tidy
 from onnx_export.rewrite.quiet import causes_of, without_colours
+from onnx_export.rewrite.samplers import Sampler, placeholders
 from onnx_export.rewrite.state import write_mark
 from onnx_export.rewrite.targets import Target, find_target
 
@@ -122,7 +123,7 @@ def export(
         report = Report([replace(finding, severity="warning") for finding in frozen])
         if validate:
             with example.keeping_buffers():
-                report = compare(proto, example, dynamic, assumptions, samplers, settings)
+                report = compare(proto, example, dynamic, assumptions, samplers, settings, row)
             report = report.with_findings(*frozen)  # those that are ignored
     report = report.with_findings(*remarks(samplers, row, opset))
     if failures(report) or (validate and not report.runs):

@@ -7,7 +7,8 @@ import torch
 from onnx_export.report.findings import Finding, Severity
 from onnx_export.report.kinds import make_finding
 from onnx_export.rewrite.dtypes import to_torch_dtype, type_name
-from onnx_export.rewrite.passes.expand_samplers import Sampler
+from onnx_export.rewrite.functions import MOST_FUSED_BODIES, is_past_the_library
+from onnx_export.rewrite.samplers import Sampler
 from onnx_export.rewrite.targets import Target
 
 
@@ -28,6 +29,13 @@ def remarks(samplers: Sequence[Sampler], target: Target, opset: int) -> Iterator
 
 def _about(sampler: Sampler, target: Target, opset: int) -> Iterator[tuple[Severity, str, str]]:
     form, spec = sampler.form(target, opset), sampler.spec
+    if is_past_the_library(sampler.result.producer()):
+        limit = f"the operator library fuses only {MOST_FUSED_BODIES} different calls of one kind"
+        yield (
+            "note",
+            "unfused",
+            f"{limit}, so this runs its standard form",
+        )
     if not form.native:
         what = "splat" if sampler.scatters else "sampler"
         constant = "constant" if spec.fill else "zeros"
@@ -37,7 +45,8 @@ def _about(sampler: Sampler, target: Target, opset: int) -> Iterator[tuple[Sever
             "note",
             "lowered",
             f"this {spec.rank}-D {spec.mode} {what} with {paddings} padding is written as ordinary "
-            f"operators for {target.name} at opset {opset}",
+            f"operators for {target.name} at opset {opset}"
+            + (", which the operator library replaces with one kernel" if target.fuses else ""),
         )
     for role, value, computed in (
         ("values", sampler.data, form.values),

@@ -68,7 +68,7 @@ KINDS: dict[str, tuple[Severity, str]] = {
     "one-size": ("note", "add other sizes (--dim name=size,size)"),
     **dict.fromkeys(("capture-failed", "translation-failed"), ("error", "")),
     **dict.fromkeys(("near-tie", "made-up-inputs", "merged-size"), ("note", "")),
-    **dict.fromkeys(("cast", "lowered", "untested-target"), ("note", "")),
+    **dict.fromkeys(("cast", "lowered", "unfused", "untested-target"), ("note", "")),
 }
 
 #: The fix for a frozen size, by what froze it.

@@ -41,6 +41,14 @@ class Emitter:
         """The size that the scalar `value` holds, and that the model calls `dim`."""
         return dim if isinstance(dim, int) else self._size(dim, self.input(value, ()).unsqueeze(0))
 
+    def sizes(self, value: ir.Value, dims: Sequence[int | ir.SymbolicDim]) -> list[Size]:
+        """The sizes that the vector `value` holds, and that the model calls `dims`."""
+        vector = self.input(value, [len(dims)])
+        return [
+            dim if isinstance(dim, int) else self._size(dim, vector.narrow(0, index, 1))
+            for index, dim in enumerate(dims)
+        ]
+
     def _size(self, dim: ir.SymbolicDim, symbol: Symbol) -> Symbol:
         if dim.value is None:
             return symbol
@@ -91,7 +99,8 @@ class Emitter:
                 for index, shape in enumerate(shapes)
             ]
             values = [each.value for each in inputs]
-            node = ir.node(op, values, attributes, outputs=outputs, name=name)
+            domain = attributes.pop("domain", "")
+            node = ir.node(op, values, attributes, domain=domain, outputs=outputs, name=name)
             node.metadata_props.update(self.replaced.metadata_props)
             self._nodes.append(node)
             self._written[key] = [
@@ -100,15 +109,19 @@ class Emitter:
             ]
         return self._written[key]
 
-    def finish(self, result: Any) -> ir.Value:
-        """Puts the nodes that `result` needs in the old node's place, and returns its value."""
+    def needed(self, result: Any) -> list[ir.Node]:
+        """The nodes that `result` needs, with its own last. The others let go of their inputs."""
         for node in reversed(self._nodes):
             if not any(value is result.value or value.uses() for value in node.outputs):
                 node.resize_inputs(0)
-        needed = [node for node in self._nodes if any(value.uses() for value in node.outputs)]
+        used = [node for node in self._nodes if any(value.uses() for value in node.outputs)]
+        return [*used, result.value.producer()]
+
+    def finish(self, result: Any) -> ir.Value:
+        """Puts the nodes that `result` needs in the old node's place, and returns its value."""
         old = self.replaced
         assert old.graph is not None
         ir.convenience.replace_nodes_and_values(
-            old.graph, old, [old], [*needed, result.value.producer()], old.outputs, [result.value]
+            old.graph, old, [old], self.needed(result), old.outputs, [result.value]
         )
         return result.value

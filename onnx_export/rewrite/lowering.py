@@ -12,6 +12,7 @@ from onnx_export.rewrite.passes.annotate import all_values, annotate
 from onnx_export.rewrite.passes.lower_nodes import is_sampling, lower_nodes
 from onnx_export.rewrite.passes.set_opset import set_opset
 from onnx_export.rewrite.quiet import causes_of
+from onnx_export.rewrite.samplers import DOMAIN
 from onnx_export.rewrite.state import read_mark, write_mark
 from onnx_export.rewrite.targets import OLDEST_OPSET, Target, find_target, newest_opset
 from onnx_export.runtime.process import WorkerProcess
@@ -25,8 +26,9 @@ def lower(
     """A copy of `model`, a path or a `ModelProto`, whose samplers `target` runs.
 
     Each `GridSample` or `AffineGrid` that the target lacks becomes ordinary operators, in
-    subgraphs and functions too; the others stay. The result has `opset`, by default the model's
-    own or the nearest that can be run, or there is a `ValueError` that names the node in the way.
+    subgraphs and functions too; the others stay. The functions that `export` wrote are inlined.
+    The result has `opset`, by default the model's own or the nearest that can be run, or there is
+    a `ValueError` that names the node in the way.
     """
     row = find_target(target, opset)
     with WorkerProcess() as worker:
@@ -53,7 +55,9 @@ def _lowered(proto: onnx.ModelProto, row: Target, opset: int | None) -> onnx.Mod
         return proto
 
     rewritten.opset_imports[""] = current
-    common.InlinePass(lambda function: _samples(rewritten, function))(rewritten)
+    common.InlinePass(lambda function: _must_inline(rewritten, function))(rewritten)
+    if all(node.domain != DOMAIN for node in ir.traversal.RecursiveGraphIterator(rewritten.graph)):
+        rewritten.opset_imports.pop(DOMAIN, None)
     common.NameFixPass()(rewritten)
     declared = {value.name: (value.type, value.shape) for value in all_values(rewritten)}
     annotate(rewritten)
@@ -73,7 +77,12 @@ def _lowered(proto: onnx.ModelProto, row: Target, opset: int | None) -> onnx.Mod
 
 
 def _samples(model: ir.Model, body: ir.Graph | ir.Function) -> bool:
-    """Whether it has a node to lower, in its subgraphs and the functions that it calls too."""
+    """Whether it has a node to lower or a call of ours, in subgraphs and called functions too."""
     nodes = list(ir.traversal.RecursiveGraphIterator(body))
-    called = {node.op_identifier() for node in nodes} & set(model.functions)
-    return any(map(is_sampling, nodes)) or any(_samples(model, model.functions[f]) for f in called)
+    identifiers = {node.op_identifier() for node in nodes} & set(model.functions)
+    called = (model.functions[each] for each in identifiers)
+    return any(map(is_sampling, nodes)) or any(_must_inline(model, each) for each in called)
+
+
+def _must_inline(model: ir.Model, function: ir.Function) -> bool:
+    return function.domain == DOMAIN or _samples(model, function)

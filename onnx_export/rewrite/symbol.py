@@ -20,6 +20,7 @@ from torch_ext.stock.primitives import Size, surely_equal
 
 ONNX_PADDINGS = {"constant": "zeros", "border": "border", "reflection": "reflection"}
 RENAMED_MODES_OPSET = 20
+SLICED = "sliced"  # in `meta`: once functions are inlined, this value comes from a Slice
 
 
 def onnx_mode(mode: str, opset: int) -> str:
@@ -48,12 +49,12 @@ def _broadcast(*symbols: Symbol) -> list[Size]:
     return [next((n for n in sizes if not surely_equal(n, 1)), 1) for sizes in columns][::-1]
 
 
-def _is_slice(value: ir.Value | None) -> bool:
+def is_slice(value: ir.Value | None) -> bool:
     while value and (node := value.producer()) and node.op_type in ("Cast", "Slice"):
         if node.op_type == "Slice":
             return True
         value = node.inputs[0]
-    return False
+    return value is not None and value.meta.get(SLICED, False)
 
 
 class NodeWriter(Protocol):
@@ -145,7 +146,14 @@ class Symbol:
     def transpose(self, first: int, second: int) -> Symbol:
         order = list(range(len(self.shape)))
         order[first], order[second] = second, first
-        return self._then("Transpose", [self.shape[axis] for axis in order], perm=tuple(order))
+        return self.permute(*order)
+
+    def permute(self, *order: int) -> Symbol:
+        return self._then("Transpose", [self.shape[axis] for axis in order], perm=order)
+
+    def sum(self, dim: int) -> Symbol:
+        shape = (*self.shape[:dim], *self.shape[dim + 1 :])
+        return self._then("ReduceSum", shape, self.emitter.constant([dim]), keepdims=0)
 
     def narrow(self, dim: int, start: int, length: Size) -> Symbol:
         bounds = (self.emitter.vector([each]) for each in (start, length + start, dim))
@@ -154,7 +162,7 @@ class Symbol:
     def gather(self, dim: int, index: Symbol) -> Symbol:
         data = self
         # OpenVINO drops a Slice that feeds a gather, and returns nothing. A Pad shields it.
-        if _is_slice(self.value):
+        if is_slice(self.value):
             ends = [int(axis == dim) for axis in range(len(self.shape))]
             shape = [size + end for size, end in zip(self.shape, ends, strict=True)]
             data = self._then("Pad", shape, self.emitter.constant([0] * len(ends) + ends))

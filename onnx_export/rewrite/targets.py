@@ -33,6 +33,7 @@ class Target(NamedTuple):
     has_float64: bool = True
     has_int64: bool = True
     has_affine_grid: bool = False
+    fuses: bool = False  # whether calls become the functions that the operator library knows
     newest_opset: int = ANY
     tested: bool = True  # False where the row comes from documentation alone
 
@@ -65,6 +66,7 @@ TARGETS = {
                 Native(3, torch.float64, _NO_CUBIC, range(20, ANY)),
             ),
             has_affine_grid=True,
+            fuses=True,
         ),
         Target(
             "openvino",

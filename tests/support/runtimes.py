@@ -5,7 +5,9 @@ import sys
 from collections import Counter
 
 import onnx
+import onnx.inliner
 
+from onnx_export import get_library_path
 from onnx_export.model.protos import model_nodes
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -15,11 +17,13 @@ def _source(model):
     return model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
 
 
-def onnxruntime_runner(model, threads=1):
+def onnxruntime_runner(model, threads=1, *, library=False):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, threads
+    if library:
+        options.register_custom_ops_library(get_library_path())
     session = onnxruntime.InferenceSession(_source(model), options)
     names = [each.name for each in session.get_inputs()]
     return lambda feed: session.run(None, {name: feed[name] for name in names})
@@ -38,6 +42,7 @@ def openvino_runner(model):
 
 
 def operators(model):
-    """How often each operator occurs, constants aside."""
+    """How often each operator occurs once functions are inlined, constants aside."""
     model = model if isinstance(model, onnx.ModelProto) else onnx.load(model)
+    model = onnx.inliner.inline_local_functions(model) if model.functions else model
     return Counter(node.op_type for node in model_nodes(model) if node.op_type != "Constant")

@@ -11,9 +11,9 @@ import onnxscript
 import torch
 
 from onnx_export.exporter.capture.patches import replacing_affine_grid
-from onnx_export.rewrite.passes.expand_samplers import DOMAIN
 from onnx_export.rewrite.passes.set_opset import ONNXSCRIPT_OPSETS
 from onnx_export.rewrite.quiet import quiet
+from onnx_export.rewrite.samplers import DOMAIN
 from torch_ext import stock
 from torch_ext.call.spec import Spec, decode
 from torch_ext.kernels.fallback.aten import ATEN_MODES, ATEN_PADDINGS

@@ -16,13 +16,15 @@ from onnx_export.exporter.capture.assumptions import Assumption
 from onnx_export.exporter.capture.dynamic import DynamicSizes
 from onnx_export.exporter.capture.example import Example
 from onnx_export.exporter.parity.causes import merged_sizes, restrictions, with_cause
+from onnx_export.exporter.parity.library import deployed_faults, with_library
 from onnx_export.exporter.parity.replay import replay
 from onnx_export.exporter.parity.trials import Trials
 from onnx_export.report.findings import Finding, Report
 from onnx_export.report.kinds import make_finding
 from onnx_export.report.text import at_sizes
 from onnx_export.report.tolerance import Tolerance
-from onnx_export.rewrite.passes.expand_samplers import Sampler
+from onnx_export.rewrite.samplers import Sampler
+from onnx_export.rewrite.targets import Target
 
 
 def compare(
@@ -32,6 +34,7 @@ def compare(
     assumptions: Sequence[Assumption],
     samplers: Sequence[Sampler],
     settings: Settings,
+    target: Target,
 ) -> Report:
     """The report on `model`. `settings` has the user's inputs, sizes, tolerance and providers."""
     trials = Trials(example, model, dynamic, assumptions, set(_grid_inputs(samplers)))
@@ -52,16 +55,28 @@ def compare(
     searches = not pinned and not trials.varies_every_size(others)
     settings = replace(settings, inputs=feeds, dims=None, vary=searches, reference=example)
     report = examine(model, settings).report
+    fed = [signature.sizes_of(feed) for feed in feeds]
+    searched = (trials.at(sizes) for sizes in report.runs if sizes not in fed)
+    feeds = [*feeds, *filter(trials.accepts, searched)]
+    tolerance = settings.tolerance.for_model(x.declared for x in report.values.values())
 
-    findings = report.findings
-    ranks = any(node.op_type == "TopK" for node in model.graph.node)
-    if (samplers or ranks) and any(map(_is_in_doubt, findings)):
-        fed = [signature.sizes_of(feed) for feed in feeds]
-        feeds += [trials.at(sizes) for sizes in report.runs if sizes not in fed]
-        results = list(replay(model, example, samplers, feeds, settings.providers))
+    def reconsidered(findings: list[Finding], settings: Settings) -> list[Finding]:
+        ranks = any(node.op_type == "TopK" for node in model.graph.node)
+        if not ((samplers or ranks) and any(map(_is_in_doubt, findings))):
+            return findings
+        results = list(replay(model, example, samplers, feeds, settings))
         runs = [(signature.sizes_of(feed), each) for feed, each in zip(feeds, results, strict=True)]
-        tolerance = settings.tolerance.for_model(x.declared for x in report.values.values())
-        findings = [_retried(x, runs, tolerance) if _is_in_doubt(x) else x for x in findings]
+        return [_retried(x, runs, tolerance) if _is_in_doubt(x) else x for x in findings]
+
+    def faults_with(library: str) -> list[Finding]:
+        fused = replace(settings, custom_ops=[library])
+        random = {each.value for each in report.findings if each.kind == "random-output"}
+        faults = deployed_faults(model, example, feeds, fused, tolerance)
+        return reconsidered([each for each in faults if each.value not in random], fused)
+
+    findings = reconsidered(report.findings, settings)
+    if samplers and target.fuses and replace(report, findings=findings).ok:
+        findings = [*findings, *with_library(faults_with)]
     findings = [with_cause(finding, trials, dynamic) for finding in findings]
     findings += merged_sizes(trials, dynamic, assumptions)
     if not searches:

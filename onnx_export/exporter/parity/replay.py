@@ -17,7 +17,8 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from onnx_export.checker.evidence.sessions import Providers, Sessions
+from onnx_export.checker.evidence.gathering import Settings
+from onnx_export.checker.evidence.sessions import Sessions
 from onnx_export.checker.inputs.signature import Feed
 from onnx_export.exporter.capture.example import Example
 from onnx_export.exporter.capture.translate import torch_spec
@@ -25,7 +26,7 @@ from onnx_export.model.arrays import Array
 from onnx_export.model.rebuild import build_program
 from onnx_export.model.staging import stage
 from onnx_export.rewrite.dtypes import to_tensor
-from onnx_export.rewrite.passes.expand_samplers import Sampler
+from onnx_export.rewrite.samplers import Sampler
 from onnx_export.runtime.outcomes import Result
 from onnx_export.runtime.process import WorkerProcess
 from torch_ext.call.spec import Spec, decode
@@ -40,7 +41,7 @@ def replay(
     example: Example,
     samplers: Sequence[Sampler],
     feeds: Sequence[Feed],
-    providers: Providers | None,
+    settings: Settings,
 ) -> Iterator[dict[str, tuple[Array, Array]] | None]:
     """Per feed, each output from onnxruntime and from torch; None if onnxruntime fails."""
     nodes, outputs = model.graph.node, [value.name for value in model.graph.output]
@@ -48,13 +49,18 @@ def replay(
         "pull": [str(each.result.name) for each in samplers if not each.scatters],
         "push": [str(each.grid.name) for each in samplers if each.scatters],
         "rank": [node.output[1] for node in nodes if node.op_type == "TopK"],
+        "best": [node.output[0] for node in nodes if node.op_type in ("ArgMax", "ArgMin")],
     }
     visible = {name for node in nodes for name in node.output}  # not those in subgraphs
     watched = [name for names in steps.values() for name in names if name in visible]
     with WorkerProcess() as worker:
         source = stage(model, worker.scratch)
-        sessions = Sessions(worker, source, build_program(source.proto), {}, providers)
-        refusal = sessions.open_bare(optimize=True, extra_outputs=watched)
+        worker.allow_for(source.weight_bytes)
+        for name in set(watched).difference(outputs):
+            source.proto.graph.output.add(name=name)
+        program = build_program(source.proto)
+        sessions = Sessions(worker, source, program, {}, settings.providers, settings.custom_ops)
+        refusal = sessions.open_original()  # with its functions, for the operator library to fuse
         for feed in feeds:
             result = refusal or sessions.run(feed)
             if not isinstance(result, Result):
@@ -96,6 +102,8 @@ class _Adopting(TorchDispatchMode):
             position = 2 if op is aten.topk.default else 1
             dim = args[position] if len(args) > position else kwargs.get("dim", -1)
             return self._rank(args[0], dim, *own)
+        if op in (aten.argmax.default, aten.argmin.default) and args[0].dim():
+            return self._best(own, *args[:2])
         return own
 
     def _adopt(self, kind: str, own: Tensor, is_explained: Callable[[Tensor], bool]) -> Tensor:
@@ -125,6 +133,20 @@ class _Adopting(TorchDispatchMode):
             return bool((_between(theirs, low, high, margin) | _between(theirs, own, own, 0)).all())
 
         return self._adopt("pull", own, is_explained)
+
+    def _best(self, own: Tensor, scores: Tensor, dim: int | None = None) -> Tensor:
+        rows = scores.reshape(1, -1) if dim is None else scores.movedim(dim, -1)
+
+        def score(indices: Tensor) -> Tensor:
+            return rows.gather(-1, indices.reshape(*rows.shape[:-1], 1))
+
+        def is_explained(theirs: Tensor) -> bool:
+            if ((theirs < 0) | (theirs >= rows.shape[-1])).any():
+                return False
+            best = score(own)
+            return bool(_between(score(theirs), best, best, _margin(best)).all())
+
+        return self._adopt("best", own, is_explained)
 
     def _rank(self, scores: Tensor, dim: int, values: Tensor, indices: Tensor) -> Any:
         def is_explained(theirs: Tensor) -> bool:

@@ -1,80 +1,109 @@
 """Replaces the placeholder that an export leaves for each sampler with nodes for the target."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import onnx_ir as ir
 
-from onnx_export.rewrite.dtypes import to_torch_dtype
 from onnx_export.rewrite.emitter import Emitter
+from onnx_export.rewrite.functions import Functions, attributes_of
+from onnx_export.rewrite.samplers import DOMAIN, OPERANDS, Sampler, dims_of, placeholders
+from onnx_export.rewrite.symbol import SLICED, is_slice
 from onnx_export.rewrite.targets import Target
-from torch_ext import stock
-from torch_ext.call.spec import Spec, decode
-from torch_ext.stock.form import Form, choose_form
-from torch_ext.stock.primitives import common_batch
-
-DOMAIN = "gridwarp"  # of the placeholders
-
-
-class Sampler(NamedTuple):
-    """One call of a sampler. It outlives its placeholder, whose values keep their names."""
-
-    scatters: bool
-    spec: Spec
-    data: ir.Value
-    grid: ir.Value
-    result: ir.Value
-
-    def form(self, target: Target, opset: int) -> Form:
-        data, grid = (to_torch_dtype(value.dtype) for value in (self.data, self.grid))  # type: ignore[arg-type]
-        sizes = _dims(self.result if self.scatters else self.data)[2:]
-        form = choose_form(self.spec, data, grid, sizes, target.capabilities(opset))
-        return form._replace(native=form.native and not self.scatters)
-
-
-def placeholders(model: ir.Model) -> Iterator[tuple[ir.Node, Sampler]]:
-    for node in ir.traversal.RecursiveGraphIterator(model.graph):
-        if node.domain == DOMAIN:
-            data, grid, *_ = node.inputs
-            assert data is not None and grid is not None
-            spec = decode(node.attributes["spec"].as_string())
-            yield node, Sampler(node.op_type == "Push", spec, data, grid, node.outputs[0])
+from torch_ext.call.sources import SOURCES
+from torch_ext.stock.form import Capabilities
 
 
 def expand_samplers(model: ir.Model, target: Target, *, guard: bool) -> list[Sampler]:
     """Returns the samplers, with the values of the new graph."""
     opset = model.opset_imports[""]
-    capabilities = target.capabilities(opset)._replace(guard=guard)
-    samplers = []
-    for node, sampler in placeholders(model):
-        emitter, dims = Emitter(node, opset), _dims(sampler.result)
-        shares = sampler.scatters and _dims(sampler.grid)[0] == dims[0]
-        source = _unexpanded(sampler.data) if shares else sampler.data
-        data: Any = emitter.input(source, _dims(source))
-        grid: Any = emitter.input(sampler.grid, _dims(sampler.grid))
-        sizes = [
-            emitter.size(n, dim) for n, dim in zip(node.inputs[2:], dims[2:], strict=False) if n
-        ]
-        if sampler.scatters:
-            shape = [common_batch(data.shape[0], grid.shape[0]), data.shape[1], *sizes]
-            result = stock.push(data, grid, shape, sampler.spec, capabilities)
-        else:
-            points = sizes if sampler.spec.source == "affine" else grid.shape[1:-1]
-            result = stock.pull(data, grid, points, sampler.spec, capabilities)
-        samplers.append(sampler._replace(result=emitter.finish(result)))
+    runtime = target.capabilities(opset)._replace(guard=guard)
     model.opset_imports.pop(DOMAIN, None)
+    functions, samplers = Functions(model), []
+    for node, sampler in placeholders(model):
+        fused = _as_call(node, sampler, opset, runtime, functions) if target.fuses else None
+        samplers.append(fused or _flat(node, sampler, opset, runtime))
     return samplers
+
+
+def _flat(node: ir.Node, sampler: Sampler, opset: int, runtime: Capabilities) -> Sampler:
+    emitter = Emitter(node, opset)
+    tensors = [emitter.input(value, dims_of(value)) for value in _tensors(node, sampler)]
+    sizes = [emitter.size(value, dim) for value, dim in _sizes(node, sampler)]
+    return sampler._replace(result=emitter.finish(sampler.standard_form(tensors, sizes, runtime)))
+
+
+def _as_call(
+    node: ir.Node, sampler: Sampler, opset: int, runtime: Capabilities, functions: Functions
+) -> Sampler | None:
+    """Writes the sampler as the call of a function, unless it is just one GridSample."""
+    arguments, sizes = _tensors(node, sampler), _sizes(node, sampler)
+    untransposed = _components_first(sampler)
+    if untransposed is not None:
+        arguments[1] = untransposed
+
+    body = Emitter(node, opset)
+    inputs = list(map(_parameter, OPERANDS[sampler.op], arguments))
+    tensors: list[Any] = [body.input(value, dims_of(value)) for value in inputs]
+    if untransposed is not None:
+        tensors[1] = tensors[1].permute(0, *range(2, len(tensors[1].shape)), 1)
+    if sizes:
+        inputs.append(ir.val("size", ir.DataType.INT64, [len(sizes)]))
+    lengths = body.sizes(inputs[-1], [dim for _, dim in sizes]) if sizes else []
+    result = sampler.standard_form(tensors, lengths, runtime)
+    nodes = body.needed(result)
+    if [each.op_type for each in nodes[untransposed is not None :]] == ["GridSample"]:
+        return None
+
+    attributes = attributes_of(sampler, components_first=untransposed is not None)
+    name = functions.define(sampler.op, inputs, nodes, attributes)
+    caller = Emitter(node, opset)
+    operands = [caller.input(value, ()) for value in arguments]
+    if sizes:
+        operands.append(caller.vector([caller.size(value, dim) for value, dim in sizes]))
+    call = caller.node(name, operands, result.dtype, result.shape, domain=DOMAIN, **attributes)
+    call.value.meta[SLICED] = is_slice(result.value)
+    grid = sampler.grid if untransposed is None else untransposed
+    return sampler._replace(grid=grid, result=caller.finish(call))
+
+
+def _parameter(name: str, argument: ir.Value) -> ir.Value:
+    """What stands for `argument` inside a function."""
+    parameter = ir.Value(name=name, type=argument.type, shape=argument.shape)
+    parameter.meta[SLICED] = is_slice(argument)
+    return parameter
+
+
+def _tensors(node: ir.Node, sampler: Sampler) -> list[ir.Value]:
+    tensors = [value for value in node.inputs[: len(OPERANDS[sampler.op])] if value is not None]
+    if sampler.scatters and dims_of(sampler.grid)[0] == dims_of(sampler.result)[0]:
+        tensors[0] = _unexpanded(tensors[0])
+    return tensors
+
+
+def _sizes(node: ir.Node, sampler: Sampler) -> list[tuple[ir.Value, Any]]:
+    """The scalars that the tensors' shapes do not tell, each with its length or its name."""
+    if not sampler.scatters and SOURCES[sampler.spec.source].per_point:
+        return []
+    scalars = [value for value in node.inputs[len(OPERANDS[sampler.op]) :] if value is not None]
+    return list(zip(scalars, dims_of(sampler.result)[2:], strict=True))
+
+
+def _components_first(sampler: Sampler) -> ir.Value | None:
+    """A pull's grid before a Transpose moved its components last, which the library can skip."""
+    node, axes = sampler.grid.producer(), len(dims_of(sampler.grid))
+    if sampler.op != "Pull" or not SOURCES[sampler.spec.source].per_point:
+        return None
+    if node is None or (node.domain, node.op_type) != ("", "Transpose"):
+        return None
+    source, order = node.inputs[0], node.attributes.get_ints("perm", ())
+    is_known = source is not None and source.shape is not None and source.dtype is not None
+    return source if is_known and tuple(order) == (0, *range(2, axes), 1) else None
 
 
 def _unexpanded(values: ir.Value) -> ir.Value:
     """`values` before `splat` expanded their batch of 1; onnxruntime has no bfloat16 Expand."""
     node = values.producer()
     source = node.inputs[0] if node and node.op_type == "Expand" else None
-    if source and source.shape is not None and list(source.shape) == [1, *_dims(values)[1:]]:
+    if source and source.shape is not None and list(source.shape) == [1, *dims_of(values)[1:]]:
         return source
     return values
-
-
-def _dims(value: ir.Value) -> list[Any]:
-    assert value.shape is not None
-    return list(value.shape)

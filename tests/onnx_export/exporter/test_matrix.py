@@ -34,8 +34,7 @@ LOWERED = [
 
 
 def opset_of(path):
-    (opset,) = onnx.load(path).opset_import
-    return opset.version
+    return {each.domain: each.version for each in onnx.load(path).opset_import}[""]
 
 
 @pytest.mark.parametrize(("rank", "opset"), [(1, 18), (2, 18), (3, 20)])
@@ -43,6 +42,7 @@ def test_every_pair_of_options(tmp_path, rank, opset):
     cases = [case for case in matrix.pairwise_cases() if case.rank == rank]
     matrix.export_cases(cases, path := tmp_path / "m.onnx")
     assert matrix.wrong_cases(cases, onnxruntime_runner(path)) == {}
+    assert matrix.wrong_cases(cases, onnxruntime_runner(path, library=True)) == {}
     assert opset_of(path) == opset
 
 
@@ -57,6 +57,7 @@ def test_targets_and_opsets(tmp_path, target, opset, natives):
     report = matrix.export_cases(cases, path := tmp_path / "m.onnx", target=target, opset=opset)
     onnx.checker.check_model(path, full_check=True)
     assert opset_of(path) == (opset or 18) and operators(path)["GridSample"] == natives
+    assert bool(onnx.load(path).functions) == (target == "onnxruntime")
     runner = openvino_runner if target == "openvino" else onnxruntime_runner
     assert matrix.wrong_cases(cases, runner(path)) == {}
     kinds = {finding.kind for finding in report.findings}

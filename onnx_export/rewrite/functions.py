@@ -1,0 +1,74 @@
+"""The model-local functions that the operator library fuses; docs/onnxruntime.md defines them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_export.rewrite.samplers import DOMAIN, VERSION, Sampler
+
+MOST_FUSED_BODIES = 128  # per op: the names that the library registers
+
+
+def attributes_of(sampler: Sampler, components_first: bool) -> dict[str, Any]:
+    """All that the library knows of a call, since it never reads the body."""
+    spec = sampler.spec
+    attributes = {
+        "mode": spec.mode,
+        "padding": ",".join(spec.padding),
+        "align_corners": int(spec.align_corners),
+        "source": spec.source,
+        "order": spec.order,
+        "derivative": spec.derivative,
+        "components_first": int(components_first),
+    }
+    if sampler.scatters:
+        return attributes | {"sum_batch": int(sampler.sums_batch)}
+    return attributes | {"fill": ir.tensor(np.array(spec.fill))}
+
+
+class Functions:
+    """Adds functions to a model. Calls with the same body share one."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._model = model
+        self._names: dict[str, dict[bytes, str]] = {}  # by op, then by definition
+
+    def define(
+        self,
+        op: str,
+        inputs: Sequence[ir.Value],
+        nodes: Sequence[ir.Node],
+        attributes: Iterable[str],
+    ) -> str:
+        """The name of the function whose body is `nodes`, the last of which gives the result."""
+        # Calls of other shapes share a body, and annotating it would need IR version 10.
+        for value in (*inputs, *(value for node in nodes for value in node.outputs)):
+            value.type = value.shape = None
+        for index, node in enumerate(nodes):
+            node.name = f"{node.op_type}_{index}"
+            node.metadata_props.clear()
+            for position, value in enumerate(node.outputs):
+                value.name = f"{node.name}.{position}" if position else node.name
+        result = nodes[-1].outputs[0]
+        result.name = "result"
+
+        opsets = {"": self._model.opset_imports[""]}
+        graph = ir.Graph(inputs, [result], nodes=nodes, opset_imports=opsets)
+        formals = [ir.Attr(name, ir.AttributeType.UNDEFINED, None) for name in attributes]
+        function = ir.Function(DOMAIN, op, graph=graph, attributes=formals)
+        definition = ir.to_proto(function).SerializeToString()
+        names = self._names.setdefault(op, {})
+        if definition not in names:
+            function.name = names[definition] = f"{op}_{len(names)}"
+            self._model.functions[function.identifier()] = function
+            self._model.opset_imports[DOMAIN] = VERSION
+        return names[definition]
+
+
+def is_past_the_library(call: ir.Node | None) -> bool:
+    """Whether this calls a function of ours under a name that the library does not register."""
+    if call is None or call.domain != DOMAIN:
+        return False
+    return int(call.op_type.rpartition("_")[2]) >= MOST_FUSED_BODIES
