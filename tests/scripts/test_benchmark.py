@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from scripts.benchmarks.export import library
 from scripts.benchmarks.sampler.contenders import OURS, make_calls
+from scripts.benchmarks.sampler.measure import Settings
 from scripts.benchmarks.sampler.memory import peak_bytes
 from scripts.benchmarks.sampler.timing import ratio
 from scripts.benchmarks.sampler.verify import WrongResult, verify
@@ -29,6 +31,17 @@ def test_a_right_result_passes_and_a_wrong_one_does_not(function, pass_):
         wrong = spoil(right) if pass_ == "forward" else (right[0], spoil(right[1]))
         with pytest.raises(WrongResult, match=f"small.*{OURS}"):
             verify({OURS: lambda wrong=wrong: wrong}, workload, pass_, tensors)
+
+
+def test_a_deployment_is_timed_beside_its_peers_only_if_it_is_right():
+    (case,) = [each for each in library.deployments() if each.name == "detr"]
+    settings = Settings("cpu", peers=(), seconds=0, memory=False)
+    record = library.with_and_without_library(case, "forward", settings)
+    assert set(record["ratios"]) == {"onnxruntime", "eager", "openvino"}
+    contest = case.build()
+    wrong = library.Deployment("wrong", lambda: contest._replace(expected=contest.expected * 1.1))
+    with pytest.raises(WrongResult, match=f"wrong.*{OURS}"):
+        library.with_and_without_library(wrong, "forward", settings)
 
 
 def test_ratios_are_taken_within_each_round():

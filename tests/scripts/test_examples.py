@@ -59,8 +59,10 @@ def test_signed_distance(run, tmp_path):
 
 
 def test_the_demo_recovers_the_disparity(run, tmp_path):
-    before, _, after, _ = figures("true disparity", run(DEMO))
+    before, _, after, _ = figures("true disparity", printed := run(DEMO))
     assert after < before / 2
+    assert len(figures("in onnxruntime:", printed)) == 3
+    assert float(re.search("results differ by (.*)", printed)[1]) < 1e-3
     assert_picture_and_model(tmp_path / "output/demo", (1, 3, 37, 23))
 
 

@@ -59,12 +59,13 @@ def mean_speedup(records: Sequence[Record]) -> float:
 
 
 def summarize(records: Sequence[Record]) -> Iterator[str]:
-    """For each pass, the mean speedup over torch and the row that gains least."""
+    """For each pass, the mean speedup over the peer and the row that gains least."""
     for pass_, title in PASS_NAMES.items():
         chosen = [record for record in records if record["pass"] == pass_ and "speedup" in record]
         if len(chosen) > 1:
             worst = min(chosen, key=lambda record: record["speedup"]["median"])
+            peer = worst.get("baseline", "torch")
             yield (
-                f"{title}: geometric mean {mean_speedup(chosen):.2f}× torch over {len(chosen)} "
+                f"{title}: geometric mean {mean_speedup(chosen):.2f}× {peer} over {len(chosen)} "
                 f"rows, least {worst['speedup']['median']:.2f}× on {worst['name']}"
             )

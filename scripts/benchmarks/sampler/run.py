@@ -12,6 +12,7 @@ from fnmatch import fnmatch
 
 import torch
 
+from scripts.benchmarks.export.library import Deployment
 from scripts.benchmarks.sampler.measure import Record, Settings
 from scripts.benchmarks.sampler.report import describe_machine, format_record, summarize
 from scripts.benchmarks.sampler.suites import Suite, suites
@@ -62,7 +63,7 @@ def _matches(name: str, patterns: list[str]) -> bool:
 
 
 def _measure(
-    suite: Suite, cases: list[Workload | Training], args: argparse.Namespace
+    suite: Suite, cases: list[Workload | Training | Deployment], args: argparse.Namespace
 ) -> Iterator[Record]:
     default_peers = suite.gpu_peers if args.device == "cuda" else ("torch", "cv2")
     settings = Settings(

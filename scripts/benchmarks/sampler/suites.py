@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from scripts.benchmarks.export.library import Deployment, deployments, with_and_without_library
 from scripts.benchmarks.sampler.measure import (
     Record,
     Settings,
@@ -27,7 +28,7 @@ SWEEP_MAX_OUTPUT = 2**24  # elements
 
 @dataclass(frozen=True)
 class Suite:
-    cases: Sequence[Workload | Training]
+    cases: Sequence[Workload | Training | Deployment]
     measure: Callable[[Any, str, Settings], Record] = against_peers
     passes: tuple[str, ...] = ("forward", "both")
     seconds: float = 1.5
@@ -60,6 +61,12 @@ def suites(device: str) -> dict[str, Suite]:
             list(nine.values()), passes=("backward",), seconds=0.5, peers=("deterministic",)
         ),
         "training": Suite(TRAININGS, with_and_without_patch, passes=("both",), seconds=5),
+        "onnxruntime": Suite(
+            list(deployments()) if device == "cpu" else [],
+            with_and_without_library,
+            passes=("forward",),
+            seconds=1,
+        ),
     }
 
 

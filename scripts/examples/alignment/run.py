@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import statistics
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import torch
 import torch.nn.functional as F
 
 import onnx_export
 import torch_ext
+from scripts.benchmarks.export.library import WARM_UP_RUNS
 from scripts.benchmarks.sampler.contenders import OURS, make_calls
 from scripts.benchmarks.sampler.report import PASS_NAMES
 from scripts.benchmarks.sampler.timing import interleave, ratio
@@ -61,6 +64,7 @@ def run(
 
     print(f"\nBackend: {device}, {torch_ext.backends()[device] or 'reference'}")
     _print_speed(tuple(fixed.shape), device)
+    _print_exported_speed(output / "demo.onnx", moving.numpy())
     print(f"\nDone, and the export is valid. See {output / 'demo.png'}")
 
 
@@ -83,3 +87,29 @@ def _print_speed(shape: tuple[int, ...], device: str) -> None:
             f"grid_sample at this size, {PASS_NAMES[pass_]}: {ours:.2f} ms against torch's "
             f"{theirs:.2f} ms, {ratio(samples['torch'], samples[OURS])['median']:.1f}× as fast"
         )
+
+
+def _print_exported_speed(path: Path, moving: np.ndarray) -> None:
+    try:
+        library = onnx_export.get_library_path()
+    except FileNotFoundError as error:
+        print(error)
+        return
+    calls = {}
+    for name in ("without", "with"):
+        options = onnxruntime.SessionOptions()
+        # Between runs, a spinning pool would take the cores from the other session.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        if name == "with":
+            options.register_custom_ops_library(library)
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        calls[name] = partial(session.run, None, {"moving": moving})
+    for _ in range(WARM_UP_RUNS):
+        (plain,), (fused,) = (call() for call in calls.values())
+    samples = interleave(calls, "cpu", seconds=0.4)
+    slow, fast = (1e3 * statistics.median(times) for times in samples.values())
+    print(
+        f"The exported model in onnxruntime: {fast:.2f} ms with the operator library against "
+        f"{slow:.2f} ms without, {ratio(*samples.values())['median']:.1f}× as fast; "
+        f"the results differ by {np.abs(plain - fused).max():.0e}"
+    )
