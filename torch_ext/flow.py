@@ -19,7 +19,7 @@ def compose(first: Tensor, second: Tensor, *, order: str = "xy") -> Tensor:
     `first` is extended by its border. Either N may be 1.
     """
     _check_flows(first=first, second=second)
-    if not same_shape(first.shape[1:], second.shape[1:]) and not torch.jit.is_tracing():
+    if not torch.jit.is_tracing() and not same_shape(first.shape[1:], second.shape[1:]):
         raise ValueError(
             f"first and second must have one size, got {show(first.shape)} and {show(second.shape)}"
         )

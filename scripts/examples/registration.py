@@ -1,7 +1,8 @@
-"""Register a brain MRI in 3-D with a DeformationField, and carry its label map along.
+"""Register a brain MRI in 3-D with a B-spline DeformationField, and carry its label map along.
 
-The scan is shipped by NiBabel. Its labels are four bands of intensity, and the moving volume is
-the scan under a random smooth deformation made with SciPy. Training sees no labels.
+The scan is shipped by NiBabel, and its labels are four bands of intensity. The moving volume is the
+scan under a random smooth deformation made with SciPy. Both are first resampled, by the scan's own
+affine, to cubic voxels along the scanner's axes. Training sees no labels.
 """
 
 import argparse
@@ -19,20 +20,36 @@ from tqdm import trange
 import onnx_export
 import torch_ext
 
+VOXEL_MM = 2.0
+SIZE = (28, 96, 80)  # along the scanner's z, y and x
 
-def load_pair() -> list[torch.Tensor]:
-    """The fixed volume and its labels, then the moving ones, each `(1, 1, 24, 96, 80)`."""
+
+def load_pair() -> tuple[list[np.ndarray], np.ndarray]:
+    """The fixed volume and its labels, then the moving ones; and their affine, to millimetres."""
     scan = nibabel.load(Path(nibabel.__file__).parent / "tests/data/example4d.nii.gz")
-    volume = ndimage.gaussian_filter(scan.get_fdata()[24:104, :, :, 0].T, 0.7).astype(np.float32)
+    volume = ndimage.gaussian_filter(scan.get_fdata()[..., 0], 0.7).astype(np.float32)
     volume /= volume.max()
     labels = np.digitize(volume, threshold_multiotsu(volume, classes=4, nbins=64))
 
-    knots = np.random.default_rng(0).normal(size=(3, 3, 5, 5)) * np.reshape([1, 3, 3], (3, 1, 1, 1))
+    knots = np.random.default_rng(0).normal(size=(3, 7, 5, 3)) * np.reshape([3, 3, 1], (3, 1, 1, 1))
     shifts = [ndimage.zoom(each, np.divide(volume.shape, each.shape)) for each in knots]
     positions = np.indices(volume.shape) + shifts
     moving = ndimage.map_coordinates(volume, positions, order=3, mode="nearest")
     moving_labels = ndimage.map_coordinates(labels, positions, order=0, mode="nearest")
-    return [torch.tensor(each)[None, None] for each in (volume, labels, moving, moving_labels)]
+    return [volume, labels, moving, moving_labels], scan.affine
+
+
+def to_scanner_axes(array: np.ndarray, affine: np.ndarray) -> torch.Tensor:
+    """`(1, 1, *SIZE)` around the scan's centre. The scan itself is tilted and mirrored."""
+    axes = VOXEL_MM * np.eye(3)[::-1]
+    centre = nibabel.affines.apply_affine(affine, (np.array(array.shape) - 1) / 2)
+    upright = nibabel.affines.from_matvec(axes, centre - axes @ (np.array(SIZE) - 1) / 2)
+    matrix = torch.from_numpy(np.linalg.inv(affine) @ upright)
+    volume = torch.from_numpy(array)[None, None]
+    if not volume.is_floating_point():
+        return torch_ext.resample(volume, matrix, SIZE, "label", order="ij")
+    coefficients = torch_ext.spline_coefficients(volume, align_corners=True)
+    return torch_ext.resample(coefficients, matrix, SIZE, "bspline", order="ij")
 
 
 def dice(first: torch.Tensor, second: torch.Tensor) -> float:
@@ -42,10 +59,13 @@ def dice(first: torch.Tensor, second: torch.Tensor) -> float:
 
 
 def main(brief: bool, output: Path) -> None:
-    fixed, fixed_labels, moving, moving_labels = load_pair()
+    arrays, affine = load_pair()
+    fixed, fixed_labels, moving, moving_labels = (to_scanner_axes(each, affine) for each in arrays)
     size = fixed.shape[2:]
 
-    field = torch_ext.nn.DeformationField((5, 13, 11), steps=5, padding_mode="border")
+    field = torch_ext.nn.DeformationField(
+        (5, 13, 11), steps=5, basis="bspline", padding_mode="border"
+    )
     optimizer = torch.optim.Adam(field.parameters(), 0.01)
     for _ in trange(5 if brief else 150):
         roughness = sum(field.displacement.diff(dim=axis).square().mean() for axis in (2, 3, 4))
@@ -55,7 +75,7 @@ def main(brief: bool, output: Path) -> None:
 
     with torch.no_grad():
         moved = field(moving)
-        moved_labels = torch_ext.warp(moving_labels, field.flow(size), "nearest", "border")
+        moved_labels = torch_ext.warp(moving_labels, field.flow(size), "label", "border")
         before, after = (dice(each, fixed_labels) for each in (moving_labels, moved_labels))
         print(f"Dice: {before:.3f} before, {after:.3f} after")
         print(f"Least Jacobian determinant: {field.jacobian_determinant(size).min():.2f}")

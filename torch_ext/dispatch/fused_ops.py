@@ -66,19 +66,17 @@ def _register_pair(
         results = getattr(fused, f"{kernel}_backward")(_FAMILY, options, *arguments[:4])
         return [each for each, want in zip(results, arguments[6], strict=True) if want]
 
-    class Rule(KernelFunction):
-        @staticmethod
-        def backward(ctx: Any, grad: Gradient) -> tuple[Gradient, ...]:
-            if grad is None:
-                return (None,) * 6
-            op, wanted = getattr(torch.ops.gridwarp, f"{name}_backward"), ctx.needs_input_grad[1:4]
-            results = iter(op.default(*saved(ctx, grad), grad, *ctx.options, wanted))
-            return None, *(next(results) if want else None for want in wanted), None, None
+    def gradients(ctx: Any, grad: Gradient) -> tuple[Gradient, ...]:
+        if grad is None:
+            return (None,) * 6
+        op, wanted = getattr(torch.ops.gridwarp, f"{name}_backward"), ctx.needs_input_grad[1:4]
+        results = iter(op.default(*saved(ctx, grad), grad, *ctx.options, wanted))
+        return None, *(next(results) if want else None for want in wanted), None, None
 
-    Rule.__name__ = name.title()
+    rule = type(name.title(), (KernelFunction,), {"backward": staticmethod(gradients)})
 
     def autograd(op: Any) -> Callable[..., Tensor]:
-        reverse_only = autograd_kernel(op, Rule)
+        reverse_only = autograd_kernel(op, rule)
 
         def choose(keys: Any, *arguments: Any) -> Tensor:
             if in_forward_mode() or transforms_active():

@@ -60,6 +60,7 @@ _knows_dual_level = hasattr(forward_ad, "_current_level")
 _tracing_state = _needed("torch:_C._get_tracing_state", "torch.jit.trace")
 _set_tracing_state = _needed("torch:_C._set_tracing_state", "torch.jit.trace")
 _dispatch_modes = _find("torch.utils._python_dispatch:_get_current_dispatch_mode_stack", tuple)
+_saved_tensor_hooks = _find("torch:_C._autograd._top_saved_tensors_default_hooks")
 _UNSET = _find("torch.utils._config_module:_UNSET_SENTINEL")
 _TRACED_KINDS = (
     _find("torch._subclasses.fake_tensor:FakeTensor"),
@@ -212,6 +213,14 @@ def has_own_dispatch(tensor: Tensor) -> bool:
     if kind in (Tensor, torch.nn.Parameter, *_TRACED_KINDS):
         return False
     return kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
+def in_checkpoint() -> bool:
+    """Whether a checkpoint is noting which tensors are saved, to expect the same ones later."""
+    if _saved_tensor_hooks is None:
+        return True
+    hooks = _saved_tensor_hooks(True)
+    return bool(hooks) and getattr(hooks[0], "__module__", None) == "torch.utils.checkpoint"
 
 
 def in_selective_checkpoint() -> bool:

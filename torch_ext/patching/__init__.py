@@ -1,6 +1,7 @@
 """Routes torch's own sampler to ours, so that a model runs on it unchanged."""
 
 import threading
+from contextlib import ExitStack
 from types import BuiltinFunctionType
 from typing import Any
 
@@ -9,14 +10,14 @@ from torch.nn import functional
 
 from torch_ext.dispatch.choice import has_fast_kernels
 from torch_ext.dispatch.torch_private import prepare_to_replace_builtin, tag_compiler_cache
-from torch_ext.patching import samplers
+from torch_ext.patching import attention, samplers
 from torch_ext.patching.samplers import grid_sample as _grid_sample  # the name in old pickles
 
 CACHE_TAG = "+gridwarp"
 
 _lock = threading.Lock()
 _handles: set["Patch"] = set()
-_replaced: list[tuple[Any, str, Any, Any]] = []  # a module, a name, what it held, what we put there
+_undo = ExitStack()
 
 
 class Patch:
@@ -25,7 +26,7 @@ class Patch:
     def remove(self) -> None:
         with _lock:
             if _handles == {self}:
-                _uninstall()
+                _undo.close()
             _handles.discard(self)
 
     def __enter__(self) -> "Patch":
@@ -36,11 +37,11 @@ class Patch:
 
 
 def patch() -> Patch:
-    """Runs `F.grid_sample` and `torch.grid_sampler` on our kernels, in all threads.
+    """Runs `F.grid_sample`, `torch.grid_sampler` and `transformers`' attention on our kernels.
 
-    It lasts until the handle's `remove()`, or the end of its `with` block. Layouts, NaN, errors and
-    checkpoints stay as they are with torch. TorchScript, ONNX export, and devices other than CPU
-    and CUDA keep torch's own sampler.
+    It holds in all threads until the handle's `remove()`, or the end of its `with` block. Layouts,
+    NaN, errors and checkpoints stay as they are with torch. TorchScript, ONNX export, and devices
+    other than CPU and CUDA keep torch's own sampler.
     """
     handle = Patch()
     with _lock:
@@ -69,19 +70,17 @@ def _install() -> None:
     else:
         _replace(functional, "grid_sample", found, samplers.in_front_of(found))
     _set_active(True)
+    _undo.callback(_set_active, False)
+    _undo.enter_context(attention.routed(for_export=False))
 
 
 def _replace(module: Any, name: str, original: Any, ours: Any) -> None:
-    _replaced.append((module, name, original, ours))
-    setattr(module, name, ours)
-
-
-def _uninstall() -> None:
-    _set_active(False)
-    while _replaced:
-        module, name, original, ours = _replaced.pop()
+    def restore() -> None:
         if getattr(module, name) is ours:  # or else another library's wrapper, which stays
             setattr(module, name, original)
+
+    setattr(module, name, ours)
+    _undo.callback(restore)
 
 
 def _set_active(active: bool) -> None:

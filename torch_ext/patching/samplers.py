@@ -51,7 +51,7 @@ def grid_sample(
         # A subclass knows torch's function by identity, and torch's would pass it this one.
         options: Any = {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
         return handle_torch_function(torch_grid_sample, (input, grid), input, grid, **options)
-    if overridden or not _is_ours(input, grid):
+    if overridden or not is_ours(input, grid):
         return torch_grid_sample(input, grid, mode, padding_mode, align_corners)
     if mode not in MODES or padding_mode not in PADDINGS:
         return _sample(input, grid, mode, padding_mode, align_corners)
@@ -77,7 +77,7 @@ def in_front_of(wrapper: Callable[..., Tensor]) -> Callable[..., Tensor]:
         *_: Any,
         **__: Any,
     ) -> bool:
-        return (mode in MODES and padding_mode in PADDINGS) or not _is_ours(input, grid)
+        return (mode in MODES and padding_mode in PADDINGS) or not is_ours(input, grid)
 
     @functools.wraps(wrapper)
     def either(*arguments: Any, **keywords: Any) -> Tensor:
@@ -93,7 +93,7 @@ def grid_sampler(
     input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Tensor:
     """Stands in for `torch.grid_sampler`."""
-    if interpolation_mode in (0, 1, 2) and padding_mode in (0, 1, 2) and _is_ours(input, grid):
+    if interpolation_mode in (0, 1, 2) and padding_mode in (0, 1, 2) and is_ours(input, grid):
         return _faster(
             input, grid, MODES[interpolation_mode], PADDINGS[padding_mode], align_corners
         )
@@ -127,7 +127,8 @@ def _sample(input: Tensor, grid: Tensor, mode: Any, padding: Any, align_corners:
     raise refusal(message)
 
 
-def _is_ours(input: Any, grid: Any) -> bool:
+def is_ours(input: Any, grid: Any) -> bool:
+    """Whether the patch is on, and these are tensors that it routes."""
     if not (active and isinstance(input, Tensor) and isinstance(grid, Tensor)):
         return False
     if not (input.is_cpu or input.is_cuda) or has_own_dispatch(input) or has_own_dispatch(grid):

@@ -4,13 +4,63 @@ import numpy as np
 import pytest
 import torch
 
-from torch_ext import affine_sample, grid_sample, nn, splat, warp
+from torch_ext import (
+    affine_sample,
+    correlate,
+    deformable_attention,
+    grid_sample,
+    nn,
+    resample,
+    splat,
+    spline_coefficients,
+    warp,
+)
 
 IMAGE, GRID = torch.zeros(2, 3, 4, 5), torch.zeros(2, 4, 5, 2)
 FLOW, THETA = torch.zeros(2, 2, 4, 5), torch.zeros(2, 2, 3)
 LABELS = IMAGE.to(torch.uint8)
+VALUE, SIZES = torch.zeros(2, 26, 3, 4), [(4, 5), (2, 3)]
+LOCATIONS, WEIGHTS = torch.zeros(2, 7, 3, 2, 4, 2), torch.zeros(2, 7, 3, 2, 4)
+
+
+def attend(value=VALUE, sizes=SIZES, locations=LOCATIONS, weights=WEIGHTS, **options):
+    return deformable_attention(value, sizes, locations, weights, **options)
+
+
+def attend_flat(points):
+    return attend(locations=LOCATIONS.flatten(3, 4), weights=WEIGHTS.flatten(3), points=points)
+
 
 WRONG_VALUES = {
+    r"come to 26 pixels, but value .* has S = 25": lambda: attend(VALUE[:, 1:]),
+    r"value must be \(N, S, heads, C\)": lambda: attend(VALUE.flatten(2)),
+    r"sizes must be at least 1": lambda: attend(sizes=[(-4, -5), (2, 3)]),
+    r"2 lengths for each of 2 levels": lambda: attend(sizes=[(2, 13)]),
+    r"the same number of lengths": lambda: attend(sizes=[(4, 5), (6,)]),
+    r"locations must be \(N, Q, 3, levels, P, D\)": lambda: attend(locations=LOCATIONS[:, :, :2]),
+    r"locations must be \(N, Q, 3, K, D\) with `points`": lambda: attend(points=[4, 4]),
+    r"locations must be \(2, Q, 3, 7, 2\).*points \[4, 3\]": lambda: attend_flat([4, 3]),
+    r"points must be at least 0": lambda: attend_flat([9, -1]),
+    r"weights must be \(N, 7, 3, 2, 4\)": lambda: attend(weights=WEIGHTS.mT),
+    r"must have the same batch size, or 1": lambda: attend(VALUE.repeat(2, 1, 1, 1)),
+    r"weights must be \(N, 4, 5\)": lambda: grid_sample(IMAGE, GRID, weights=GRID),
+    r"queries must be \(N, 3, ": lambda: correlate(FLOW, IMAGE, GRID, 1),
+    r"centres must be \(N, 4, 5, 2\)": lambda: correlate(IMAGE, IMAGE, FLOW, 1),
+    r"radius must be at least 0": lambda: correlate(IMAGE, IMAGE, GRID, -1),
+    r"radius must be one int, or 2": lambda: correlate(IMAGE, IMAGE, GRID, (1, 1, 1)),
+    r"a window of at most": lambda: correlate(IMAGE, IMAGE, GRID, 10**6),
+    r'use "zeros" and not "constant"': lambda: correlate(IMAGE, IMAGE, GRID, 1, "constant"),
+    r"matrix must be \(N, 2, 3\) or \(N, 3, 3\)": lambda: resample(IMAGE, torch.eye(4), (4, 5)),
+    r"as in input\[None\]": lambda: resample(IMAGE[0], torch.eye(3), (4, 5)),
+    r"supersample must be at least 1": lambda: resample(IMAGE, THETA, (4, 5), supersample=0),
+    r"supersample must be one int, or 2": lambda: resample(
+        IMAGE, THETA, (4, 5), supersample=[2] * 3
+    ),
+    r"at most 16384 samples": lambda: resample(IMAGE, THETA, (4, 5), supersample=10**6),
+    r"each of the 3 channels": lambda: warp(IMAGE, FLOW, "linear", "constant", fill=[1, 2]),
+    r"fill=256 does not": lambda: warp(LABELS, FLOW, "linear", "constant", fill=[1, 2, 256]),
+    r"fill=.*contradicts": lambda: spline_coefficients(IMAGE, fill=[0, 0, 1]),
+    r"mode='label' has no adjoint": lambda: splat(LABELS, GRID, (4, 5), "label"),
     r"input must be \(N, C, \*spatial\).*got \(4, 5\)": lambda: grid_sample(IMAGE[0, 0], GRID),
     r"1 to 3 spatial axes": lambda: grid_sample(IMAGE[None, None], GRID),
     r"no empty spatial axis, got \(2, 3, 0, 5\)": lambda: grid_sample(IMAGE[:, :, :0], GRID),
@@ -40,6 +90,16 @@ WRONG_VALUES = {
     r"values must be \(N, C, 4, 5\)": lambda: splat(IMAGE.mT, GRID, (4, 5)),
 }
 WRONG_TYPES = {
+    r"sizes must list each level": lambda: attend(sizes=torch.tensor(SIZES).float()),
+    r"each entry of sizes must be a sequence": lambda: attend(sizes=[20, 6]),
+    r"value must be float16": lambda: attend(VALUE.long()),
+    r"input must be float16.*uint8": lambda: grid_sample(LABELS, GRID, weights=GRID[..., 0]),
+    r"queries and input must have one type": lambda: correlate(IMAGE.double(), IMAGE, GRID, 1),
+    r"radius must be an int": lambda: correlate(IMAGE, IMAGE, GRID, 1.5),
+    r"matrix must be a torch.Tensor": lambda: resample(IMAGE, np.eye(3), (4, 5)),
+    r"mode='label' needs integers": lambda: warp(IMAGE, FLOW, "label"),
+    r"cannot average": lambda: resample(LABELS.long(), THETA, (4, 5), "nearest", supersample=2),
+    r"values is torch.uint8, which": lambda: splat(LABELS, GRID, (4, 5)),
     r"input must be a torch.Tensor, got ndarray": lambda: grid_sample(IMAGE.numpy(), GRID),
     r"flow must be a torch.Tensor, got NoneType": lambda: warp(IMAGE, None),
     r"input must be a dense tensor": lambda: grid_sample(IMAGE.to_sparse(), GRID),

@@ -123,3 +123,38 @@ def test_labels_move_exactly():
 def test_a_half_precision_field_is_integrated_in_float32():
     field = perturb(build("DeformationField", 2, steps=7)).bfloat16()
     assert torch.equal(field.flow((40, 50)), field.float().flow((40, 50)))
+
+
+@each_rank
+@pytest.mark.parametrize("order", ["xy", "ij"])
+def test_a_bspline_field_is_scipys_spline_of_the_extended_control_points(rank, order):
+    control = (3, 5, 1)[:rank]
+    field = perturb(nn.DeformationField(control, basis="bspline", order=order, dtype=torch.float64))
+    size, values = OTHER_SIZES[rank], field.displacement.detach()[0].numpy()
+    at = np.meshgrid(
+        *(2 + np.linspace(0, n - 1, m) for n, m in zip(control, size, strict=True)), indexing="ij"
+    )
+    spans = np.array(size[::-1] if order == "xy" else size) - 1
+    expected = [
+        ndimage.map_coordinates(np.pad(each, 2, "reflect", reflect_type="odd"), at, prefilter=False)
+        * span
+        / 2
+        for each, span in zip(values, spans, strict=True)
+    ]
+    assert_close(field.flow(size)[0], torch.from_numpy(np.stack(expected)))
+
+
+def test_a_bspline_fields_bending_energy_does_not_grow_with_the_resolution():
+    def energy(basis, count):
+        flow = perturb(nn.DeformationField((6,), basis=basis, dtype=torch.float64)).flow(
+            (count + 1,)
+        )
+        return (flow.diff(n=2) * count).square().mean().item()
+
+    assert energy("bspline", 1000) == pytest.approx(energy("bspline", 100), rel=0.02)
+    assert energy("linear", 1000) > 9 * energy("linear", 100)
+
+
+def test_an_unknown_basis_is_refused():
+    with pytest.raises(ValueError, match="basis must be one of 'linear', 'bspline', got 'cubic'"):
+        nn.DeformationField((2, 2), basis="cubic")

@@ -210,7 +210,7 @@ def test_missing_weights_are_still_missing():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda entry: torch.cat([entry + 1, entry]), "format 2.*Upgrade"),
+        (lambda entry: torch.cat([entry + 2, entry]), "format 3.*Upgrade"),
         (lambda entry: entry * 0, "damaged"),
         (lambda entry: entry * math.nan, "damaged"),
         (lambda entry: entry[:-1], "damaged"),
@@ -224,3 +224,29 @@ def test_an_unreadable_entry_is_a_clear_error(damage, message):
     layer = nn.Warp()
     with pytest.raises(RuntimeError, match=message):
         layer.load_state_dict({"_extra_state": damage(layer.get_extra_state())})
+
+
+def test_format_2_holds_a_basis_and_a_fill_per_channel():
+    def field(**options):
+        return nn.DeformationField((2, 2), mode="label", padding_mode="constant", **options)
+
+    one, two = [3, 0xF, 0xF, *[0] * 13], [4, *[0] * 15]
+    entry = field(basis="bspline", fill=[1, 2]).state_dict()["_extra_state"]
+    assert entry.tolist() == [2, 5, 5, 0, 0, 0, 0, 1, 0, 1, *one, *two]
+    assert field(fill=[1, 1]).state_dict()["_extra_state"].tolist() == [
+        1,
+        5,
+        5,
+        0,
+        0,
+        0,
+        0,
+        1,
+        0,
+        *one,
+    ]
+
+    state = through_safetensors(field(basis="bspline", fill=[1, 2]).state_dict())
+    field(basis="bspline", fill=(1.0, 2.0)).load_state_dict(state)
+    with pytest.raises(RuntimeError, match=r"saved with basis='bspline', fill=\(1.0, 2.0\)"):
+        field(fill=1).load_state_dict(state)

@@ -1,0 +1,109 @@
+"""Each row of the table in docs/resampling.md agrees with its library, and so do the recipes."""
+
+import importlib
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from scipy import ndimage
+
+import torch_ext
+from tests.support import oracle, plain
+from tests.test_docs import PAGES, python_blocks
+
+TABLE = PAGES["resampling.md"].read_text("utf-8").split("## From other libraries")[1]
+ROWS = re.findall(r"^\| `(.*)` \| `(.*)` \|$", TABLE, re.M)
+
+
+def picture(theirs):
+    photo = importlib.import_module("skimage.data").astronaut()[100:196, 180:300].copy()
+    tilt = [4e-4, -7e-4, 1] if "erspective" in theirs else [0, 0, 1]
+    matrix = np.array([[0.93, -0.31, 9.2], [0.27, 1.08, -14.6], tilt])
+    x = torch.from_numpy(photo).permute(2, 0, 1)[None]
+    xy = np.random.default_rng(0).uniform(-30, 150, (20, 30, 2)).astype(np.float32)
+    names = {"photo": photo, "M": matrix, "xy": xy, "size": (96, 120), "h": 96, "w": 120}
+    return names | {"x": x if theirs.startswith("cv2") else x.double()}
+
+
+def real_scan():
+    nibabel = importlib.import_module("nibabel")
+    importlib.import_module("nibabel.processing")
+    scan = nibabel.load(Path(nibabel.__file__).parent / "tests/data/anatomical.nii")
+    volume, lot = scan.get_fdata(), np.random.default_rng(0)
+    scan = nibabel.Nifti1Image(volume, scan.affine)
+    matrix = np.eye(4)
+    matrix[:3] += lot.normal(0, 0.15, (3, 4))
+    field = torch.from_numpy(lot.normal(0, 2, (1, 3, 3, 3, 3)))
+    return {
+        "scan": scan,
+        "volume": volume,
+        "x": torch.from_numpy(volume.copy())[None, None],
+        "M": matrix,
+        "target": scan.affine @ matrix,
+        "size": (30, 37, 22),
+        "ijk": lot.uniform(-9, 50, (3, 99)),
+        "field": F.interpolate(field, volume.shape, mode="trilinear"),
+    }
+
+
+def test_every_row_is_read():
+    assert len(ROWS) == TABLE.count("\n| ") - 1 > 0
+
+
+@pytest.mark.parametrize(("theirs", "ours"), ROWS, ids=[theirs[:30] for theirs, _ in ROWS])
+def test_a_row_agrees_with_its_library(theirs, ours):
+    library = theirs.split(".")[0]
+    names = picture(theirs) if library in ("cv2", "kornia") else real_scan()
+    names |= vars(torch_ext) | {"torch": torch, "inv": torch.linalg.inv, "m": torch.tensor(names["M"])}
+    names[library] = ndimage if library == "ndimage" else importlib.import_module(library)
+    expected, found = torch.as_tensor(eval(theirs, names)), eval(ours, names)
+    if library == "cv2":  # both round to whole grey levels, from sums in different orders
+        difference = found[0].permute(1, 2, 0).int() - expected
+        assert difference.abs().max() <= 1 and difference.count_nonzero() < 0.05 * difference.numel()
+    else:  # kornia builds its grid in float32
+        error = (1e-4 if library == "kornia" else 1e-9) * expected.abs().max()
+        torch.testing.assert_close(found.reshape(expected.shape), expected, rtol=0, atol=error)
+
+
+@pytest.fixture(scope="module")
+def recipes():
+    exec("\n".join(python_blocks("attention.md")), names := {})
+    torch.manual_seed(0)
+    return names
+
+
+def test_the_pyramid_lookup_is_rafts(recipes):
+    first, second = torch.randn(2, 2, 9, 16, 24).double()
+    coords = torch.rand(2, 2, 16, 24).double() * 20
+    volume = (first.flatten(2).mT @ second.flatten(2)).view(-1, 1, 16, 24) / 3
+    offsets = torch.stack(torch.meshgrid(*[torch.arange(-4, 5)] * 2, indexing="ij"), -1)
+    expected = []
+    for level in range(4):
+        grid = coords.permute(0, 2, 3, 1).reshape(-1, 1, 1, 2) / 2**level + offsets
+        grid = 2 * grid / (grid.new_tensor(volume.shape[:1:-1]) - 1) - 1
+        expected.append(F.grid_sample(volume, grid, align_corners=True).view(2, 16, 24, 81))
+        volume = F.avg_pool2d(volume, 2)
+    ours = recipes["lookup"](first, recipes["pyramid"](second), coords)
+    torch.testing.assert_close(ours, torch.cat(expected, -1).permute(0, 3, 1, 2))
+
+
+def test_roi_align_averages_each_bins_samples(recipes):
+    image, (x0, y0, x1, y1) = torch.randn(1, 3, 9, 11).double(), (0.25, 1.5, 10.5, 7.0)
+    steps = (torch.arange(8).double() + 0.5) / 8
+    y, x = torch.meshgrid(y0 + (y1 - y0) * steps, x0 + (x1 - x0) * steps, indexing="ij")
+    fine = F.grid_sample(image, torch.stack([x / 11, y / 9], -1)[None] * 2 - 1, "bilinear", "border", False)
+    ours = recipes["roi_align"](image, image.new_tensor([[[x0, y0, x1, y1]]]), bins=4)
+    torch.testing.assert_close(ours[:, 0], F.avg_pool2d(fine, 2))
+
+
+def test_the_deformable_convolution_mixes_its_moved_samples(recipes):
+    image, offsets, kernel, mask = (torch.randn(shape).double() for shape in ((2, 3, 5, 6), (2, 18, 5, 6), (4, 3, 3, 3), (2, 9, 5, 6)))
+    taps = torch.cartesian_prod(*[torch.arange(-1, 2)] * 2)[:, :, None, None]
+    flows = (offsets.unflatten(1, (9, 2)) + taps).unbind(1)
+    options = "bilinear", "zeros", False, "pixel", "ij", 0.0
+    samples = torch.stack([oracle.grid_sample(image, oracle.flow_to_pixels(x, "ij"), *options) for x in flows], 2)
+    expected = torch.einsum("nckhw,nkhw,ock->nohw", samples, mask, kernel.flatten(2))
+    torch.testing.assert_close(recipes["deform_conv"](image, offsets, kernel, mask), expected)

@@ -1,0 +1,200 @@
+"""The weighted family, `resample` and the prefilter inside the rest of torch."""
+
+import io
+
+import pytest
+import torch
+from torch.autograd import gradcheck, gradgradcheck
+from torch.autograd.graph import saved_tensors_hooks
+
+import torch_ext
+from tests.support import needs
+from torch_ext import correlate, deformable_attention, grid_sample, resample, spline_coefficients
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+# Each call, and its tensors' shapes for a batch n and an image of h by w.
+CALLS = {
+    "weights": (
+        lambda image, grid, w: grid_sample(image, grid, "bicubic", "constant", fill=0.5, weights=w),
+        lambda n, h, w: [(n, 2, h, w), (n, w, 3, 2), (n, w, 3)],
+    ),
+    "shared weights": (
+        lambda image, grid, w: grid_sample(
+            image, grid, padding_mode="constant", fill=[1, 2], weights=w
+        ),
+        lambda n, h, w: [(1, 2, h, w), (n, 3, 2), (1, 3)],
+    ),
+    "attention": (
+        lambda image, *rest: deformable_attention(
+            torch.cat([image.flatten(1, 2), image[:, 0]], 1),
+            [image.shape[1:3], (1, image.shape[2])],
+            *rest,
+        ),
+        lambda n, h, w: [(n, h, w, 2, 3), (n, w, 2, 2, 3, 2), (n, w, 2, 2, 3)],
+    ),
+    "correlation": (
+        lambda queries, image, at: correlate(queries, image, at * 4, (1, 2), ("zeros", "border")),
+        lambda n, h, w: [(n, 3, 2, w), (n, 3, h, w), (n, 2, w, 2)],
+    ),
+    "homography": (
+        lambda image, x: resample(image, x / 9 + torch.eye(3).to(x), image.shape[2:], "bspline"),
+        lambda n, h, w: [(n, 2, h, w), (n, 3, 3)],
+    ),
+    "supersampled": (
+        lambda image, x: resample(
+            image, x, (2, 3), "cubic", "constant", fill=(1, 2), supersample=(2, 3)
+        ),
+        lambda n, h, w: [(n, 2, h, w), (n, 2, 3)],
+    ),
+    "coefficients": (
+        lambda image: spline_coefficients(image, ("reflection", "constant"), True, fill=2),
+        lambda n, h, w: [(n, 2, h, w)],
+    ),
+    "flows": (
+        lambda v: torch_ext.flow.jacobian_determinant(torch_ext.flow.integrate(v, 2)),
+        lambda n, h, w: [(n, 2, h, w)],
+    ),
+}
+each_call = pytest.mark.parametrize("name", CALLS)
+
+
+def tensors(name, device="cpu", sizes=(2, 3, 4)):
+    torch.manual_seed(0)
+    shapes = CALLS[name][1](*sizes)
+    return tuple(torch.rand(shape).double().to(device).requires_grad_() for shape in shapes)
+
+
+def trained(function, operands):
+    result = function(*operands)
+    return result, *torch.autograd.grad(result.square().sum(), operands)
+
+
+class Module(torch.nn.Module):
+    def __init__(self, name):
+        super().__init__()
+        self.call = CALLS[name][0]
+
+    def forward(self, *operands):
+        return self.call(*operands)
+
+
+@each_call
+def test_two_orders_of_derivative_in_both_modes(name, device):
+    options = {"fast_mode": True, "check_batched_grad": False, "nondet_tol": 1e-12}
+    assert gradcheck(CALLS[name][0], tensors(name, device), check_forward_ad=True, **options)
+    assert gradgradcheck(CALLS[name][0], tensors(name, device), check_fwd_over_rev=True, **options)
+
+
+@each_call
+def test_torch_func_agrees_with_autograd(name, device):
+    call, operands = CALLS[name][0], tensors(name, device, (1, 2, 2))
+    positions = tuple(range(len(operands)))
+
+    def loss(*operands):
+        return call(*operands).square().sum()
+
+    expected = torch.autograd.functional.hessian(loss, operands)
+    torch.testing.assert_close(torch.func.hessian(loss, positions)(*operands), expected)
+    twice = torch.func.jacrev(torch.func.grad(loss, positions), positions)
+    torch.testing.assert_close(twice(*operands), expected)
+
+
+@each_call
+def test_vmap_over_each_operand(name, device):
+    call, operands = CALLS[name][0], tensors(name, device)
+    for position, operand in enumerate(operands):
+
+        def of_one(x, position=position):
+            return call(*operands[:position], x, *operands[position + 1 :])
+
+        mapped = torch.stack([operand, operand / 2, operand.sqrt()], -1)
+        expected = torch.stack([of_one(each) for each in mapped.unbind(-1)])
+        torch.testing.assert_close(torch.vmap(of_one, -1)(mapped), expected)
+
+
+@each_call
+def test_one_compiled_graph_serves_every_size(name, device):
+    torch.compiler.reset()
+    compiled = torch.compile(Module(name), fullgraph=True, dynamic=True, backend="aot_eager")
+    for stance, sizes in (("default", (4, 5, 7)), ("fail_on_recompile", (5, 9, 6))):
+        with torch.compiler.set_stance(stance):
+            ours = trained(compiled, tensors(name, device, sizes))
+        torch.testing.assert_close(ours, trained(Module(name), tensors(name, device, sizes)))
+
+
+@each_call
+def test_a_saved_program_runs(name):
+    program = torch.export.export(Module(name), tensors(name))
+    for stage in (program, program.run_decompositions()):
+        torch.export.save(stage, file := io.BytesIO())
+        ours = trained(torch.export.load(file).module(), tensors(name))
+        torch.testing.assert_close(ours, trained(Module(name), tensors(name)))
+
+
+@needs.torchscript
+@each_call
+def test_the_stock_form_runs_at_other_sizes(name):
+    with torch.no_grad():
+        traced = torch.jit.trace(Module(name), tensors(name, sizes=(4, 5, 7)))
+        operands = tensors(name, sizes=(2, 9, 6))
+        torch.testing.assert_close(traced(*operands), Module(name)(*operands))
+
+
+@each_call
+def test_meta_tensors(name):
+    ours, real = (trained(Module(name), tensors(name, device)) for device in ("meta", "cpu"))
+    assert [each.shape for each in ours] == [each.shape for each in real]
+
+
+@pytest.mark.parametrize("name", ["weights", "attention", "correlation", "homography"])
+def test_the_backward_keeps_no_more_than_the_inputs(name, device):
+    kept, operands = [], tensors(name, device, (2, 9, 11))
+    with saved_tensors_hooks(lambda tensor: kept.append(tensor.numel()), lambda _: None):
+        CALLS[name][0](*operands)
+    assert 0 < sum(kept) <= 1.1 * sum(each.numel() for each in operands)
+
+
+@pytest.mark.parametrize("name", list(CALLS)[:-1])
+def test_freed_storage_is_refused(name, backend):
+    operands = tensors(name, backend)
+    if name == "attention":
+        operands = (
+            operands[0].flatten(1, 2).clone(),
+            *(each[:, :, :, :1].clone() for each in operands[1:]),
+        )
+    call = (
+        CALLS[name][0]
+        if name != "attention"
+        else lambda v, *rest: deformable_attention(v, [(3, 4)], *rest)
+    )
+    first = operands[0]
+    result = call(*operands)
+    first.untyped_storage().resize_(8)
+    with pytest.raises(RuntimeError, match="its storage holds"):
+        call(*operands)
+    if name not in ("coefficients",):
+        with pytest.raises(RuntimeError, match="its storage holds"):
+            result.sum().backward()
+
+
+def test_sizes_in_a_tensor_compile(device):
+    value, locations = (
+        torch.rand(1, 14, 2, 3, device=device),
+        torch.rand(1, 5, 2, 3, 2, device=device),
+    )
+
+    def attend(sizes):
+        return deformable_attention(value, sizes, locations, locations[..., 0], points=[2, 1])
+
+    compiled = torch.compile(attend, fullgraph=True, backend="aot_eager")
+    for sizes in ([(3, 4), (1, 2)], [(5, 2), (2, 2)]):
+        torch.testing.assert_close(compiled(torch.tensor(sizes)), attend(sizes))
+
+
+def test_autocast_gives_torchs_type():
+    value, locations = torch.rand(1, 6, 1, 2).bfloat16(), torch.rand(1, 5, 1, 1, 3, 2)
+    with torch.autocast("cpu"):
+        attended = deformable_attention(value, [(2, 3)], locations, locations[..., 0].bfloat16())
+        dots = correlate(value.float(), value, locations[0, :1, 0, :, :2], 1)
+    assert attended.dtype == dots.dtype == torch.float32
