@@ -126,12 +126,8 @@ def resample(
             f"without N, for input {show(input.shape)}, got {show(matrix.shape)}"
         )
     source = "homography" if shape[:1] == shape[1:] else "matrix"
-    options = {
-        "source": source,
-        "size": size,
-        "supersample": counts if max(counts) > 1 or len(counts) > 1 else (),
-    }
-    return sample(input, batched, mode, padding_mode, True, "pixel", order, fill, **options)
+    options = mode, padding_mode, True, "pixel", order, fill
+    return sample(input, batched, *options, source=source, size=size, supersample=counts)
 
 
 def spline_coefficients(

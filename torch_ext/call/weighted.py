@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from torch_ext.call.arguments import FLOATS, check_spatial, same_shape, show
 from torch_ext.call.operands import check_operands
 from torch_ext.call.shapes import common_batch, dense, image_of, known
-from torch_ext.call.spec import MAX_RANK, Operand, Spec, widened
+from torch_ext.call.spec import MAX_RANK, Operand, Padding, Spec, widened
 
 MAX_WINDOW = 2**16
 
@@ -35,7 +35,8 @@ class Window(NamedTuple):
 
 def level_spec(rank: int, source: str = "pixel") -> Spec:
     """How a deformable attention samples each level."""
-    return Spec("linear", ("constant",) * rank, False, source, "xy", 0.0, (0,) * rank, False)
+    padding: tuple[Padding, ...] = ("constant",)
+    return Spec("linear", padding * rank, False, source, "xy", 0.0, (0,) * rank, False)
 
 
 def levels_of(sizes: Sequence[int], points: Sequence[int]) -> tuple[Level, ...]:

@@ -44,7 +44,7 @@ def dot(spec: Spec, image: Tensor, sums: Tensor, grid: Tensor) -> Tensor:
     return torch.ops.gridwarp.dot.default(image, sums, grid, spec.encode())
 
 
-def spread(spec: Spec, sums: Tensor, grid: Tensor, weights: Tensor, shape: Sequence[int]) -> Tensor:
+def spread(spec: Spec, shape: Sequence[int], sums: Tensor, grid: Tensor, weights: Tensor) -> Tensor:
     """The adjoint of `weigh`: an image of `shape`."""
     return torch.ops.gridwarp.spread.default(sums, grid, weights, shape, spec.encode())
 
@@ -65,7 +65,7 @@ def _derivative(role: str, roles: Roles, spec: Spec, shape: Sequence[int] | None
         return (torch.stack(rates, -1) * weights.unsqueeze(-1)).to(roles["grid"].dtype)
     operands = [roles[each] for each in OPERANDS[role]]
     if role == "image":
-        return spread(spec, *operands, shape or roles["image"].shape)
+        return spread(spec, shape or roles["image"].shape, *operands)
     return (weigh if role == "sums" else dot)(spec.with_finite_fill(), *operands)
 
 
@@ -162,7 +162,7 @@ def _vmap(role: str, info: Any, dims: Any, *arguments: Any) -> tuple[Tensor, int
     if role != "image":
         return folder.unfold((weigh if role == "sums" else dot)(spec, *tensors), folder.batch)
     batch, *rest = arguments[3]
-    return folder.unfold(spread(spec, *tensors, (tensors[0].shape[0], *rest)), batch)
+    return folder.unfold(spread(spec, (tensors[0].shape[0], *rest), *tensors), batch)
 
 
 def register_fused(

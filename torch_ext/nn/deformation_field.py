@@ -94,9 +94,8 @@ class DeformationField(SamplingLayer):
 
         theta = torch.eye(self.rank, self.rank + 1, dtype=field.dtype, device=field.device)
         if self.basis == "bspline":
-            counts = [self.control_size[axis] for axis in self._axes()]
-            inner = [field.new_full((1,), (count - 1) / (count + 1)) for count in counts]
-            field, theta = _extended(field), theta * torch.stack(inner)
+            inner = [field.new_full((1,), (count - 1) / (count + 1)) for count in self.control_size]
+            field, theta = _extended(field), theta * torch.stack(inner[::-1])
         velocity = affine_sample(field, theta[None], size, self.basis, "border", True)
         return integrate(velocity, self.steps, order=self.order)
 

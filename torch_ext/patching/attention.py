@@ -51,7 +51,8 @@ def routed(for_export: bool = True) -> Iterator[None]:
             if not _users:
                 sys.meta_path[:] = [each for each in sys.meta_path if each is not _Watcher]
                 while _original_code:
-                    function, function.__code__ = _original_code.popitem()
+                    function, code = _original_code.popitem()
+                    function.__code__ = code
 
 
 class _Watcher:

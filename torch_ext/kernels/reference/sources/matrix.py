@@ -79,8 +79,8 @@ def _moments(rows: Sequence[Tensor], spec: Spec) -> Tensor:
     """The adjoint of `_rows`."""
     stacked, point_axes = torch.stack(list(rows), 1), tuple(range(2, spec.rank + 2))
     indices = [own_index(stacked, stacked.shape[2:], axis) for axis in range(spec.rank)]
-    columns = [(stacked * each).sum(point_axes) for each in (*_by_axis(indices, spec), 1)]
-    return torch.stack(columns, -1)
+    columns = [(stacked * each).sum(point_axes) for each in _by_axis(indices, spec)]
+    return torch.stack([*columns, stacked.sum(point_axes)], -1)
 
 
 def _by_axis(components: Sequence[Tensor], spec: Spec) -> list[Tensor]:
