@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from onnx_export.checker.checking import check
+    from onnx_export.checker.coordinates.listing import coordinate_nodes
     from onnx_export.checker.evidence.inference import ShapeInferenceOptions
     from onnx_export.checker.infer import value_infos
     from onnx_export.checker.repairing import repair
@@ -33,6 +34,7 @@ _MODULES = {
     "rewrite.lowering": ("lower",),
     "rewrite.state": ("read_state", "write_state"),
     "checker.checking": ("check",),
+    "checker.coordinates.listing": ("coordinate_nodes",),
     "checker.evidence.inference": ("ShapeInferenceOptions",),
     "checker.infer": ("value_infos",),
     "checker.repairing": ("repair",),
@@ -53,6 +55,7 @@ __all__ = [
     "TensorInfo",
     "ValueInfo",
     "check",
+    "coordinate_nodes",
     "export",
     "get_library_path",
     "lower",

@@ -57,6 +57,7 @@ class Step:
     proto: onnx.NodeProto
     path: str
     value: str | None  # the original name of its first output
+    name: str  # the original node's; within a function, that of the outermost call
 
 
 @dataclass

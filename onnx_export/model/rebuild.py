@@ -34,6 +34,10 @@ class _Scope:
     attributes: dict[str, onnx.AttributeProto]  # of the enclosing call
     nesting: int
     calls: int
+    caller: str | None = None  # the name of the outermost call
+
+    def name_of(self, node: onnx.NodeProto) -> str:
+        return node.name if self.caller is None else self.caller
 
 
 class _Builder:
@@ -85,7 +89,9 @@ class _Builder:
             raise ModelError(f"subgraphs are nested past the limit of {MAX_NESTING} levels")
         annotations = _by_name([*graph.input, *graph.output, *graph.value_info])
         keys = outer.keys.new_child()
-        scope = _Scope(path, keys, annotations, outer.attributes, outer.nesting + 1, outer.calls)
+        scope = _Scope(
+            path, keys, annotations, outer.attributes, outer.nesting + 1, outer.calls, outer.caller
+        )
         rebuilt.name = graph.name or "graph"
         for position, value in enumerate(graph.input):
             paired = len(arguments) == len(graph.input)
@@ -139,7 +145,8 @@ class _Builder:
             if function_id(node) in self._functions:
                 self._call(node, inputs, outputs, attributes, rebuilt, scope, path)
             else:
-                step = Step(self._node(rebuilt, node.op_type, inputs, outputs), path, value)
+                proto = self._node(rebuilt, node.op_type, inputs, outputs)
+                step = Step(proto, path, value, scope.name_of(node))
                 step.proto.domain = "" if node.domain == "ai.onnx" else node.domain
                 self._add_step(step, attributes, scope)
             for name, key in zip(node.output, outputs, strict=True):
@@ -187,9 +194,8 @@ class _Builder:
         }
         # A graph passed as an attribute may read the caller's values, so those stay visible.
         keys = caller.keys.new_child()
-        scope = _Scope(
-            path, keys, _by_name(function.value_info), given, caller.nesting, caller.calls + 1
-        )
+        annotations, call = _by_name(function.value_info), caller.name_of(node)
+        scope = _Scope(path, keys, annotations, given, caller.nesting, caller.calls + 1, call)
         for position, name in enumerate(function.input):
             keys[name] = inputs[position] if position < len(inputs) else ""
             if keys[name]:
@@ -198,9 +204,8 @@ class _Builder:
         self._nodes(function.node, rebuilt, scope, dict(results))
         for name, key in results:
             if (source := self._use(name, scope, name, path)) != key:
-                self._add_step(
-                    Step(self._node(rebuilt, "Identity", [source], [key]), path, name), [], scope
-                )
+                identity = self._node(rebuilt, "Identity", [source], [key])
+                self._add_step(Step(identity, path, name, call), [], scope)
 
     def _new_key(self, name: str, scope: _Scope) -> str:
         key = name

@@ -8,6 +8,7 @@ import onnx
 from onnx_export.model.limits import function_id
 from onnx_export.model.protos import model_nodes
 
+_GRID_SAMPLER = re.compile(r"(?i)grid_?sampl")
 _SAMPLING_NAME = re.compile(r"(?i)grid_?sampl|affine_?grid|deform|resampler")
 
 
@@ -32,3 +33,8 @@ def foreign_samplers(model: onnx.ModelProto) -> Counter[str]:
         for node in model_nodes(model)
         if is_foreign_sampler(node) and function_id(node) not in functions
     )
+
+
+def samples_at_a_grid(node: onnx.NodeProto) -> bool:
+    """True for `GridSample`, and for other libraries' ops of that name."""
+    return bool(_GRID_SAMPLER.search(op_name(node)))

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from onnx_export.checker.evidence.inference import (
@@ -19,7 +20,7 @@ from onnx_export.checker.inputs.data_sets import DataSet, read_values
 from onnx_export.checker.inputs.feeds import FeedMaker
 from onnx_export.checker.inputs.search import Recorded, Run, Search
 from onnx_export.checker.inputs.signature import Dims, Feed, Inputs, Signature, Sizes
-from onnx_export.checker.inputs.sizes import revealing_sizes, sizes_near
+from onnx_export.checker.inputs.sizes import largest_of, revealing_sizes, sizes_near
 from onnx_export.model.arrays import Array
 from onnx_export.model.loading import Model
 from onnx_export.model.messages import readable
@@ -49,6 +50,7 @@ class Settings:
     providers: Providers | None = None
     vary: bool = False
     custom_ops: Libraries | None = None
+    largest: Sizes = field(default_factory=dict)  # the sizes past which the model is not used
 
 
 @dataclass
@@ -60,6 +62,8 @@ class Evidence:
     signature: Signature
     findings: list[Finding]
     broken: bool
+    data_folder: Path
+    largest: Sizes
     complaints: list[Finding] = field(default_factory=list)  # of onnx's checker and inference
     inferred: dict[str, ValueInfo] = field(default_factory=dict)
     trials: list[Trial] = field(default_factory=list)
@@ -112,7 +116,10 @@ def gather(worker: WorkerProcess, source: Staged, program: Program, settings: Se
     """Run the model. The evidence can run it again for as long as `worker` and `source` last."""
     signature = Signature(program)
     given, pins = signature.read_inputs(settings.inputs), signature.read_dims(settings.dims)
-    evidence = Evidence(settings, program, signature, list(program.faults), bool(program.faults))
+    faults, largest = list(program.faults), settings.largest | largest_of(pins)
+    evidence = Evidence(
+        settings, program, signature, faults, bool(faults), source.data_folder, largest
+    )
     if evidence.broken:
         return evidence
     with evidence.surviving():

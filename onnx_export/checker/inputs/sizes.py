@@ -90,6 +90,11 @@ def sizes_around(
             yield {name: max(other, 2)}
 
 
+def largest_of(choices: list[Sizes]) -> Sizes:
+    """Each size at the largest value that it has in these choices."""
+    return {name: max(x.get(name, 0) for x in choices) for each in choices for name in each}
+
+
 def _groups(signature: Signature, leading: bool) -> list[list[str]]:
     """The sizes that change together: unnamed ones on one axis, since they may have to match."""
     groups: dict[str | int, list[str]] = {}

@@ -12,6 +12,7 @@ from onnx_export.checker.inputs.signature import Sizes
 from onnx_export.checker.judge.annotations import Views
 from onnx_export.checker.judge.numerics import needed_atol
 from onnx_export.checker.judge.outputs import Outputs
+from onnx_export.checker.judge.precision import with_coarse_coordinates
 from onnx_export.model.dataflow import upstream
 from onnx_export.report.findings import Finding, Report
 from onnx_export.report.kinds import make_finding
@@ -169,6 +170,7 @@ class _Judgement:
         for complaint in evidence.complaints:
             if not _fold(findings, complaint, partial(self._explains, complaint)):
                 findings.append(complaint)
+        findings = with_coarse_coordinates(findings, evidence, self._views)
         if not runs:
             findings += self._views.unobserved("the model did not run")
         elif blindness := evidence.blindness:

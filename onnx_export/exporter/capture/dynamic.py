@@ -115,6 +115,10 @@ class DynamicSizes:
         self.names = unnamed | self.names
         self.bounds = {self.names[symbol]: bounds for symbol, bounds in self.bounds.items()}
 
+    def largest(self) -> dict[str, int]:
+        """The greatest value of each size that has one."""
+        return {name: x[-1] for name, x in self.bounds.items() if x.stop < sys.maxsize - 1}
+
     def frozen(self, assumptions: Sequence[Assumption]) -> Iterator[Finding]:
         """An error for each axis that tracing fixed at the example's size."""
         for axis in self.axes:

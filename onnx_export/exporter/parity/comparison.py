@@ -11,6 +11,7 @@ from onnx_export.checker.evidence.gathering import Settings
 from onnx_export.checker.inputs.data_sets import with_inputs
 from onnx_export.checker.inputs.feeds import REARRANGING_OPS
 from onnx_export.checker.inputs.signature import Feed, Signature, Sizes
+from onnx_export.checker.inputs.sizes import largest_of
 from onnx_export.checker.judge.numerics import difference
 from onnx_export.exporter.capture.assumptions import Assumption
 from onnx_export.exporter.capture.dynamic import DynamicSizes
@@ -53,7 +54,10 @@ def compare(
     feeds = [trials.first, *given, *others, *trials.other_numbers(), *filter(None, [stirred])]
     # Where torch took no other value for some size, the checker searches further and reports on it.
     searches = not pinned and not trials.varies_every_size(others)
-    settings = replace(settings, inputs=feeds, dims=None, vary=searches, reference=example)
+    largest = dynamic.largest() | largest_of(signature.read_dims(settings.dims))
+    settings = replace(
+        settings, inputs=feeds, dims=None, vary=searches, reference=example, largest=largest
+    )
     report = examine(model, settings).report
     fed = [signature.sizes_of(feed) for feed in feeds]
     searched = (trials.at(sizes) for sizes in report.runs if sizes not in fed)
