@@ -36,15 +36,17 @@ add_custom_command(OUTPUT modes.inc DEPENDS write_modes.py ${mode_table} VERBATI
                            ${mode_table} modes.inc)
 
 add_library(gridwarp_core STATIC api.cpp driver/check.cpp driver/isa.cpp driver/plan.cpp
-            driver/run.cpp driver/slopes.cpp driver/strategy.cpp driver/worker.cpp modes.inc)
+            driver/prefilter.cpp driver/run.cpp driver/slopes.cpp driver/strategy.cpp
+            driver/subsamples.cpp driver/worker.cpp modes.inc)
 target_include_directories(gridwarp_core PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
-# Builds kernels.cpp in the namespace `name`. Further arguments are compiler flags.
+# Builds the kernels in the namespace `name`. Further arguments are compiler flags.
 function(add_kernels name vector_bytes index)
   if(NOT name IN_LIST GRIDWARP_ISAS)
     return()
   endif()
-  add_library(${name} OBJECT kernels/kernels.cpp)
+  add_library(${name} OBJECT kernels/kernels.cpp kernels/integers.cpp kernels/labels.cpp
+              kernels/quads.cpp kernels/recursion.cpp kernels/supersample.cpp)
   target_include_directories(${name} PRIVATE .)
   target_compile_definitions(${name} PRIVATE GRIDWARP_ISA=${name}
                              GRIDWARP_VECTOR_BYTES=${vector_bytes} GRIDWARP_INDEX=std::${index})

@@ -5,6 +5,7 @@
 
 #include "driver/check.h"
 #include "driver/isa.h"
+#include "driver/prefilter.h"
 #include "driver/run.h"
 #include "driver/schedule.h"
 
@@ -15,7 +16,12 @@ constexpr Mode MODES[] = {
 #include "modes.inc"
 };
 
-Dtype dtype_of(Type type) {
+// Integers keep their type only where they are `summed`.
+Dtype dtype_of(Type type, bool summed = false) {
+  if (summed && type == Type::uint8) return Dtype::uint8;
+  if (summed && type == Type::int8) return Dtype::int8;
+  if (summed && type == Type::uint16) return Dtype::uint16;
+  if (summed && type == Type::int16) return Dtype::int16;
   if (type == Type::bfloat16) return Dtype::bfloat16;
   const int64_t item = item_size(type);
   if (item == 1) return Dtype::byte;
@@ -32,18 +38,30 @@ View view_of(Operand operand, bool components_last = false) {
   return View(dtype_of(type), shape.size(), shape.data(), strides.data());
 }
 
-Problem problem_of(const Spec& spec, const Source& source, const Operands& operands) {
+Problem problem_of(const Spec& spec, const Isa& isa, const Source& source,
+                   const Operands& operands) {
   const Operand& image = operands.any_image();
   Problem problem = {spec.mode, &source, spec.align_corners, spec.order == Order::xy,
                      spec.rounds_as_torch};
   std::copy(spec.padding.begin(), spec.padding.end(), problem.padding);
   std::copy(spec.derivative.begin(), spec.derivative.end(), problem.derivative);
-  problem.fill = std::visit([](auto number) { return double(number); }, spec.fill);
-  if (!is_float(image.type)) problem.integer_fill = integer_bits(spec.fill);
+  std::copy(spec.supersample.begin(), spec.supersample.end(), problem.supersample);
+  problem.signed_labels = is_signed(image.type);
+  const auto fill_of = [&](const Number& number) {
+    Fill fill = {value_of(number), 0};
+    if (!is_float(image.type)) return Fill{fill.value, integer_bits(number)};
+    isa.mover(Dtype::float64, dtype_of(image.type))({&fill.value, 0, 0}, {&fill.bits, 0, 0}, 1, 1);
+    return fill;
+  };
+  problem.fill = fill_of(spec.fills.empty() ? spec.fill : spec.fills[0]);
+  if (spec.fills.size() > 1)
+    std::transform(spec.fills.begin(), spec.fills.end(), back_inserter(problem.fills), fill_of);
   problem.coordinate = dtype_of(coordinate_type(spec.mode, image, operands.grid->type));
   problem.grid = view_of(*operands.grid, !source.matrix_shape);
   problem.samples = view_of(*operands.samples);
   if (operands.image) problem.image = view_of(*operands.image);
+  if (operands.image)
+    problem.image->dtype = problem.samples.dtype = dtype_of(image.type, sums_pixels(spec));
   if (operands.grid_grad) problem.grid_grad = view_of(*operands.grid_grad, !source.matrix_shape);
   if (operands.image_grad) problem.image_grad = view_of(*operands.image_grad);
   return problem;
@@ -62,7 +80,10 @@ struct Plan::Steps {
   std::vector<Slot> needed;                     // the operands that have elements
   std::vector<std::pair<Slot, int64_t>> zeros;  // results that no pass writes, and their bytes
   std::vector<Pass> passes;
+  std::optional<Prefilter> prefilter;
 };
+
+Plan::Plan(Steps steps) : steps_(std::make_shared<const Steps>(std::move(steps))) {}
 
 Plan::Plan(const Spec& spec, const Operands& given) {
   const Isa& widest = isa_named(spec.isa);
@@ -87,7 +108,7 @@ Plan::Plan(const Spec& spec, const Operands& given) {
   Operands operands = given;
   if (flat && given.grid_grad) operands.image = operands.grid_grad = nullptr;
   if (!all_zero && (operands.image || operands.image_grad)) {
-    Problem problem = problem_of(spec, source, operands);
+    Problem problem = problem_of(spec, widest, source, operands);
     const Isa& isa = isa_for(problem, widest);
     problem.source = &source_named(isa, spec.source);
     steps.passes = make_passes(problem, isa);
@@ -111,6 +132,17 @@ Plan Plan::slope(const Spec& spec, const Operand& image, const Operand& samples,
   return Plan(spec, {&image, &grid, &samples, &grid_grad, image_grad ? &*image_grad : nullptr});
 }
 
+Plan Plan::prefilter(const Spec& spec, const Operand& image, const Operand& samples) {
+  const Isa& isa = isa_named(spec.isa);
+  check_prefilter(spec, image, samples);
+  Steps steps;
+  if (element_count(image)) {
+    steps.needed = {&Pointers::image, &Pointers::samples};
+    steps.prefilter.emplace(spec, isa, view_of(image), view_of(samples));
+  }
+  return Plan(std::move(steps));
+}
+
 void Plan::run(const Pointers& data, Executor& executor) const {
   if (executor.threads < 1) refuse("the executor must have at least one thread");
   for (const auto slot : steps_->needed) {
@@ -118,16 +150,22 @@ void Plan::run(const Pointers& data, Executor& executor) const {
   }
   for (const auto& [slot, bytes] : steps_->zeros) std::memset(data.*slot, 0, bytes);
   for (const Pass& pass : steps_->passes) run_pass(pass, data, executor);
+  if (steps_->prefilter) steps_->prefilter->run(data.image, data.samples, executor);
 }
 
-double Plan::cycles() const { return steps_->passes.empty() ? 0 : steps_->passes[0].cycles; }
+double Plan::cycles() const {
+  if (steps_->prefilter) return steps_->prefilter->cycles();
+  return steps_->passes.empty() ? 0 : steps_->passes[0].cycles;
+}
 
 std::vector<std::string> Plan::describe(const Executor& executor) const {
   std::vector<std::string> texts;
   for (const Pass& pass : steps_->passes) {
     const Schedule schedule = make_schedule(pass, executor);
     const Strategy& strategy = pass.strategy;
-    std::string text = strategy.lanes == Lanes::points ? "planes" : "pixels";
+    constexpr const char* LANES[] = {"planes", "pixels", "quads"};
+    std::string text = LANES[int(strategy.lanes)];
+    if (strategy.columns) text += " tiled";
     if (pass.problem.stack) text += " stacked";
     if (strategy.copies_image || strategy.sums_in_scratch) text += " copied";
     if (schedule.together) text += ", by points";

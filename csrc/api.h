@@ -7,7 +7,10 @@
 //   grid               (N or 1, *points, D) or a matrix (N or 1, rows, columns); any float type
 //   grid_grad          of the grid's shape and type; the grid's batch must then be N
 // Those that are read have any strides of 0 or more. Those that are written are dense, in any order
-// of their axes, and need not be initialized. Only a "nearest" pull takes integers.
+// of their axes, and need not be initialized.
+//
+// Only a pull takes integers, a mode that votes, subsamples, or a fill per channel. "nearest" and
+// "label" take any integer or bool. A sum takes those of 8 and 16 bits, and rounds and saturates.
 #pragma once
 
 #include <cstdint>
@@ -27,6 +30,7 @@ struct Mode {
   int first_offset, taps;  // the taps are neighbours, and start this far from the coordinate
   bool folds_taps;         // padding folds each tap into the image, and not the coordinate
   double weights[4][4];    // by tap, a polynomial in the coordinate's fraction, lowest power first
+  bool votes;              // the result is the label with the most weight, and not a sum
 };
 
 const Mode& mode_named(const std::string& name);
@@ -42,8 +46,10 @@ struct Spec {
   Order order = Order::xy;
   Number fill = 0.0;
   std::vector<int> derivative = {};  // one per spatial axis, or none
-  bool rounds_as_torch = true;  // false unnormalizes without a fused multiply-add, as ONNX does
-  std::string isa = "";         // one of supported_isas(), or empty for the first of them
+  bool rounds_as_torch = true;     // false unnormalizes without a fused multiply-add, as ONNX does
+  std::string isa = "";            // one of supported_isas(), or empty for the first of them
+  std::vector<Number> fills = {};  // in place of `fill`: a finite one for each channel
+  std::vector<std::int64_t> supersample = {};  // one count per spatial axis, or none
 };
 
 struct Operand {
@@ -85,6 +91,9 @@ class Plan {
   // Writes the gradients of sum(pull(image, grid) * samples).
   static Plan slope(const Spec&, const Operand& image, const Operand& samples, const Operand& grid,
                     const Operand& grid_grad, const std::optional<Operand>& image_grad);
+  // Writes, to `samples`, the coefficients with which "bspline" passes through a float32 or float64
+  // image. Of the spec it takes the padding and align_corners, and the fill counts as 0.
+  static Plan prefilter(const Spec&, const Operand& image, const Operand& samples);
 
   // Any number of threads may run one plan at once. Memory must be as large as the operands say.
   void run(const Pointers&, Executor&) const;
@@ -96,6 +105,7 @@ class Plan {
  private:
   struct Steps;
   Plan(const Spec&, const struct Operands&);
+  explicit Plan(Steps);
   std::shared_ptr<const Steps> steps_;
 };
 

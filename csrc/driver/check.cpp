@@ -97,13 +97,18 @@ void check_shapes(const Source& source, const Operands& operands) {
     check_shape("image_grad", *operands.image_grad, image.shape, false, operands);
 }
 
-void check_types(const Mode& mode, const Operands& operands) {
+void check_types(const Spec& spec, const Operands& operands) {
   const Type type = operands.samples->type;
   for (const Operand* image : {operands.image, operands.image_grad}) {
     if (image && image->type != type) refuse("the image and the samples must have the same type");
   }
-  if (!is_float(type) && (mode.taps > 1 || !operands.pulls()))
-    refuse("the image must have a float type: only a 'nearest' pull takes integers");
+  if (!is_float(type) && !operands.pulls())
+    refuse("the image must have a float type: only a pull takes integers");
+  if (is_float(type) && spec.mode.votes)
+    refuse("with 'label', the image must hold integers or bools");
+  if (!is_float(type) && sums_pixels(spec) && (type == Type::boolean || item_size(type) > 2))
+    refuse(
+        "to be interpolated or averaged, the image must hold floats, or integers of 8 or 16 bits");
   if (!is_float(operands.grid->type)) refuse("grid must have a float type");
   if (operands.grid_grad && operands.grid_grad->type != operands.grid->type)
     refuse("grid_grad must have the grid's type");
@@ -120,37 +125,70 @@ void check_mode(const Mode& mode) {
   const bool four = mode.taps == 4 && mode.folds_taps;
   if (!(nearest || linear || four) || mode.first_offset != -four)
     refuse("mode must be nearest, linear, or have four taps at -1 to 2 that padding folds");
+  if (mode.votes && !linear) refuse("a mode that votes must be linear");
 }
 
 bool fits(const Number& fill, Type type) {
-  const double value = std::visit([](auto number) { return double(number); }, fill);
+  const double value = value_of(fill);
   if (is_float(type)) {
     constexpr double LARGEST[] = {65504, 0x1.fep127, FLT_MAX, DBL_MAX};
     return !std::isfinite(value) || std::abs(value) <= LARGEST[int(type)];
   }
   if (!(value >= -0x1p63 && value <= 0x1p64 && value == std::trunc(value))) return false;
   if (value == 0x1p64 && std::holds_alternative<double>(fill)) return false;
-  const bool is_signed = type >= Type::int8 && type <= Type::int64;
-  const int bits = type == Type::boolean ? 1 : 8 * item_size(type) - is_signed;
+  const int bits = type == Type::boolean ? 1 : 8 * item_size(type) - is_signed(type);
   const std::uint64_t magnitude = value < 0 ? ~integer_bits(fill) : integer_bits(fill);
-  return (is_signed || value >= 0) && (bits == 64 || magnitude >> bits == 0);
+  return (is_signed(type) || value >= 0) && (bits == 64 || magnitude >> bits == 0);
 }
 
-void check_options(const Spec& spec, const Source& source, const Operand& image) {
+void check_axes(const Spec& spec, const Operand& image) {
   const size_t rank = image.shape.size() - 2;
   if (spec.padding.size() != rank || (!spec.derivative.empty() && spec.derivative.size() != rank))
     refuse("padding and derivative must have an entry per spatial axis of " + show(image.shape));
   for (Padding padding : spec.padding) {
     if (!at_most(padding, Padding::circular)) refuse("padding must be one of those in enums.h");
   }
+}
+
+void check_fills(const Spec& spec, const Operand& image) {
+  const int64_t count = spec.fills.size();
+  if (count && count != image.shape[1])
+    refuse("fill must be a scalar, or have a value for each of " + std::to_string(image.shape[1]) +
+           " channels, got " + std::to_string(count));
+  for (const Number& fill : count ? spec.fills : std::vector{spec.fill}) {
+    if (fits(fill, image.type) && (count < 2 || std::isfinite(value_of(fill)))) continue;
+    refuse("fill must be a value of the image's type, and finite if there are several, got " +
+           std::visit([](auto number) { return std::to_string(number); }, fill));
+  }
+}
+
+void check_supersample(const Spec& spec, const Source& source) {
+  constexpr int MOST_SUBSAMPLES = 1 << 14;
+  if (spec.supersample.empty()) return;
+  if (!source.supersamples)
+    refuse("supersample needs the source 'matrix' or 'homography', got '" + spec.source + "'");
+  double product = 1;
+  for (int64_t count : spec.supersample) product *= std::max<int64_t>(count, 0);
+  if (spec.supersample.size() != spec.padding.size() || product < 1 || product > MOST_SUBSAMPLES)
+    refuse(
+        "supersample must have a count of 1 or more per spatial axis, with a product of at most " +
+        std::to_string(MOST_SUBSAMPLES) + ", got " + show(spec.supersample));
+}
+
+void check_options(const Spec& spec, const Source& source, const Operands& operands) {
+  const Operand& image = operands.any_image();
+  check_axes(spec, image);
+  check_fills(spec, image);
+  check_supersample(spec, source);
+  const bool compound = spec.fills.size() > 1 || !spec.supersample.empty();
+  if (compound && !operands.pulls()) refuse("only a pull supersamples, or takes several fills");
   if (!at_most(spec.order, Order::ij)) refuse("order must be xy or ij");
   for (int order : spec.derivative) {
     if (order < 0 || (order && source.matrix_shape))
       refuse("derivative must be 0 or more, and 0 for a matrix, got " + std::to_string(order));
+    if (order && (compound || !is_float(image.type)))
+      refuse("derivative must be 0 for integers, and for several fills");
   }
-  if (!fits(spec.fill, image.type))
-    refuse("fill must be a value of the image's type, got " +
-           std::visit([](auto number) { return std::to_string(number); }, spec.fill));
 }
 
 }  // namespace
@@ -169,8 +207,25 @@ void check(const Spec& spec, const Source& source, const Operands& operands) {
   check_layout("image_grad", operands.image_grad, true);
   check_shapes(source, operands);
   check_mode(spec.mode);
-  check_types(spec.mode, operands);
-  check_options(spec, source, operands.any_image());
+  check_types(spec, operands);
+  check_options(spec, source, operands);
+}
+
+void check_prefilter(const Spec& spec, const Operand& image, const Operand& samples) {
+  check_layout("the image", &image, false);
+  check_layout("the coefficients", &samples, true);
+  check_axes(spec, image);
+  if (image.type != Type::float32 && image.type != Type::float64)
+    refuse("the prefilter's image must be float32 or float64");
+  if (samples.type != image.type || samples.shape != image.shape)
+    refuse("the coefficients must have the image's type and its shape " + show(image.shape) +
+           ", got " + show(samples.shape));
+}
+
+bool sums_pixels(const Spec& spec) {
+  const auto& counts = spec.supersample;
+  const bool averages = std::any_of(counts.begin(), counts.end(), [](int64_t k) { return k > 1; });
+  return !spec.mode.votes && (spec.mode.taps > 1 || averages);
 }
 
 int64_t element_count(const Operand& operand) {

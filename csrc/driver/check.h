@@ -21,6 +21,16 @@ struct Operands {
 }
 
 void check(const Spec& spec, const Source& source, const Operands& operands);
+void check_prefilter(const Spec& spec, const Operand& image, const Operand& samples);
+
+// Whether a pull does arithmetic on the pixels, and does not just pick one of them.
+bool sums_pixels(const Spec& spec);
+
+inline bool is_signed(Type type) { return type >= Type::int8 && type <= Type::int64; }
+
+inline double value_of(const Number& number) {
+  return std::visit([](auto each) { return double(each); }, number);
+}
 
 // Of an operand that has passed `check`.
 int64_t element_count(const Operand& operand);

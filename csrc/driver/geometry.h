@@ -18,7 +18,7 @@ inline void differentiate(const Mode& mode, int order, double factor, double (&p
   }
 }
 
-inline Geometry make_geometry(const Problem& problem, const Isa& isa, const int64_t* strides) {
+inline Geometry make_geometry(const Problem& problem, const int64_t* strides) {
   Geometry geometry = {};
   const int rank = geometry.rank = problem.rank();
   geometry.normalized = problem.source->units == Units::normalized;
@@ -38,6 +38,8 @@ inline Geometry make_geometry(const Problem& problem, const Isa& isa, const int6
     // Not quite zero, so that an infinite coordinate finds the border of a single pixel.
     if (axis.scale == 0 && axis.padding == Padding::border) axis.scale = 0x1p-100;
     axis.folds_taps = problem.mode.folds_taps;
+    axis.ties_up = problem.source->ties_up;
+    axis.supersample = problem.supersample[a];
     axis.derivative = problem.derivative[a];
     axis.component = problem.xy_order ? rank - 1 - a : a;
     differentiated |= axis.derivative > 0;
@@ -53,7 +55,7 @@ inline Geometry make_geometry(const Problem& problem, const Isa& isa, const int6
       geometry.tap_offsets[tap] += std::min<int64_t>(rest % per_axis, sizes[a] - 1) * strides[a];
   }
   geometry.reach = geometry.tap_offsets[problem.taps() - 1];
-  geometry.boxed = per_axis < 4;
+  geometry.boxed = per_axis < 4 && !problem.mode.votes;  // mirrored cells would reorder a vote
   for (int a = 0; a < rank; ++a) {
     const bool wraps = problem.padding[a] == Padding::circular && per_axis > 1;
     geometry.boxed &= !wraps;
@@ -61,16 +63,12 @@ inline Geometry make_geometry(const Problem& problem, const Isa& isa, const int6
         (wraps ? sizes[a] - 1 : std::min<int64_t>(per_axis, sizes[a]) - 1) * strides[a];
   }
 
-  double fill = problem.fill;
+  const double fill = problem.fill.value;
   geometry.outside_is_lost = problem.pulls() && !std::isfinite(fill);
   geometry.outside = std::isfinite(fill) ? fill : 0;
   geometry.lost = differentiated ? 0 : fill;
-  if (problem.integer_fill) {
-    geometry.fill_bits = *problem.integer_fill;
-  } else {
-    const Move convert = isa.mover(Dtype::float64, problem.samples.dtype);
-    convert({&fill, 0, 0}, {&geometry.fill_bits, 0, 0}, 1, 1);
-  }
+  geometry.fill_bits = problem.fill.bits;
+  geometry.signed_labels = problem.signed_labels;
   return geometry;
 }
 

@@ -46,7 +46,11 @@ ScratchLayout lay_out_scratch(const Pass& pass, const Isa& isa) {
   layout.slopes = rows(slopes * rank, pass.item);
   layout.offsets = rows(pass.geometry.boxed ? 0 : rank * per_axis, isa.index_bytes);
   for (int64_t& list : layout.lists) list = take(pass.pitch / 2 * sizeof(std::int32_t));
-  layout.stage = rows(pass.stages * pass.strategy.step, pass.item);
+  layout.stage = rows(pass.stages * pass.strategy.step, std::max(pass.item, problem.samples.item));
+  layout.totals = rows(problem.averages() * pass.strategy.step, sizeof(double));
+  const int64_t ballots = problem.mode.votes ? problem.subsamples() * problem.taps() : 0;
+  layout.ballots = take(ballots * pass.strategy.chunk * VOTE_BYTES);
+  layout.tallies = take(ballots * 2 * VOTE_BYTES);
   layout.fill_pixel = take(by_pixel * pass.strategy.step * pass.item);
   layout.dump_pixel = take(by_pixel * pass.strategy.step * pass.item);
   return layout;
@@ -66,23 +70,30 @@ Pass make_pass(const Problem& problem, const Isa& isa) {
   pass.source = layout(image, problem.image ? strategy.copies_image : strategy.sums_in_scratch);
   pass.target =
       problem.image_grad ? layout(*problem.image_grad, strategy.sums_in_scratch) : pass.source;
-  pass.geometry = make_geometry(problem, isa, pass.target.strides);
+  pass.geometry = make_geometry(problem, pass.target.strides);
   pass.kernels = isa.kernels({problem.rank(), problem.mode.taps, strategy.lanes,
-                              strategy.copies_image ? sum : image.dtype, problem.coordinate, sum});
+                              strategy.copies_image ? sum : image.dtype, problem.coordinate, sum,
+                              problem.averages(), problem.mode.votes});
   pass.read_grid = isa.mover(problem.grid.dtype, problem.coordinate);
   pass.write_grid_grad = isa.mover(sum, problem.grid.dtype);
   pass.read_matrix = isa.mover(problem.grid.dtype, Dtype::float64);
   pass.write_matrix = isa.mover(Dtype::float64, problem.grid.dtype);
   pass.read_values = isa.mover(image.dtype, sum);
-  pass.write_values = isa.mover(sum, image.dtype);
+  pass.write_values = isa.mover(problem.mode.votes ? image.dtype : sum, image.dtype);
 
   pass.item = item_size(sum);
   pass.width = isa.vector_bytes / pass.item;
   pass.entries = samples.batch / image.batch;
   pass.chunks = divide_up(samples.points, strategy.chunk);
+  if (strategy.columns) {
+    const int64_t row = samples.sizes[samples.rank - 1];
+    pass.tiles_across = divide_up(row, strategy.columns);
+    pass.chunks = pass.tiles_across * divide_up(samples.points / row, strategy.rows());
+  }
   pass.pitch = strategy.chunk + MAX_LANES;
   const bool whole_vectors = !strategy.packs() || image.channels % pass.width == 0;
-  pass.stages = samples.dtype != sum ||
+  pass.stages = samples.dtype != sum || strategy.columns || strategy.lanes == Lanes::quads ||
+                problem.averages() || problem.mode.votes ||
                 !(by_pixel ? samples.has_pixels() && whole_vectors : samples.has_planes());
   // A smooth warp repeats itself a few rows further down.
   const int64_t row = problem.rank() > 1 ? image.sizes[problem.rank() - 1] : 1;
@@ -91,7 +102,7 @@ Pass make_pass(const Problem& problem, const Isa& isa) {
   pass.scratch = lay_out_scratch(pass, isa);
   pass.copy_bytes = round_up(strategy.group * image.points * pass.item, CACHE_LINE);
   pass.slope_bytes = problem.rank() * pass.pitch * pass.item;
-  pass.cycles = double(samples.batch) * samples.points *
+  pass.cycles = double(samples.batch) * samples.points * problem.subsamples() *
                     (strategy.point_cycles + image.channels * strategy.channel_cycles) +
                 (problem.image_grad ? 0.25 * image.batch * image.channels * image.points : 0);
   return pass;
@@ -104,7 +115,8 @@ void stack_if_worthwhile(Problem& problem) {
   const bool has_grid = !problem.source->place[0];
   const bool sums_in_place = !problem.image_grad || image.dtype == problem.sum();
   if (image.channels > 1 || !image.has_planes() || !has_grid || !sums_in_place ||
-      problem.samples.points > FEW_POINTS || image.batch * image.points > MOST_PIXELS)
+      problem.mode.votes || problem.samples.points > FEW_POINTS ||
+      image.batch * image.points > MOST_PIXELS)
     return;
   std::vector<View*> views = {&problem.grid, &problem.samples};
   for (auto* view : {&problem.image, &problem.grid_grad, &problem.image_grad}) {

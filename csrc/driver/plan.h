@@ -11,7 +11,7 @@ namespace gridwarp {
 // Where each part of a thread's scratch memory starts, in bytes.
 struct ScratchLayout {
   int64_t coordinates, corners, states, offsets, weights, rates, gains, slopes, lists[3];
-  int64_t stage, fill_pixel, dump_pixel;
+  int64_t stage, fill_pixel, dump_pixel, totals, ballots, tallies;
   int64_t size;
 };
 
@@ -34,8 +34,9 @@ struct Pass {
   int64_t item, width;  // bytes of a sum, and sums in a vector
   int64_t entries;      // batch entries that share each image
   int64_t chunks, pitch;
-  int64_t lead;  // see Block
-  bool stages;   // samples go through scratch memory, for their type or their strides
+  int64_t tiles_across;  // chunks side by side, if they are tiles
+  int64_t lead;          // see Block
+  bool stages;           // samples go through scratch memory, for their type or their strides
   ScratchLayout scratch;
   int64_t copy_bytes;   // of one group of channels in scratch memory
   int64_t slope_bytes;  // of one chunk's slopes

@@ -14,8 +14,10 @@ struct Problem {
   bool align_corners, xy_order, rounds_as_torch;
   Padding padding[MAX_RANK];
   int derivative[MAX_RANK];
-  double fill;
-  std::optional<std::uint64_t> integer_fill;
+  int supersample[MAX_RANK] = {1, 1, 1};
+  Fill fill;                // which alone may be NaN or infinite
+  std::vector<Fill> fills;  // by channel, or none
+  bool signed_labels;
   Dtype coordinate;
 
   // Pull has an image and push an image_grad.
@@ -36,10 +38,14 @@ struct Problem {
     for (int axis = 0; axis < rank(); ++axis) count *= taps_per_axis();
     return count;
   }
+  int64_t subsamples() const { return supersample[0] * supersample[1] * supersample[2]; }
+  bool averages() const { return subsamples() > 1 && !mode.votes; }
+  bool copies_bits() const { return is_nearest() && pulls() && !averages(); }
   int64_t scratch_budget() const { return any_image().bytes() + samples.bytes(); }
-  // The type in which the kernels hold samples.
+  // The type in which the kernels hold samples, and weights.
   Dtype sum() const {
-    if (is_nearest() && pulls()) return samples.dtype;
+    if (copies_bits()) return samples.dtype;
+    if (mode.votes) return coordinate;
     return samples.dtype == Dtype::float64 ? Dtype::float64 : Dtype::float32;
   }
 };

@@ -47,8 +47,7 @@ void run_pass(const Pass& pass, const Pointers& data, Executor& executor) {
 
   // Calls work(worker, rank) for the first `tasks` ranks.
   const auto phase = [&](int tasks, auto work) {
-    auto task = [&](int rank) {
-      if (rank >= tasks) return;
+    run_phase(executor, tasks, [&](int rank) {
       const int64_t team = schedule.together ? 0 : std::min(rank, teams - 1);
       const Shared shared = {find(copies, team), find(sums, team),
                              reinterpret_cast<Range*>(find(spans)), find(kept),
@@ -56,11 +55,7 @@ void run_pass(const Pass& pass, const Pointers& data, Executor& executor) {
       Worker worker(pass, data, shared, find(own, rank),
                     schedule.together ? Team{rank, tasks} : Team{0, 1});
       work(worker, rank);
-    };
-    if (schedule.threads == 1) return task(0);
-    using Task = decltype(task);
-    executor.for_each([](void* context, size_t rank) { (*static_cast<Task*>(context))(rank); },
-                      &task);
+    });
   };
   // A unit is one split of one image's channels.
   const auto for_each_group = [&](Range some_units, auto visit) {

@@ -6,6 +6,28 @@
 
 namespace gridwarp {
 
+// The tasks that share some work, and which of them this one is.
+struct Team {
+  int rank, size;
+
+  Range share(int64_t count) const {
+    if (size == 1) return {0, count};
+    return {count * rank / size, count * (rank + 1) / size};
+  }
+};
+
+// Calls work(rank) for the first `tasks` ranks, and returns once all have finished.
+template <class Work>
+void run_phase(Executor& executor, int tasks, Work work) {
+  if (tasks == 1) return work(0);
+  auto task = [&](int rank) {
+    if (rank < tasks) work(rank);
+  };
+  using Task = decltype(task);
+  executor.for_each([](void* context, size_t rank) { (*static_cast<Task*>(context))(rank); },
+                    &task);
+}
+
 struct Schedule {
   int threads;     // all of the executor's, or one
   bool together;   // all threads share each image's points, instead of taking images of their own

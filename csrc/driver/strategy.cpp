@@ -32,9 +32,12 @@ class Rule {
         vector_cycles_(2 + problem.taps() * (problem.pulls() ? 1 : 2 * (reads_ + pushes_))) {}
 
   Strategy choose() const {
+    if (problem_.mode.votes) return votes();
+    if (problem_.is_nearest() && problem_.averages()) return planes(false);
     const bool has_pixels = (!reads_ || image_.channel_stride == 1) &&
                             (!pushes_ || problem_.image_grad->has_dense_pixels());
     if (has_pixels && !converts_ && channels_ >= width_) return pixels_in_place();
+    if (has_quads()) return quads();
 
     Strategy best = planes(false);
     // One tap never repays a copy, and neither does one channel.
@@ -46,6 +49,36 @@ class Rule {
   }
 
  private:
+  Strategy votes() const {
+    constexpr int64_t CACHED_BALLOTS = 1024;
+    const int64_t ballots = problem_.taps() * problem_.subsamples();
+    const int64_t limit = std::max<int64_t>(CACHED_BALLOTS / ballots, MAX_LANES);
+    const int64_t chunk = even_chunk(problem_.samples.points, limit);
+    return {Lanes::points, false, false, channels_, 1, 1, chunk, locate_, 2.0 * problem_.taps()};
+  }
+
+  // See kernels/quads.cpp.
+  bool has_quads() const {
+    const auto apart = [&](int64_t stride) { return stride == 0 || stride >= channels_; };
+    const bool is_half = image_.dtype == Dtype::float16 || image_.dtype == Dtype::bfloat16;
+    return problem_.pulls() && !problem_.is_nearest() && problem_.rank() == 2 && item_ == 4 &&
+           !is_half && image_.channel_stride == 1 && channels_ <= 4 &&
+           std::all_of(image_.strides, image_.strides + 2, apart);
+  }
+
+  Strategy quads() const {
+    const int64_t chunk = even_chunk(problem_.samples.points, PIXEL_CHUNK);
+    return {Lanes::quads,
+            false,
+            false,
+            channels_,
+            channels_,
+            channels_,
+            chunk,
+            locate_ + problem_.taps(),
+            0};
+  }
+
   Strategy pixels_in_place() const {
     Strategy strategy = {Lanes::channels, false, false, channels_, channels_, channels_, 0, 0, 0};
     strategy.chunk = even_chunk(problem_.samples.points, PIXEL_CHUNK / 2);
@@ -80,11 +113,11 @@ class Rule {
     strategy.grain = result.channel_stride == 1 ? strategy.group : 1;
 
     // With many channels, long chunks let scattered points use a plane while it is in the cache.
-    const bool many = channels_ > 3;
+    const bool many = channels_ > 3 && !problem_.averages();
     const int64_t limit = PLANE_CHUNK * (many ? std::min<int64_t>(strategy.group, 32) : 1);
     const bool interleaved = problem_.samples.channel_stride == 1;
     strategy.chunk = even_chunk(problem_.samples.points, interleaved ? PLANE_CHUNK : limit);
-    const int64_t fewest = many ? 1 : channels_;
+    const int64_t fewest = many ? 1 : std::min<int64_t>(channels_, 8);
     const int64_t step =
         std::max<int64_t>(interleaved ? width_ : fewest, PLANE_CHUNK / strategy.chunk);
     strategy.step = std::min(strategy.group, step);
@@ -102,7 +135,8 @@ class Rule {
   // Elements copied per point and channel. A sum in scratch memory is also zeroed first.
   double copied_per_point() const {
     const bool vectorizes = image_.has_planes() || image_.has_pixels();
-    return (reads_ + 1.5 * pushes_) * pixels_per_point_ * (vectorizes ? 1 : 4);
+    return (reads_ + 1.5 * pushes_) * pixels_per_point_ / problem_.subsamples() *
+           (vectorizes ? 1 : 4);
   }
 
   double cycles(const Strategy& strategy) const {
@@ -124,10 +158,24 @@ class Rule {
   const double vector_cycles_;  // for one point and one vector of channels
 };
 
+// A matrix may turn the image, and then a row of samples crosses more of it than the cache holds.
+void cut_into_tiles(Strategy& strategy, const Problem& problem) {
+  constexpr int64_t COLUMNS = 64;
+  const View& samples = problem.samples;
+  const int64_t row = samples.sizes[samples.rank - 1];
+  if (!problem.pulls() || !problem.has_matrix() || row < 4 * COLUMNS || samples.points < 2 * row ||
+      strategy.chunk < 2 * COLUMNS || strategy.step < strategy.group)
+    return;
+  strategy.columns = COLUMNS;
+  strategy.chunk = strategy.chunk / COLUMNS * COLUMNS;
+}
+
 }  // namespace
 
 Strategy choose_strategy(const Problem& problem, const Isa& isa) {
-  return Rule(problem, isa).choose();
+  Strategy strategy = Rule(problem, isa).choose();
+  cut_into_tiles(strategy, problem);
+  return strategy;
 }
 
 }  // namespace gridwarp

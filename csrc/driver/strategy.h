@@ -14,6 +14,9 @@ struct Strategy {
   int64_t step;          // channels per call of a kernel
   int64_t chunk;         // points whose taps are found at once
   double point_cycles, channel_cycles;  // estimates per point: once, and for each channel
+  int64_t columns = 0;  // if not 0, a chunk is a tile of the samples with rows this long
+
+  int64_t rows() const { return chunk / columns; }
 
   // Whether a copy is channels-last, with each pixel padded to whole vectors.
   bool packs() const { return lanes == Lanes::channels && (copies_image || sums_in_scratch); }

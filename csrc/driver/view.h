@@ -8,7 +8,8 @@
 namespace gridwarp {
 
 inline int64_t item_size(Dtype dtype) {
-  return dtype == Dtype::byte ? 1 : dtype == Dtype::float32 ? 4 : dtype == Dtype::float64 ? 8 : 2;
+  constexpr int64_t BYTES[] = {2, 2, 4, 8, 1, 1, 1, 2, 2};
+  return BYTES[int(dtype)];
 }
 
 inline int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }

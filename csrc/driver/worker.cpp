@@ -45,12 +45,21 @@ Worker::Worker(const Pass& pass, const Pointers& data, const Shared& shared, cha
   owned_ = {own_pixels_.begin * pass.target.pixel_stride,
             own_pixels_.end * pass.target.pixel_stride};
 
-  if (pass.strategy.lanes == Lanes::channels && !problem_.is_nearest()) {
-    char* pixel = scratch + at.fill_pixel;
-    const double fill = pass.geometry.outside;
-    if (pass.item == 4) std::fill_n(reinterpret_cast<float*>(pixel), pass.strategy.step, fill);
-    else std::fill_n(reinterpret_cast<double*>(pixel), pass.strategy.step, fill);
+  if (pass.strategy.lanes == Lanes::channels)
     std::memset(scratch + at.dump_pixel, 0, pass.strategy.step * pass.item);
+  // The gaps in the stage are added up too, and stray numbers there could be slow ones.
+  if (problem_.averages()) std::memset(scratch + at.stage, 0, at.totals - at.stage);
+}
+
+// With channels in the lanes, taps outside the image read this pixel.
+void Worker::set_fill_pixel() const {
+  char* const pixel = scratch_ + pass_.scratch.fill_pixel;
+  for (int64_t c = 0; c < pass_.strategy.step; ++c) {
+    const Fill* const own = c < length(group_.channels) ? fills(c) : nullptr;
+    const Fill fill = own ? *own : Fill{pass_.geometry.outside, pass_.geometry.fill_bits};
+    if (problem_.copies_bits()) std::memcpy(pixel + c * pass_.item, &fill.bits, pass_.item);
+    else if (pass_.item == 4) reinterpret_cast<float*>(pixel)[c] = fill.value;
+    else reinterpret_cast<double*>(pixel)[c] = fill.value;
   }
 }
 
@@ -87,9 +96,14 @@ void Worker::sweep_own_chunks(const Group& group) {
   const bool pushes = problem_.image_grad.has_value();
   if (strategy.packs() && count % pass_.width)  // as in `copy`
     std::memset(scratch_ + pass_.scratch.stage, 0, strategy.step * pass_.pitch * pass_.item);
+  if (strategy.lanes == Lanes::channels && problem_.image) set_fill_pixel();
   cleared_ = owned_.begin;
   for (int64_t number = own_chunks_.begin; number < own_chunks_.end; ++number) {
     const Chunk chunk = chunk_of_image(number);
+    if (problem_.mode.votes || problem_.averages()) {
+      problem_.mode.votes ? vote(chunk) : average(chunk);
+      continue;
+    }
     locate(chunk);
     const Range span = pushes || (strategy.step == 1 && count > 1)
                            ? pass_.kernels.span(pass_.geometry, taps_)
@@ -121,6 +135,16 @@ void Worker::finish_push(const Group& group) {
 }
 
 Worker::Chunk Worker::chunk(int64_t entry, int64_t index) const {
+  if (const int64_t columns = pass_.strategy.columns) {
+    const View& samples = problem_.samples;
+    const int64_t row = samples.sizes[samples.rank - 1], rows = pass_.strategy.rows();
+    const int64_t top = index / pass_.tiles_across * rows,
+                  left = index % pass_.tiles_across * columns;
+    return {entry,
+            index,
+            {top * row + left, top * row + std::min(left + columns, row)},
+            std::min(rows, samples.points / row - top)};
+  }
   const int64_t first = index * pass_.strategy.chunk;
   return {entry, index, {first, std::min(first + pass_.strategy.chunk, problem_.samples.points)}};
 }
@@ -146,7 +170,8 @@ void Worker::read_matrix(const Chunk& chunk, double* matrix) const {
 
 void Worker::locate(const Chunk& chunk) {
   const int64_t item = item_size(problem_.coordinate);
-  taps_.count = length(chunk.points);
+  taps_.count = chunk.count();
+  taps_.columns = pass_.strategy.columns ? length(chunk.points) : 0;
   double matrix[MAX_MATRIX];
   if (problem_.has_matrix()) {
     read_matrix(chunk, matrix);
@@ -160,7 +185,7 @@ void Worker::locate(const Chunk& chunk) {
   if (problem_.stack)
     pass_.kernels.stack(pass_.geometry, taps_, *problem_.stack, chunk.points.begin, data_.image,
                         problem_.any_image().item);
-  if (pass_.strategy.lanes == Lanes::points) {
+  if (pass_.strategy.lanes == Lanes::points && !problem_.mode.votes) {
     const Range everything = {0, pass_.source.span};
     pass_.kernels.sort(pass_.geometry, taps_, problem_.image_grad ? owned_ : everything);
   }
@@ -182,46 +207,64 @@ Matrix Worker::samples_of(const Chunk& chunk, int64_t channel, int64_t count) {
   return stage;
 }
 
+const Fill* Worker::fills(int64_t channel) const {
+  return problem_.fills.empty() ? nullptr : &problem_.fills[group_.channels.begin + channel];
+}
+
+Block Worker::block_of(const Chunk& chunk, int64_t channel, int64_t count) {
+  Block block;
+  block.channels = pass_.strategy.packs() ? round_up(count, pass_.width) : count;
+  block.samples = samples_of(chunk, group_.channels.begin + channel, count);
+  block.lead = pass_.lead;
+  block.accumulate = channel > 0;
+  block.fills = fills(channel);
+  return block;
+}
+
+// Runs the kernel that reads the image: pull, or slope.
+void Worker::gather(const Chunk& chunk, Block& block, int64_t channel, Range span) {
+  const int64_t item = shared_.copy ? pass_.item : problem_.image->item;
+  const bool slopes = !problem_.pulls();
+  block.spare_pixel = scratch_ + pass_.scratch.fill_pixel;
+  block.owned = {0, pass_.source.span};
+  block.channel_stride = pass_.source.channel_stride;
+  block.image = source_ + channel * block.channel_stride * item;
+  block.ahead = ahead(chunk, block, item, span, slopes);
+  (slopes ? pass_.kernels.slope : pass_.kernels.pull)(pass_.geometry, taps_, block);
+}
+
+void Worker::write_samples(const Chunk& chunk, int64_t channel, int64_t count, const Matrix& stage,
+                           int64_t item) const {
+  const View& view = problem_.samples;
+  char* data = view.at(data_.samples, chunk.entry, group_.channels.begin + channel);
+  for (int64_t row = 0; row < chunk.rows; ++row) {
+    const int64_t down = row * view.sizes[view.rank - 1];
+    write(pass_.write_values, view, data, count,
+          {chunk.points.begin + down, chunk.points.end + down},
+          from_point(stage, row * length(chunk.points), item), item);
+  }
+}
+
 // Runs the kernels on the located chunk, a few channels at a time.
 void Worker::sweep(const Chunk& chunk, Range span, bool only_push) {
   const int64_t channels = length(group_.channels);
-  const int64_t source_item = shared_.copy ? pass_.item : problem_.any_image().item;
   const int64_t last_pixel_end = span.end - 1 + pass_.target.pixel_stride;
   const int64_t reach = std::max(cleared_, std::min(last_pixel_end, owned_.end));
 
   for (int64_t c = 0; c < channels; c += pass_.strategy.step) {
     const int64_t count = std::min(pass_.strategy.step, channels - c);
-    Block block;
-    block.channels = pass_.strategy.packs() ? round_up(count, pass_.width) : count;
-    block.samples = samples_of(chunk, group_.channels.begin + c, count);
-    block.lead = pass_.lead;
-    block.accumulate = c > 0;
-    const auto call = [&](Kernel kernel, char* image, const ImageLayout& layout, int64_t item,
-                          bool is_slope) {
-      block.image = image + c * layout.channel_stride * item;
-      block.channel_stride = layout.channel_stride;
-      block.ahead = ahead(chunk, block, item, span, is_slope);
-      kernel(pass_.geometry, taps_, block);
-    };
-
-    if (problem_.image && !only_push) {
-      block.spare_pixel = scratch_ + pass_.scratch.fill_pixel;
-      block.owned = {0, pass_.source.span};
-      const bool slopes = !problem_.pulls();
-      call(slopes ? pass_.kernels.slope : pass_.kernels.pull, source_, pass_.source, source_item,
-           slopes);
-    }
+    Block block = block_of(chunk, c, count);
+    if (problem_.image && !only_push) gather(chunk, block, c, span);
     if (problem_.image_grad) {
       clear(c, count, reach);
       block.spare_pixel = scratch_ + pass_.scratch.dump_pixel;
       block.owned = owned_;
-      call(pass_.kernels.push, target_, pass_.target, pass_.item, false);
+      block.channel_stride = pass_.target.channel_stride;
+      block.image = target_ + c * block.channel_stride * pass_.item;
+      block.ahead = ahead(chunk, block, pass_.item, span, false);
+      pass_.kernels.push(pass_.geometry, taps_, block);
     }
-    if (problem_.pulls() && pass_.stages) {
-      char* data = problem_.samples.at(data_.samples, chunk.entry, group_.channels.begin + c);
-      write(pass_.write_values, problem_.samples, data, count, chunk.points, block.samples,
-            pass_.item);
-    }
+    if (problem_.pulls() && pass_.stages) write_samples(chunk, c, count, block.samples, pass_.item);
   }
   cleared_ = reach;
 }

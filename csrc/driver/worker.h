@@ -1,19 +1,9 @@
 // One task's part in a pass.
 #pragma once
 
-#include "plan.h"
+#include "schedule.h"
 
 namespace gridwarp {
-
-// The tasks that share an image, and which of them this one is.
-struct Team {
-  int rank, size;
-
-  Range share(int64_t count) const {
-    if (size == 1) return {0, count};
-    return {count * rank / size, count * (rank + 1) / size};
-  }
-};
 
 // The channels of one image that one sweep over the points serves.
 struct Group {
@@ -48,16 +38,29 @@ class Worker {
  private:
   struct Chunk {
     int64_t entry, index;
-    Range points;
+    Range points;  // of a tile, those in its first row
+    int64_t rows = 1;
+
+    int64_t count() const { return (points.end - points.begin) * rows; }
   };
 
   void start(const Group& group);
+  void set_fill_pixel() const;
   Matrix own_part(char* copy) const;
   void read_matrix(const Chunk& chunk, double* matrix) const;
   Chunk chunk(int64_t entry, int64_t index) const;
   Chunk chunk_of_image(int64_t number) const;
   void locate(const Chunk& chunk);
+  void locate_subsample(const Chunk& chunk, int64_t number);
   void sweep(const Chunk& chunk, Range span, bool only_push);
+  void average(const Chunk& chunk);
+  void vote(const Chunk& chunk);
+  // Channels count from the group's first in these.
+  const Fill* fills(int64_t channel) const;
+  Block block_of(const Chunk& chunk, int64_t channel, int64_t count);
+  void gather(const Chunk& chunk, Block& block, int64_t channel, Range span);
+  void write_samples(const Chunk& chunk, int64_t channel, int64_t count, const Matrix& stage,
+                     int64_t item) const;
   Ahead ahead(const Chunk& chunk, const Block& block, int64_t item, Range span,
               bool is_slope) const;
   Matrix samples_of(const Chunk& chunk, int64_t channel, int64_t count);

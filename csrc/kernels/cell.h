@@ -53,9 +53,14 @@ class Weights {
   // Loads the weights of the points from i on or, with Lanes::channels, of point i in every lane.
   template <Lanes L, bool WithRates = false>
   INLINE void read(const Table<Real, K>& table, int64_t i) {
-    const auto get = [&](const Real* row) INLINED {
+    read_with<WithRates>(table, [&](const Real* row) INLINED {
       return L == Lanes::points ? load<V>(row + i) : splat<V>(row[i]);
-    };
+    });
+  }
+
+  // Takes each vector of weights from get(row), for a row of the table.
+  template <bool WithRates = false, class Get>
+  INLINE void read_with(const Table<Real, K>& table, Get get) {
     UNROLL for (int a = 0; a < R; ++a) {
       if constexpr (K == 2) {
         weights_[a][1] = get(table.weights(a, 1));

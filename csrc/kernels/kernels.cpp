@@ -6,21 +6,16 @@
 #include "sort.h"
 #include "sources/flow.h"
 #include "sources/grid.h"
+#include "sources/matrix.h"
 #include "sources/theta.h"
 #include "stack.h"
 #include "taps.h"
+#include "units.h"
 
 namespace gridwarp::GRIDWARP_ISA {
 namespace {
 
-constexpr Source SOURCES[] = {NORMALIZED_GRID, PIXEL_GRID, FLOW, AFFINE, {}};
-
-template <class Visit>
-auto with_float_type(Dtype dtype, Visit visit) {
-  if (dtype == Dtype::float16) return visit(Float16{});
-  if (dtype == Dtype::bfloat16) return visit(BFloat16{});
-  return dtype == Dtype::float32 ? visit(float{}) : visit(double{});
-}
+constexpr Source SOURCES[] = {NORMALIZED_GRID, PIXEL_GRID, FLOW, AFFINE, MATRIX, HOMOGRAPHY, {}};
 
 template <class U>
 Kernel picker(Lanes lanes) {
@@ -46,7 +41,9 @@ Kernels nearest_kernels(const Variant& variant) {
 
 template <int R, int K>
 Kernels weighted_kernels(const Variant& variant) {
-  return with_float_type(variant.image, [&](auto pixel) {
+  // Integers and labels take only the taps from here.
+  const bool has_floats = !is_integer(variant.image) && !variant.votes;
+  return with_float_type(has_floats ? variant.image : variant.sum, [&](auto pixel) {
     using T = decltype(pixel);
     using Real = Sum<T>;
     Kernels kernels = {};
@@ -75,11 +72,16 @@ Kernels choose_kernels(const Variant& variant) {
                                         : kernels_of_rank<3>(variant);
   kernels.span = find_span;
   kernels.stack = stack_corners;
+  if (variant.lanes == Lanes::quads) kernels.pull = quad_pull(variant);
+  else if (is_integer(variant.image)) kernels.pull = integer_pull(variant);
+  if (variant.averages) add_averaging(kernels, variant);
+  if (variant.votes) add_voting(kernels, variant);
   return kernels;
 }
 
 Move choose_mover(Dtype from, Dtype to) {
   if (from == Dtype::byte) return move<std::uint8_t, std::uint8_t>;
+  if (is_integer(from) || is_integer(to)) return integer_mover(from, to);
   return with_float_type(from, [&](auto source) {
     return with_float_type(to, [](auto target) -> Move {
       using From = decltype(source);
@@ -92,7 +94,7 @@ Move choose_mover(Dtype from, Dtype to) {
 
 }  // namespace
 
-extern const Isa isa = {GRIDWARP_VECTOR_BYTES, sizeof(Index), choose_kernels, choose_mover,
-                        SOURCES};
+extern const Isa isa = {GRIDWARP_VECTOR_BYTES, sizeof(Index), choose_kernels,
+                        choose_mover,          SOURCES,       choose_filter};
 
 }  // namespace gridwarp::GRIDWARP_ISA

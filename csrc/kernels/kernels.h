@@ -11,8 +11,9 @@ namespace gridwarp {
 
 using std::int64_t;
 
-// How elements are stored. Nearest only copies, so an integer travels as the Dtype of its width.
-enum class Dtype { float16, bfloat16, float32, float64, byte };
+// How elements are stored. Where an integer is only copied or compared, it travels as bits: as
+// `byte`, or as the float of its width.
+enum class Dtype { float16, bfloat16, float32, float64, byte, uint8, int8, uint16, int16 };
 
 constexpr int MAX_RANK = 3;
 constexpr int MAX_TAPS = 64;
@@ -29,6 +30,8 @@ struct Axis {
   int component;    // which component of a coordinate indexes this axis
   // With four taps: each tap's weight and its derivative, as polynomials from the lowest power.
   double weight[4][4], rate[4][4];
+  bool ties_up;     // one tap rounds a tie up, and not to the even pixel
+  int supersample;  // subsamples per point
 };
 
 struct Geometry {
@@ -42,6 +45,7 @@ struct Geometry {
   bool boxed;                     // every cell is a box of pixels, so none is FOLDED
   int64_t tap_offsets[MAX_TAPS];  // from a cell's corner, last axis fastest
   int64_t reach, folded_reach;    // from a cell's corner to the last pixel that it may touch
+  bool signed_labels;
 };
 
 // A point's cell is the pixels under its taps. Each cell has a state, which is WHOLE if the pixels
@@ -73,9 +77,17 @@ struct Taps {
   void* gains;    // [axis], pixels per unit of the grid after folding
   void* slopes;   // [axis]
   // The vectors of points, by what reading their cells takes:
-  List runs;    // whole cells, each one pixel after the last: plain loads
-  List wholes;  // whole cells anywhere: gathers
-  List edges;   // all others, and a last vector that is not full: gathers and masks
+  List runs;                // whole cells, each one pixel after the last: plain loads
+  List wholes;              // whole cells anywhere: gathers
+  List edges;               // all others, and a last vector that is not full: gathers and masks
+  int64_t columns;          // if not 0, the points are a tile of the samples with rows this long
+  int subsample[MAX_RANK];  // which of each point's subsamples this is
+};
+
+// One channel's finite fill, as a number and as the bits of the image's dtype.
+struct Fill {
+  double value;
+  std::uint64_t bits;
 };
 
 // Values by channel and by point or pixel. Strides count elements.
@@ -103,6 +115,34 @@ struct Block {
   Ahead ahead;
   int64_t lead;     // how far beyond a cell to prefetch, guessing that the warp is smooth
   bool accumulate;  // whether slopes are added to those of earlier channels
+  const Fill* fills = nullptr;  // by channel, in place of the geometry's one fill
+};
+
+// One channel of a label map, and the memory in which a chunk's points vote.
+struct Poll {
+  const void* plane;
+  std::uint64_t fill_bits;
+  int64_t ballots_per_point;  // one for each tap of each subsample
+  void* ballots;              // VOTE_BYTES for each ballot of each point
+  void* tallies;              // twice VOTE_BYTES for each ballot of one point
+};
+
+constexpr int VOTE_BYTES = 16;
+
+constexpr int MAX_REACH = 32;  // pixels, beyond which one has no effect on a coefficient
+
+struct Term {
+  int64_t index;
+  double weight;
+};
+
+// The B-spline's prefilter along one axis: a geometric series forwards, and then one backwards.
+struct Recursion {
+  int64_t length;
+  double pole;
+  // The series over what lies before the line, and after it, as sums of the line's own pixels.
+  Term beyond[2][MAX_REACH];
+  int terms[2];
 };
 
 // Images that are laid end to end and sampled as one: see stack.h.
@@ -112,6 +152,8 @@ struct Stack {
 
 using Kernel = void (*)(const Geometry&, const Taps&, const Block&);
 using Move = void (*)(const Matrix& from, const Matrix& to, int64_t channels, int64_t points);
+// Filters `count` neighbouring lines, along each of which elements are `stride` apart.
+using Filter = void (*)(const Recursion&, void* lines, int64_t stride, int64_t count);
 
 enum class Units { pixels, normalized };
 
@@ -134,6 +176,8 @@ struct Source {
   // The adjoint of `place` for a matrix: from the chunk's slopes to its share of the gradient.
   void (*adjoint[2])(const Geometry&, const Taps&, int64_t first, const double* matrix,
                      double* gradient);
+  bool ties_up;       // see Axis
+  bool supersamples;  // whether `place` heeds the subsample
 };
 
 struct Kernels {
@@ -145,15 +189,23 @@ struct Kernels {
   Kernel pull, push, slope;
   // Turns sums over channels into gradients, and stores them in `totals` or adds them to it.
   void (*finish_slopes)(const Geometry&, const Taps&, void* totals, bool accumulate);
+  // For the mean of subsamples. The count is a multiple of MAX_LANES.
+  void (*add_samples)(const void* samples, double* totals, int64_t count);
+  void (*take_means)(const double* totals, void* samples, int64_t count, double divisor);
+  // In place of pull, for a mode that votes.
+  void (*cast_ballots)(const Geometry&, const Taps&, const Poll&, int64_t subsample);
+  void (*count_ballots)(const Geometry&, const Taps&, const Poll&, void* labels);
 };
 
-// What a vector holds: one channel of many points, or many channels of one point.
-enum class Lanes { points, channels };
+// What a vector holds: one channel of many points, many channels of one point, or all the channels
+// of a few points, in four lanes each.
+enum class Lanes { points, channels, quads };
 
 struct Variant {
   int rank, taps_per_axis;
   Lanes lanes;
   Dtype image, coordinate, sum;
+  bool averages, votes;
 };
 
 struct Isa {
@@ -161,6 +213,7 @@ struct Isa {
   Kernels (*kernels)(const Variant&);
   Move (*mover)(Dtype from, Dtype to);
   const Source* sources;  // ends with one that has no name
+  Filter (*filter)(Dtype);
 };
 
 }  // namespace gridwarp

@@ -138,6 +138,9 @@ int64_t move_vectors(const From* source, const Matrix& from, To* target, const M
 template <class From, class To>
 void move(const Matrix& from, const Matrix& to, int64_t channels, int64_t points) {
   constexpr int W = LANES<Sum<From>>;
+  if (channels > 1 && from.channel_stride == 1 && from.point_stride == channels &&
+      to.channel_stride == 1 && to.point_stride == channels)
+    return move<From, To>({from.data, 0, 1}, {to.data, 0, 1}, 1, channels * points);
   for (int64_t first = 0; first < channels; first += W) {
     const From* source = static_cast<const From*>(from.data) + first * from.channel_stride;
     To* target = static_cast<To*>(to.data) + first * to.channel_stride;

@@ -16,8 +16,8 @@ INLINE bool folds_taps(const Axis& axis) {
 }
 
 template <int K, class V>
-INLINE V first_pixel(V x) {
-  return round<(K > 1)>(x);
+INLINE V first_pixel(V x, bool ties_up = false) {
+  return K == 1 && ties_up ? floor(x + Element<V>(0.5)) : round<(K > 1)>(x);
 }
 
 // Exact, for 0 <= x <= EXACT_INTEGERS and a period that is 1 or even.
@@ -35,7 +35,7 @@ INLINE Mask<V> reaches_image(V x, const Axis& axis) {
   using Coord = Element<V>;
   if (axis.padding == Padding::border) return x == x;
   if (axis.padding != Padding::constant) return abs(x) <= EXACT_INTEGERS<Coord>;
-  const V first = first_pixel<K>(x);
+  const V first = first_pixel<K>(x, axis.ties_up);
   return (first >= Coord(-K / 2)) & (first <= Coord(axis.size - 1 + TAPS_BEFORE<K>));
 }
 

@@ -6,12 +6,12 @@
 
 namespace gridwarp::GRIDWARP_ISA {
 
-// Calls visit(plane, samples) for each of a block's channels.
+// Calls visit(plane, samples, c) for each of a block's channels.
 template <class Pixel, class Sample, class Visit>
 INLINE void for_each_plane(const Block& block, Visit visit) {
   for (int64_t c = 0; c < block.channels; ++c) {
     visit(static_cast<Pixel*>(block.image) + c * block.channel_stride,
-          static_cast<Sample*>(block.samples.data) + c * block.samples.channel_stride);
+          static_cast<Sample*>(block.samples.data) + c * block.samples.channel_stride, c);
   }
 }
 
@@ -50,10 +50,9 @@ class Walker {
 // The general, slow way to read the cells of the points from i on: any states, any strides.
 template <class T, int R, int K, class V>
 NOINLINE void read_any_cells(const Geometry& geometry, const Taps& taps, const T* plane, int64_t i,
-                             V* cells) {
+                             V outside, V* cells) {
   using I = Indices<V>;
   const Table<Sum<T>, K> table(taps);
-  const V outside = splat<V>(geometry.outside);
   const I states = load<I>(table.states + i);
   if (all(states == WHOLE)) {
     int64_t corners[WIDTH<V>];
@@ -72,7 +71,7 @@ NOINLINE void read_any_cells(const Geometry& geometry, const Taps& taps, const T
   }
 }
 
-// Calls visit(samples, i, cell, edge) for each channel and each vector of points from i on.
+// Calls visit(samples, c, i, cell, edge) for each channel and each vector of points from i on.
 // cell(tap) gives that tap's pixels. Only with `edge` may points be lost, or the vector not full.
 template <class T, int R, int K, class Visit>
 INLINE void for_each_cell(const Geometry& geometry, const Taps& taps, const Block& block,
@@ -86,7 +85,8 @@ INLINE void for_each_cell(const Geometry& geometry, const Taps& taps, const Bloc
   const bool masks_edges = FAST_PATHS && adjacent && geometry.boxed;
   Walker<R> walker(geometry, taps, block);
 
-  for_each_plane<const T, Real>(block, [&](const T* plane, Real* samples) INLINED {
+  for_each_plane<const T, Real>(block, [&](const T* plane, Real* samples, int64_t c) INLINED {
+    const Real fill = block.fills ? block.fills[c].value : geometry.outside;
     const T* rows[N / K];
     repeat<N / K, SMALL<R, K>>(
         [&](int row) INLINED { rows[row] = plane + (row ? geometry.tap_offsets[row * K] : 0); });
@@ -103,7 +103,7 @@ INLINE void for_each_cell(const Geometry& geometry, const Taps& taps, const Bloc
         V cells[N];
         read(i, cells);
         const auto cell = [&](int tap) INLINED { return cells[tap]; };
-        visit(samples, i, cell, edge);
+        visit(samples, c, i, cell, edge);
       });
     };
 
@@ -124,7 +124,7 @@ INLINE void for_each_cell(const Geometry& geometry, const Taps& taps, const Bloc
       });
     }
     if (masks_edges) {
-      const V outside = splat<V>(geometry.outside);
+      const V outside = splat<V>(fill);
       return walk(taps.edges, true, [&](int64_t i, V* cells) INLINED {
         const auto states = load<Indices<V>>(table.states + i);
         read_pairs(i, cells);
@@ -135,7 +135,7 @@ INLINE void for_each_cell(const Geometry& geometry, const Taps& taps, const Bloc
     }
     NO_UNROLL for (int edges = adjacent || FAST_PATHS; edges < 2; ++edges) {
       walk(edges ? taps.edges : taps.wholes, true, [&](int64_t i, V* cells) INLINED {
-        read_any_cells<T, R, K>(geometry, taps, plane, i, cells);
+        read_any_cells<T, R, K>(geometry, taps, plane, i, splat<V>(fill), cells);
       });
     }
   });

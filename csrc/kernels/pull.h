@@ -12,12 +12,12 @@ void pull_points(const Geometry& geometry, const Taps& taps, const Block& block)
   using V = Vec<Real>;
   const Table<Real, K> table(taps);
   Weights<V, R, K> weights(geometry);
-  const V fill = splat<V>(geometry.lost);
-  const auto visit = [&](Real* samples, int64_t i, auto cell, bool edge) INLINED {
+  const auto visit = [&](Real* samples, int64_t c, int64_t i, auto cell, bool edge) INLINED {
     weights.template read<Lanes::points>(table, i);
     const V sample = weights.blend(cell);
     if (!edge) return store(samples + i, sample);
     const auto lost = load<Indices<V>>(table.states + i) == LOST;
+    const V fill = splat<V>(block.fills ? block.fills[c].value : geometry.lost);
     store_first(samples + i, select(lost, fill, sample), table.count - i);
   };
   for_each_cell<T, R, K>(geometry, taps, block, visit);
@@ -40,7 +40,9 @@ void pull_channels(const Geometry& geometry, const Taps& taps, const Block& bloc
   };
   const auto fill = [&](int64_t i) INLINED {
     for_each_channel_vector<V>(channels, [&](int64_t c, auto) INLINED {
-      store(samples + i * stride + c, splat<V>(geometry.lost));
+      store(samples + i * stride + c, block.fills
+                                          ? load<V>(static_cast<Real*>(block.spare_pixel) + c)
+                                          : splat<V>(geometry.lost));
     });
   };
   for_each_point<R, false>(geometry, table, block, 0, table.count, visit, fill);
@@ -54,9 +56,9 @@ void pick_points(const Geometry& geometry, const Taps& taps, const Block& block)
   const Index* const corners = static_cast<const Index*>(taps.corners);
   const Index* const states = static_cast<const Index*>(taps.states);
   const int64_t count = taps.count;
-  const V fill = splat<V>(geometry.fill_bits);
   Walker<1> walker(geometry, taps, block);
-  for_each_plane<const U, U>(block, [&](const U* plane, U* samples) INLINED {
+  for_each_plane<const U, U>(block, [&](const U* plane, U* samples, int64_t c) INLINED {
+    const V fill = splat<V>(block.fills ? block.fills[c].bits : geometry.fill_bits);
     const auto pick = [&](int64_t i) INLINED {
       return generate<V>([&](int lane) INLINED { return plane[corners[i + lane]]; });
     };
@@ -77,14 +79,12 @@ void pick_channels(const Geometry& geometry, const Taps& taps, const Block& bloc
   const Index* const corners = static_cast<const Index*>(taps.corners);
   const Index* const states = static_cast<const Index*>(taps.states);
   const int64_t channels = block.channels;
-  const V fill = splat<V>(geometry.fill_bits);
   for (int64_t i = 0; i < taps.count; ++i) {
     U* sample = static_cast<U*>(block.samples.data) + i * block.samples.point_stride;
-    const bool lost = states[i] == LOST;
-    const U* pixel = static_cast<const U*>(block.image) + corners[i];
-    for_each_channel_vector<V>(channels, [&](int64_t c, auto) INLINED {
-      store(sample + c, lost ? fill : load<V>(pixel + c));
-    });
+    const U* pixel = states[i] == LOST ? static_cast<const U*>(block.spare_pixel)
+                                       : static_cast<const U*>(block.image) + corners[i];
+    for_each_channel_vector<V>(
+        channels, [&](int64_t c, auto) INLINED { store(sample + c, load<V>(pixel + c)); });
   }
 }
 

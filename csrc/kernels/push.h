@@ -157,7 +157,7 @@ void push_points(const Geometry& geometry, const Taps& taps, const Block& block)
   const auto part = [](List list, int64_t first) {
     return List{list.starts + first, min<int64_t>(VECTORS, list.count - first)};
   };
-  for_each_plane<Real, const Real>(block, [&](Real* plane, const Real* samples) INLINED {
+  for_each_plane<Real, const Real>(block, [&](Real* plane, const Real* samples, int64_t) INLINED {
     if constexpr (TUNED && K < 4) push_runs<Real, R, K>(geometry, taps, walker, plane, samples);
     for (int64_t first = 0; first < taps.wholes.count; first += VECTORS)
       tile.template push<false>(part(taps.wholes, first), walker, plane, samples);

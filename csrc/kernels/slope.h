@@ -13,7 +13,7 @@ void slope_points(const Geometry& geometry, const Taps& taps, const Block& block
   const Table<Real, K> table(taps);
   Weights<V, R, K> weights(geometry);
   if (!block.accumulate) __builtin_memset(table.slope_rows, 0, R * table.pitch * sizeof(Real));
-  const auto visit = [&](const Real* samples, int64_t i, auto cell, bool edge) INLINED {
+  const auto visit = [&](const Real* samples, int64_t, int64_t i, auto cell, bool edge) INLINED {
     weights.template read<Lanes::points, true>(table, i);
     V sums[R];
     UNROLL for (int a = 0; a < R; ++a) sums[a] = load<V>(table.slopes(a) + i);

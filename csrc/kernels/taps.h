@@ -47,7 +47,8 @@ struct Ruler {
     after = splat<V>(normalized && !geometry.align_corners ? -0.5 : 0);
     nudge = splat<V>(mirrors && !geometry.align_corners ? 0.5 : 0);
     low = splat<V>(K == 2 && clamps ? 0x1p-100 : TAPS_BEFORE<K>);
-    high = splat<V>(axis.size - (K == 1 ? 0.5 : K / 2));
+    // Just below a tie, adding a half may round up.
+    high = splat<V>(axis.size - (K > 1 ? K / 2 : axis.ties_up ? 0.75 : 0.5));
     stride = splat<Indices<V>>(axis.stride);
   }
 };
@@ -97,7 +98,7 @@ NOINLINE void locate_folded(const Geometry& geometry, const Taps& taps, int64_t 
     V direction;
     const V x =
         fold_coordinate<K>(reaches ? pixels[a] : V{}, axis, geometry.align_corners, direction);
-    const V first = first_pixel<K>(x), t = x - first;
+    const V first = first_pixel<K>(x, axis.ties_up), t = x - first;
     store_weights(table, a, axis, i, t, direction * Element<V>(axis.scale));
 
     I indices[K];
@@ -136,7 +137,7 @@ void locate(const Geometry& geometry, const Taps& taps) {
   }
 
   // torch fuses the multiply with the add in 2-D and not in 3-D. Ties depend on it.
-  const bool rounds_once = R < 3 && geometry.rounds_once;
+  const bool rounds_once = R < 3 && geometry.rounds_once, ties_up = geometry.axes[0].ties_up;
   const int64_t count = (table.count + LANES<float> - 1) / LANES<float> * LANES<float>;
   for (int64_t i = 0; i < count; i += WIDTH<V>) {
     V pixels[R], x[R];
@@ -163,7 +164,7 @@ void locate(const Geometry& geometry, const Taps& taps) {
     }
     Indices<V> corner = {};
     UNROLL for (int a = 0; a < R; ++a) {
-      const Indices<V> first = convert<Index>(K == 1 ? round<false>(x[a]) : x[a]);
+      const Indices<V> first = convert<Index>(K == 1 ? first_pixel<K>(x[a], ties_up) : x[a]);
       corner += rulers[a].stride * (first - TAPS_BEFORE<K>);
       store_weights(table, a, geometry.axes[a], i, x[a] - convert<Coord>(first), rulers[a].scale);
     }

@@ -1,4 +1,4 @@
-// Pull and Push of the domain "gridwarp". docs/onnxruntime.md is their contract.
+// Pull, Push and Prefilter of the domain "gridwarp". docs/onnxruntime.md is their contract.
 #include <algorithm>
 #include <cstring>
 #include <numeric>
@@ -18,16 +18,21 @@ bool flag(const Attributes& attributes, const char* name) {
   return choice(name, std::to_string(attributes.integer(name)), {"0", "1"});
 }
 
-Options read_options(const Attributes& attributes) {
+Spec read_padding(const Mode& mode, const Attributes& attributes) {
   constexpr Padding PADDINGS[] = {Padding::constant, Padding::border, Padding::reflection,
                                   Padding::circular};
-  Spec spec = {mode_named(attributes.text("mode"))};
+  Spec spec = {mode};
   const std::string paddings = attributes.text("padding") + ",";
   for (size_t begin = 0, end; (end = paddings.find(',', begin)) != paddings.npos; begin = end + 1) {
     spec.padding.push_back(PADDINGS[choice("padding", paddings.substr(begin, end - begin),
                                            {"constant", "border", "reflection", "circular"})]);
   }
   spec.align_corners = flag(attributes, "align_corners");
+  return spec;
+}
+
+Options read_options(const Attributes& attributes) {
+  Spec spec = read_padding(mode_named(attributes.text("mode")), attributes);
   spec.source = attributes.text("source");
   spec.order = choice("order", attributes.text("order"), {"xy", "ij"}) ? Order::ij : Order::xy;
   for (int64_t order : attributes.integers("derivative"))
@@ -87,6 +92,7 @@ void pull(const Options& options, const Call& call) {
 // from 1, which leaves 0 for a point outside, and adds the integers up itself.
 void push_integers(const Spec& spec, const Tensor& samples, const Tensor& grid, const Tensor& image,
                    const Call& call) {
+  if (spec.mode.taps > 1) throw std::invalid_argument("only a 'nearest' Push takes integers");
   Tensor numbers(Type::int64, with_leading(1, 1, from_axis_2(image)), nullptr);
   Tensor picks(Type::int64, with_leading(samples.shape[0], 1, from_axis_2(samples)), nullptr);
   const Plan plan = Plan::pull(spec, numbers, grid, picks);
@@ -135,7 +141,11 @@ void push(const Options& options, bool sums_batch, const Call& call) {
 
 Kernel fused_pull(const Attributes& attributes) {
   Options options = read_options(attributes);
-  options.spec.fill = attributes.number("fill");
+  const std::vector<Number> fills = attributes.numbers("fill");
+  if (fills.size() > 1) options.spec.fills = fills;
+  else options.spec.fill = fills[0];
+  if (attributes.has_integers("supersample"))
+    options.spec.supersample = attributes.integers("supersample");
   return [options](const Call& call) { pull(options, call); };
 }
 
@@ -143,6 +153,14 @@ Kernel fused_push(const Attributes& attributes) {
   const Options options = read_options(attributes);
   const bool sums_batch = flag(attributes, "sum_batch");
   return [=](const Call& call) { push(options, sums_batch, call); };
+}
+
+Kernel fused_prefilter(const Attributes& attributes) {
+  return [spec = read_padding(mode_named("bspline"), attributes)](const Call& call) {
+    if (call.input_count() > 1) throw std::invalid_argument("the node must have 1 input");
+    const Tensor image = call.input(0), coefficients = call.output(image.type, image.shape);
+    call.run(Plan::prefilter(spec, image, coefficients), {image.data, nullptr, coefficients.data});
+  };
 }
 
 }  // namespace gridwarp::ort

@@ -87,7 +87,20 @@ Shape Attributes::integers(const char* name) const {
   return values;
 }
 
+bool Attributes::has_integers(const char* name) const {
+  size_t count = 0;
+  const Owned<Status> failure(api_.KernelInfoGetAttributeArray_int64(info_, name, nullptr, &count),
+                              api_.ReleaseStatus);
+  return !failure;
+}
+
 Number Attributes::number(const char* name) const {
+  const std::vector<Number> all = numbers(name);
+  if (all.size() > 1) throw std::invalid_argument(name + std::string(" must be a scalar"));
+  return all[0];
+}
+
+std::vector<Number> Attributes::numbers(const char* name) const {
   Allocator* allocator;
   Value* value;
   require(api_, api_.GetAllocatorWithDefaultOptions(&allocator));
@@ -95,12 +108,16 @@ Number Attributes::number(const char* name) const {
                "a tensor");
   const Owned<Value> owned(value, api_.ReleaseValue);
   const Tensor tensor = tensor_of(api_, value);
-  if (tensor.shape.empty()) {
-    if (tensor.type == Type::float64) return *reinterpret_cast<double*>(tensor.data);
-    if (tensor.type == Type::int64) return *reinterpret_cast<int64_t*>(tensor.data);
-    if (tensor.type == Type::uint64) return *reinterpret_cast<std::uint64_t*>(tensor.data);
+  const auto read = [&](auto* first) {
+    return std::vector<Number>(first, first + count_from(tensor.shape, 0));
+  };
+  if (tensor.shape.size() <= 1 && !tensor.empty()) {
+    if (tensor.type == Type::float64) return read(reinterpret_cast<double*>(tensor.data));
+    if (tensor.type == Type::int64) return read(reinterpret_cast<int64_t*>(tensor.data));
+    if (tensor.type == Type::uint64) return read(reinterpret_cast<std::uint64_t*>(tensor.data));
   }
-  throw std::invalid_argument(name + std::string(" must be a scalar of float64, int64 or uint64"));
+  throw std::invalid_argument(
+      name + std::string(" must be a scalar or a vector of float64, int64 or uint64"));
 }
 
 int choice(const char* name, const std::string& text, std::initializer_list<const char*> allowed) {

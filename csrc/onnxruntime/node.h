@@ -37,6 +37,8 @@ class Attributes {
   int64_t integer(const char* name) const;
   Shape integers(const char* name) const;
   Number number(const char* name) const;  // from a scalar tensor of float64, int64 or uint64
+  std::vector<Number> numbers(const char* name) const;  // from such a scalar, or a vector
+  bool has_integers(const char* name) const;
 
  private:
   void require_kind(Status* status, const char* name, const char* kind) const;
@@ -74,5 +76,6 @@ Kernel grid_sample_16(const Attributes&);
 Kernel grid_sample_20(const Attributes&);
 Kernel fused_pull(const Attributes&);
 Kernel fused_push(const Attributes&);
+Kernel fused_prefilter(const Attributes&);
 
 }  // namespace gridwarp::ort

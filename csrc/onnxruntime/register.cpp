@@ -70,7 +70,9 @@ std::vector<Op> list_ops() {
   std::vector<Op> ops = {{"", "GridSample", DECOY, DECOY, grid_sample_20},
                          {"", "GridSample", 16, 19, grid_sample_16},
                          {"", "GridSample", 20, 22, grid_sample_20}};
-  for (const auto& [stem, make] : {std::pair{"Pull_", &fused_pull}, {"Push_", &fused_push}}) {
+  for (const auto& [stem, make] : {std::pair{"Pull_", &fused_pull},
+                                   {"Push_", &fused_push},
+                                   {"Prefilter_", &fused_prefilter}}) {
     for (int number = 0; number < NAMES_PER_OP; ++number) {
       for (int opset : {DECOY, 1})
         ops.push_back({"gridwarp", stem + std::to_string(number), opset, opset, make});

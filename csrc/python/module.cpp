@@ -57,14 +57,16 @@ NB_MODULE(_native, module) {
   nb::class_<Mode>(module, "Mode").def_static("named", mode_named, nb::rv_policy::copy);
   nb::class_<Spec>(module, "Spec")
       .def(nb::init<Mode, std::vector<Padding>, bool, std::string, Order, Number, std::vector<int>,
-                    bool, std::string>(),
+                    bool, std::string, std::vector<Number>, Lengths>(),
            "mode"_a, "padding"_a, "align_corners"_a, "source"_a, "order"_a, "fill"_a,
-           "derivative"_a, "rounds_as_torch"_a = true, "isa"_a = "");
+           "derivative"_a, "rounds_as_torch"_a = true, "isa"_a = "",
+           "fills"_a = std::vector<Number>{}, "supersample"_a = Lengths{});
   nb::class_<Plan>(module, "Plan")
       .def_static("pull", Plan::pull)
       .def_static("push", Plan::push)
       .def_static("slope", Plan::slope, "spec"_a, "image"_a, "samples"_a, "grid"_a, "grid_grad"_a,
                   "image_grad"_a.none())
+      .def_static("prefilter", Plan::prefilter)
       .def("launch", launch)
       .def("describe",
            [](const Plan& plan, int threads) { return plan.describe(OpenMp(threads)); });

@@ -17,7 +17,7 @@ template <class T, class Offset>
 INLINE Vec<Sum<T>> gather(const T* pixels, const Offset* offsets) {
   forget(offsets);
   const auto pixel = [&](int lane) INLINED { return pixels[offsets[lane]]; };
-  if constexpr (IS_HALF<T>) return widen<T>(generate<Words>(pixel));
+  if constexpr (IS_NARROW<T>) return widen<T>(generate<Words>(pixel));
   else return generate<Vec<T>>(pixel);
 }
 
@@ -25,11 +25,12 @@ INLINE Vec<Sum<T>> gather(const T* pixels, const Offset* offsets) {
 template <class T, class Offset, class V>
 INLINE void gather_pairs(const T* pixels, const Offset* offsets, V& left, V& right) {
   forget(offsets);
-  if constexpr (IS_HALF<T>) {
-    const Words pairs = generate<Words>(
-        [&](int lane) INLINED { return load<std::uint32_t>(pixels + offsets[lane]); });
+  if constexpr (IS_NARROW<T>) {
+    using Pair = std::conditional_t<sizeof(T) == 1, std::uint16_t, std::uint32_t>;
+    const Words pairs =
+        generate<Words>([&](int lane) INLINED { return load<Pair>(pixels + offsets[lane]); });
     left = widen<T>(pairs);
-    right = widen<T>(pairs >> 16);
+    right = widen<T>(pairs >> 8 * sizeof(T));
   } else if constexpr (sizeof(T) == 4) {
     // Each group of four points has two pairs in `first` and two in `second`.
     const auto pairs = [&](int skip) INLINED {

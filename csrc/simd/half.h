@@ -1,7 +1,7 @@
-// float16 and bfloat16, which are stored as bits and computed with as float.
+// float16 and bfloat16, and the loads and stores of every type that is computed with as float.
 #pragma once
 
-#include "vector.h"
+#include "integer.h"
 
 namespace gridwarp::GRIDWARP_ISA {
 
@@ -9,13 +9,13 @@ enum class Float16 : std::uint16_t {};
 enum class BFloat16 : std::uint16_t {};
 
 template <class T>
-constexpr bool IS_HALF = std::is_enum_v<T>;
+constexpr bool IS_HALF = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
+template <class T>
+constexpr bool IS_NARROW = std::is_enum_v<T>;  // a half, or an integer pixel
 // The type in which values stored as T are added.
 template <class T>
-using Sum = std::conditional_t<IS_HALF<T>, float, T>;
+using Sum = std::conditional_t<IS_NARROW<T>, float, T>;
 
-using Floats = Vec<float>;
-using Words = Vec<std::uint32_t>;
 using Halves = Vec<std::uint16_t, LANES<float>>;
 
 INLINE Floats from_float16(Halves halves) {
@@ -48,11 +48,12 @@ INLINE Halves to_float16(Floats x) {
 #endif
 }
 
-// The values in the low half of each word.
+// The values in the low bits of each word.
 template <class T>
 INLINE Floats widen(Words bits) {
   if constexpr (std::is_same_v<T, BFloat16>) return Floats(bits << 16);
-  return from_float16(convert<std::uint16_t>(bits));
+  else if constexpr (IS_HALF<T>) return from_float16(convert<std::uint16_t>(bits));
+  else return from_integers<std::underlying_type_t<T>>(bits);
 }
 
 template <class T>
@@ -66,20 +67,30 @@ template <class T>
 INLINE Vec<Sum<T>> load_values(const T* from) {
   if constexpr (std::is_same_v<T, Float16>) return from_float16(load<Halves>(from));
   else if constexpr (IS_HALF<T>) return widen<T>(convert<std::uint32_t>(load<Halves>(from)));
+  else if constexpr (IS_NARROW<T>) return widen<T>(load_integers<std::underlying_type_t<T>>(from));
   else return load<Vec<T>>(from);
 }
 
 template <class T>
 INLINE void store_values(T* to, Vec<Sum<T>> values) {
-  if constexpr (IS_HALF<T>) store(to, narrow<T>(values));
-  else store(to, values);
+  if constexpr (IS_HALF<T>) {
+    store(to, narrow<T>(values));
+  } else if constexpr (IS_NARROW<T>) {
+    using Integer = std::underlying_type_t<T>;
+    store_integers<Integer>(to, to_integers<Integer>(values));
+  } else {
+    store(to, values);
+  }
 }
 
 template <class To, class From>
 INLINE To convert_value(From value) {
   if constexpr (std::is_same_v<To, From>) return value;
-  else if constexpr (IS_HALF<From>) return convert_value<To>(widen<From>(splat<Words>(value))[0]);
+  else if constexpr (IS_NARROW<From>) return convert_value<To>(widen<From>(splat<Words>(value))[0]);
   else if constexpr (IS_HALF<To>) return To(narrow<To>(splat<Floats>(value))[0]);
+  else if constexpr (IS_NARROW<To>)
+    return To(std::underlying_type_t<To>(
+        to_integers<std::underlying_type_t<To>>(splat<Floats>(value))[0]));
   else return To(value);
 }
 

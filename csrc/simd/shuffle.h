@@ -24,6 +24,19 @@ INLINE V shuffle(V a, V b) {
 template <class V>
 constexpr int GROUP = 16 / sizeof(Element<V>);
 
+// Loads group g of a vector of floats from address(g).
+template <class V, class Address>
+INLINE V load_groups(Address address) {
+#ifdef __AVX512F__
+  const auto half = [&](int g) INLINED { return _mm256_loadu2_m128(address(g + 1), address(g)); };
+  return _mm512_insertf32x8(_mm512_castps256_ps512(half(0)), half(2), 1);
+#elif defined(__AVX__) && GRIDWARP_VECTOR_BYTES == 32
+  return _mm256_loadu2_m128(address(1), address(0));
+#else
+  return generate<V>([&](int lane) INLINED { return address(lane / 4)[lane % 4]; });
+#endif
+}
+
 // Alternates between a and b, from the first or second half of each group.
 template <int Group, int Half>
 struct Zip {

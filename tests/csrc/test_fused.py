@@ -1,4 +1,4 @@
-"""The operator library's Pull and Push. Their functions here have a body that samples nothing."""
+"""The operator library's Pull, Push and Prefilter. Their bodies here sample nothing."""
 
 import math
 
@@ -9,13 +9,22 @@ from onnx import helper, numpy_helper
 
 from tests.csrc.sessions import model_of, run_node, session_of
 from tests.support.cases import CASES, assert_as_accurate
-from tests.support.drawn import assert_agrees, draw_problem
+from tests.support.drawn import (
+    assert_agrees,
+    assert_pull_agrees,
+    draw_prefilter,
+    draw_problem,
+    draw_pull,
+)
 from torch_ext.call.modes import MODE_BY_NAME
+from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Spec
 from torch_ext.dispatch import plans
+from torch_ext.kernels.reference.prefilter import prefilter
 
 PLAIN = Spec("linear", ("constant",), False, "pixel", "xy", 0.0, (0,), False)
 PIXELS, POINTS = torch.tensor([[[1.0, 2, 4]]]), torch.tensor([[[0.5], [1.5]]])
+MATRIX = {"source": "matrix", "grid": torch.ones(1, 1, 2), "size": [2]}
 
 
 def node_of(name, spec, inputs, output="result", **changes):
@@ -29,7 +38,11 @@ def node_of(name, spec, inputs, output="result", **changes):
         "components_first": 0,
     }
     if name.startswith("Pull"):
-        attributes["fill"] = numpy_helper.from_array(np.array(spec.fill))
+        fill = np.array(spec.fill, np.uint64 if 2**63 <= max(spec.fills) <= 2**64 else None)
+        attributes["fill"] = numpy_helper.from_array(fill)
+        attributes["supersample"] = spec.supersample or None
+    elif name.startswith("Prefilter"):
+        attributes = {key: attributes[key] for key in ("padding", "align_corners")}
     else:
         attributes["sum_batch"] = 0
     return helper.make_node(name, inputs, [output], domain="gridwarp", **attributes | changes)
@@ -79,6 +92,21 @@ def test_a_drawn_problem_agrees_with_the_reference(seed):
     options["sum_batch"] = int(len(image) == 1)
     ours = call("Push", spec, samples, grid, image.shape[2:], **options)
     assert_agrees(ours, plans.push(samples, grid, image.shape, spec, "reference"), (image, grid))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_drawn_pull_of_integers_labels_or_subsamples(seed):
+    lot, spec, image, grid, points = draw_pull(seed)
+    size = None if SOURCES[spec.source].per_point else points
+    ours = call("Pull", spec, image, grid, size, threads=lot.choice((1, 2)))
+    assert_pull_agrees(ours, spec, image, grid, points)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_drawn_prefilter(seed):
+    lot, spec, image = draw_prefilter(seed)
+    ours = call("Prefilter", spec, image, threads=lot.choice((1, 2)))
+    assert_agrees(ours, *prefilter(spec, image), (image,))
 
 
 @pytest.mark.parametrize(
@@ -181,7 +209,19 @@ def test_two_functions_in_one_model(library, expected):
         ("Pull", {"grid": torch.zeros(2)}, "3 to 5 axes"),
         ("Pull", {"grid": torch.zeros(1, 2, 2)}, r"grid must be \(1, 2, 1\)"),
         ("Pull", {"grid": POINTS.long()}, "grid must have a float type"),
-        ("Pull", {"data": PIXELS.int()}, "only a 'nearest' pull takes integers"),
+        ("Pull", {"data": PIXELS.int()}, "floats, or integers of 8 or 16 bits"),
+        ("Pull", {"data": PIXELS.byte(), "derivative": [1]}, "must be 0 for integers"),
+        ("Pull", {"mode": "label"}, "must hold integers or bools"),
+        ("Pull", {"fill": numpy_helper.from_array(np.zeros(2))}, "each of 1 channels, got 2"),
+        ("Pull", {"supersample": [2]}, "needs the source 'matrix' or 'homography'"),
+        ("Pull", MATRIX | {"supersample": [0]}, "a count of 1 or more"),
+        ("Pull", MATRIX | {"supersample": [2, 2]}, "per spatial axis"),
+        ("Pull", MATRIX | {"supersample": [2**32 + 1]}, "at most 16384"),
+        ("Pull", MATRIX | {"source": "homography"}, r"grid must be \(1, 2, 2\)"),
+        ("Prefilter", {}, "must have 1 input"),
+        ("Prefilter", {"grid": None, "data": PIXELS.half()}, "float32 or float64"),
+        ("Prefilter", {"grid": None, "data": PIXELS[None]}, "an entry per spatial axis"),
+        ("Push", {"size": [3], "data": PIXELS.byte()}, "only a 'nearest' Push takes integers"),
         ("Pull", {"size": [9]}, r"grid must be \(1, 9, 1\)"),
         ("Push", {}, "input 2 is missing"),
         ("Push", {"size": [3]}, r"grid must be \(1, 3, 1\)"),

@@ -7,10 +7,16 @@ import torch
 
 from tests.support.cases import FLOATS, LAYOUTS, laid_out
 from torch_ext.call.modes import MODES
+from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Spec
+from torch_ext.dispatch import plans
 
 PADDINGS = ("constant", "border", "reflection", "circular")
 INTEGERS = (torch.bool, torch.uint8, torch.int16, torch.int32, torch.int64)
+PIXELS = (torch.uint8, torch.int8, torch.uint16, torch.int16)
+LABELS = (torch.bool, *PIXELS, torch.int32, torch.uint32, torch.int64, torch.uint64)
+TORCHS_MODES = ("nearest", "linear", "linear", "cubic")
+GRIDS, MATRICES = ("normalized", "pixel", "flow", "affine"), ("matrix", "homography")
 WORK = 400_000  # taps times channels times points, which keeps the reference quick
 
 
@@ -28,10 +34,29 @@ def draw_layout(lot, tensor):
     return laid_out(tensor, lot.choice((*LAYOUTS, "contiguous", "channels_last")))
 
 
+def draw_matrix(lot, spec, batch, sizes, points):
+    """Roughly spans the image. In eighths, it puts many points on ties, or on the horizon."""
+    rank = spec.rank
+    lengths, counts = (
+        torch.tensor([*(each[spec.component(axis)] for axis in range(rank)), 1])
+        for each in (sizes, points)
+    )
+    noise = lot.choice((0.02, 0.3, 1)) * torch.randn(batch, rank + 1, rank + 1)
+    noise[:, rank] = noise[:, rank].abs()
+    matrix = (torch.eye(rank + 1) + noise) * lengths[:, None] / counts
+    if lot.random() < 0.4:
+        matrix = (8 * matrix).round() / 8
+        matrix[:, rank] = torch.tensor([lot.choice((0, 0.125)), *[0] * (rank - 1), -1])
+        matrix[:, :rank] *= lot.choice((1, -1))
+    return matrix[:, : rank + (spec.source == "homography")]
+
+
 def draw_grid(lot, spec, batch, sizes, points):
     """Gentle or scattered, reaching outside the image, with ties, and with hostile entries."""
     rank = spec.rank
-    if spec.source == "affine":
+    if spec.source in MATRICES:
+        grid = draw_matrix(lot, spec, batch, sizes, points)
+    elif spec.source == "affine":
         grid = torch.eye(rank, rank + 1) + lot.choice((0.02, 1)) * torch.randn(
             batch, rank, rank + 1
         )
@@ -50,16 +75,16 @@ def draw_grid(lot, spec, batch, sizes, points):
     return torch.where(torch.rand(grid.shape) < lot.choice((0, 0.002, 0.05)), picks, grid)
 
 
-def draw_problem(seed):
+def draw_problem(seed, modes=TORCHS_MODES, sources=GRIDS):
     lot = random.Random(seed)
     torch.manual_seed(seed)
-    rank, mode = lot.randint(1, 3), lot.choice(("nearest", "linear", "linear", "cubic"))
-    source = lot.choice(("normalized", "pixel", "flow", "affine"))
-    orders = MODES[mode].degree if source != "affine" and lot.random() < 0.2 else 0
+    rank, mode = lot.randint(1, 3), lot.choice(modes)
+    source = lot.choice(sources)
+    orders = MODES[mode].degree if SOURCES[source].per_point and lot.random() < 0.2 else 0
     spec = Spec(
         mode=mode,
         padding=tuple(lot.choices(PADDINGS, k=rank)),
-        align_corners=source == "flow" or lot.random() < 0.5,
+        align_corners=source in ("flow", *MATRICES) or lot.random() < 0.5,
         source=source,
         order="xy" if source == "affine" else lot.choice(("xy", "ij")),
         fill=lot.choice((0.0, 1.5) if orders else (0.0, 1.5, math.nan)),
@@ -69,7 +94,7 @@ def draw_problem(seed):
     batch, channels = lot.choice((1, 1, 2, 3, 5)), lot.choice((1, 1, 2, 3, 4, 7, 8, 13, 16, 35, 48))
     count = lot.choice((0.01, 1, 1)) * WORK / (batch * channels * (MODES[mode].degree + 1) ** rank)
     count = min(count, 20_000)
-    points = draw_sizes(lot, rank if source in ("flow", "affine") else lot.randint(1, 3), count)
+    points = draw_sizes(lot, lot.randint(1, 3) if SOURCES[source].any_points else rank, count)
     sizes = points if source == "flow" else draw_sizes(lot, rank, count * lot.choice((0.05, 1, 4)))
 
     dtype = lot.choice((*FLOATS, torch.float32, torch.float32))
@@ -78,7 +103,81 @@ def draw_problem(seed):
     grid = grid.to(lot.choice((*FLOATS, torch.float32, torch.float32)))
     image = torch.randn(image_batch, channels, *sizes).to(dtype)
     samples = torch.randn(batch, channels, *points).to(dtype)
-    return lot, spec, *(draw_layout(lot, tensor) for tensor in (image, samples, grid))
+    image, samples = draw_layout(lot, image), draw_layout(lot, samples)
+    if source in MATRICES:  # a repeated column would throw points too far for any fixed result
+        return lot, spec, image, samples, laid_out(grid, lot.choice(LAYOUTS))
+    return lot, spec, image, samples, draw_layout(lot, grid)
+
+
+def draw_integers(lot, shape, dtype):
+    """Of the type's whole range: a few values, many, or patches of one."""
+    count = math.prod(shape)
+    palette = torch.randint(256, (lot.choice((2, 5, 5000)), 8), dtype=torch.uint8)
+    palette = palette[:, 0] > 127 if dtype == torch.bool else palette.view(dtype)[:, 0]
+    picks = torch.randint(len(palette), (count,)).repeat_interleave(lot.choice((1, 1, 40)))
+    bits = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[dtype.itemsize]
+    return palette.view(bits)[picks[:count]].view(dtype).view(shape)
+
+
+def draw_pull(seed):
+    """What only pull takes: integers, labels, subsamples and a fill per channel."""
+    modes = (*TORCHS_MODES, "bspline", "label", "label")
+    lot, spec, image, samples, grid = draw_problem(seed, modes, GRIDS + 2 * MATRICES)
+    spec, points = spec._replace(derivative=(0,) * spec.rank), samples.shape[2:]
+    if spec.source in MATRICES and lot.random() < 0.6:
+        spec = spec._replace(supersample=tuple(lot.choices((1, 2, 2, 3, 4), k=spec.rank)))
+        points = tuple(-(-n // k) for n, k in zip(points, spec.supersample, strict=True))
+    fills = torch.randn(image.shape[1])
+    if spec.mode == "label" or lot.random() < 0.7:
+        dtype = lot.choice(LABELS if spec.mode == "label" else PIXELS)
+        image, fills = (draw_integers(lot, each.shape, dtype) for each in (image, fills))
+        image = draw_layout(lot, image)
+        spec = spec._replace(fill=fills.tolist()[0] + 0)
+    if len(fills) > 1 and lot.random() < 0.6:
+        spec = spec._replace(fill=tuple(each + 0 for each in fills.tolist()))
+    return lot, spec, image, grid, points
+
+
+def draw_picture(seed):
+    """A channels-last picture of a few channels, whose samples are wide enough to come in tiles."""
+    lot = random.Random(seed)
+    torch.manual_seed(seed)
+    mode, source = lot.choice(("linear", "linear", "cubic")), lot.choice((*MATRICES, "pixel"))
+    channels, dtype = lot.choice((2, 3, 3, 4)), lot.choice((*PIXELS, torch.float32))
+    fill = lot.choice((7, tuple(range(channels)), math.nan if dtype.is_floating_point else 0))
+    padding, last = tuple(lot.choices(PADDINGS, k=2)), lot.random() < 0.8
+    spec = Spec(mode, padding, True, source, "xy", fill, (0, 0), last)
+    sizes, points = lot.choices((1, 2, 5, 40, 90), k=2), (lot.randint(1, 20), lot.randint(250, 600))
+    shape = (1, *sizes, channels + lot.choice((0, 0, 1)))
+    image = torch.randn(shape) if dtype.is_floating_point else draw_integers(lot, shape, dtype)
+    grid = draw_grid(lot, spec, 2, sizes, points).to(lot.choice(FLOATS[2:]))
+    return lot, spec, image[..., -channels:].movedim(-1, 1), grid, points
+
+
+def draw_prefilter(seed):
+    lot = random.Random(seed)
+    torch.manual_seed(seed)
+    rank, leading = lot.randint(1, 3), (lot.choice((1, 2, 5)), lot.choice((1, 1, 3, 20)))
+    sizes = draw_sizes(lot, rank, lot.choice((30, 3000, 60_000)) / math.prod(leading))
+    padding, align_corners = tuple(lot.choices(PADDINGS, k=rank)), lot.random() < 0.5
+    last = lot.random() < 0.5
+    spec = Spec("bspline", padding, align_corners, "pixel", "xy", 0.0, (0,) * rank, last)
+    return lot, spec, draw_layout(lot, torch.randn(*leading, *sizes).to(lot.choice(FLOATS[2:])))
+
+
+def assert_pull_agrees(ours, spec, image, grid, points):
+    """With the reference. An integer is the rounding of a sum that agrees with the reference's."""
+    exact = plans.pull(image, grid, points, spec, "reference")
+    if image.is_floating_point():
+        return assert_agrees(ours, exact, (image, grid))
+    assert (ours.dtype, ours.shape) == (exact.dtype, exact.shape)
+    if spec.mode == "label" or (spec.mode == "nearest" and not spec.supersample):
+        assert torch.equal(ours, exact)
+    else:
+        limits = torch.iinfo(image.dtype)
+        sums = plans.pull(image.float(), grid, points, spec, "reference")
+        error = (ours.float() - sums.clamp(limits.min, limits.max)).abs().max()
+        assert error <= 0.5 + limits.max * 64 * torch.finfo(torch.float32).eps
 
 
 def assert_agrees(ours, exact, operands):

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from torch_ext.dispatch import eager, plans
+from torch_ext.dispatch import eager, fused_plans, plans
 from torch_ext.kernels import cpu
 
 ISAS = cpu._native.supported_isas()
@@ -12,7 +12,7 @@ ISAS = cpu._native.supported_isas()
 
 def forget_plans():
     eager._shortcuts.clear()
-    for value in (*vars(plans).values(), *vars(eager).values()):
+    for value in (*vars(plans).values(), *vars(eager).values(), fused_plans._plan):
         if hasattr(value, "cache_clear"):
             value.cache_clear()
 

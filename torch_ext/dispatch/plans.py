@@ -127,7 +127,7 @@ def _plan_slope(
     return run
 
 
-PENDING = ("cpu", "cuda")  # the backends that do not have matrices, labels and integer pixels yet
+PENDING = ("cuda",)  # the backends that do not have matrices, labels and integer pixels yet
 
 
 def _pending(image: Operand, name: str | None) -> str | None:

@@ -9,7 +9,7 @@ namespace gridwarp::GRIDWARP_ISA {
 template <class Coord>
 void place_flow(const Geometry& geometry, const Taps& taps, int64_t first, const double*) {
   using V = Vec<Coord>;
-  for_each_row(geometry, first, taps.count, [&](int64_t start, int64_t count, const int64_t* at) {
+  for_each_row(geometry, first, taps, [&](int64_t start, int64_t count, const int64_t* at) {
     for (int axis = 0; axis < geometry.rank; ++axis) {
       Coord* x = static_cast<Coord*>(taps.coordinates) + axis * taps.pitch + start;
       const Coord step = axis == geometry.rank - 1, origin = at[axis];

@@ -29,7 +29,7 @@ void place_affine(const Geometry& geometry, const Taps& taps, int64_t first, con
           Coord(row[points.component]) * Coord(stretch(image, points, geometry.align_corners));
     }
   }
-  for_each_row(geometry, first, taps.count, [&](int64_t start, int64_t count, const int64_t* at) {
+  for_each_row(geometry, first, taps, [&](int64_t start, int64_t count, const int64_t* at) {
     for (int axis = 0; axis < rank; ++axis) {
       Coord* x = static_cast<Coord*>(taps.coordinates) + axis * taps.pitch + start;
       Coord origin = origins[axis];
@@ -51,7 +51,7 @@ void theta_slopes(const Geometry& geometry, const Taps& taps, int64_t first, con
   for (int axis = 0; axis < rank; ++axis) {
     const Real* slopes = static_cast<const Real*>(taps.slopes) + axis * taps.pitch;
     V total = {}, moments[MAX_RANK] = {};
-    for_each_row(geometry, first, taps.count, [&](int64_t start, int64_t count, const int64_t* at) {
+    for_each_row(geometry, first, taps, [&](int64_t start, int64_t count, const int64_t* at) {
       const auto from_centre = [&](int along) {
         return Real(at[along] - centre(geometry.axes[along].points));
       };

@@ -17,6 +17,7 @@ SUITES = {
     "sweep": "1 to 512 channels, odd sizes, sparse to dense points, both layouts",
     "deterministic": "our backward under torch.use_deterministic_algorithms, against without",
     "training": "a step of MONAI, kornia and Deformable DETR with and without patch()",
+    "resample": "photographs and scans, against OpenCV, kornia, SciPy and torch-interpol",
     "onnxruntime": "exported samplers and whole models, with and without the operator library",
     "all": "every one of them",
 }

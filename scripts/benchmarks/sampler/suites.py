@@ -17,6 +17,7 @@ from scripts.benchmarks.sampler.measure import (
     against_peers,
     against_tenfold_points,
 )
+from scripts.benchmarks.sampler.resampling import JOBS, Job, against_other_libraries
 from scripts.benchmarks.sampler.training import TRAININGS, Training, with_and_without_patch
 from scripts.benchmarks.sampler.workloads import Workload, rows
 
@@ -28,7 +29,7 @@ SWEEP_MAX_OUTPUT = 2**24  # elements
 
 @dataclass(frozen=True)
 class Suite:
-    cases: Sequence[Workload | Training | Deployment]
+    cases: Sequence[Workload | Training | Deployment | Job]
     measure: Callable[[Any, str, Settings], Record] = against_peers
     passes: tuple[str, ...] = ("forward", "both")
     seconds: float = 1.5
@@ -61,6 +62,9 @@ def suites(device: str) -> dict[str, Suite]:
             list(nine.values()), passes=("backward",), seconds=0.5, peers=("deterministic",)
         ),
         "training": Suite(TRAININGS, with_and_without_patch, passes=("both",), seconds=5),
+        "resample": Suite(
+            JOBS if device == "cpu" else [], against_other_libraries, passes=("forward",)
+        ),
         "onnxruntime": Suite(
             list(deployments()) if device == "cpu" else [],
             with_and_without_library,

@@ -73,15 +73,26 @@ def plan_slope(
     return launch
 
 
+def plan_prefilter(spec: Spec, image: Operand, coefficients: Operand) -> Launcher:
+    run = native_plan("prefilter", spec, image, coefficients).launch
+
+    def launch(image: Tensor, coefficients: Tensor) -> None:
+        run(image.data_ptr(), 0, coefficients.data_ptr(), 0, 0, get_num_threads())
+
+    return launch
+
+
 def native_plan(kernel: str, spec: Spec, *operands: Operand | None) -> Any:
-    """The core's plan for "pull", "push" or "slope". `describe(threads)` says how it will run."""
+    """The core's plan for a kernel such as "pull". `describe(threads)` says how it will run."""
     options = _native.Spec(
         mode=_native.Mode.named(spec.mode),
         padding=[_native.Padding[padding] for padding in spec.padding],
         align_corners=bool(spec.align_corners),
         source=spec.source,
         order=_native.Order[spec.order],
-        fill=spec.fill,
+        fill=spec.fills[0],
+        fills=spec.fills if len(spec.fills) > 1 else (),
+        supersample=spec.supersample,
         derivative=spec.derivative,
         isa=_ISA,
     )

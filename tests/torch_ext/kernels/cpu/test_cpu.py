@@ -45,7 +45,7 @@ BRANCHES = {
     "channels-last": (case(35, (20, 30), (40, 50), **ONE, **LAST), ["pixels, by points"] * 2),
     "channels-last pairs": (
         case(2, (20, 30), (70, 80), **ONE, **LAST),
-        ["planes copied, by points"] * 2,
+        ["quads, by points", "planes copied, by points"],
     ),
     "half precision": (
         case(1, (70, 90), (80, 100), **ONE, **HALF),

@@ -14,15 +14,21 @@ import torch
 from tests.support.cases import laid_out
 from tests.support.drawn import (
     INTEGERS,
+    MATRICES,
     PADDINGS,
     assert_agrees,
+    assert_pull_agrees,
     draw_grid,
     draw_layout,
+    draw_picture,
+    draw_prefilter,
     draw_problem,
+    draw_pull,
 )
 from tests.support.native import ISAS, fresh_plans
+from torch_ext import use_backend
 from torch_ext.call.spec import Spec
-from torch_ext.dispatch import plans
+from torch_ext.dispatch import fused_plans, plans
 
 MAP_NORESERVE = 0x4000  # on Linux; mmap names it from Python 3.13
 
@@ -73,6 +79,67 @@ def check(lot, spec, image, samples, grid):
 @pytest.mark.parametrize("seed", range(150))
 def test_a_drawn_problem(seed):
     check(*draw_problem(seed))
+
+
+def check_matrix(seed):
+    check(*draw_problem(seed, ("nearest", "linear", "linear", "cubic", "bspline"), MATRICES))
+
+
+def on_each_isa(lot, call):
+    threads, results = lot.choice((1, 2, 3, 7)), []
+    for isa in ISAS:
+        with fresh_plans(isa) as made, use_backend("cpu"):
+            torch.set_num_threads(threads)
+            results.append(call())
+        assert made
+    torch.set_num_threads(1)
+    return results
+
+
+def check_pull(lot, spec, image, grid, points):
+    for ours in on_each_isa(lot, lambda: plans.pull(image, grid, points, spec, "cpu")):
+        assert_pull_agrees(ours, spec, image, grid, points)
+
+
+def check_prefilter(seed):
+    lot, spec, image = draw_prefilter(seed)
+    with use_backend("reference"):
+        (exact,) = fused_plans.run("prefilter", spec, [image])
+    for (ours,) in on_each_isa(lot, lambda: fused_plans.run("prefilter", spec, [image])):
+        assert_agrees(ours, exact, (image,))
+
+
+KINDS = {
+    "matrix": check_matrix,
+    "pull": lambda seed: check_pull(*draw_pull(seed)),
+    "picture": lambda seed: check_pull(*draw_picture(seed)),
+    "prefilter": check_prefilter,
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "seed"), [(kind, i) for kind in KINDS for i in range(90 if kind == "pull" else 30)]
+)
+def test_a_drawn_problem_of_another_kind(kind, seed):
+    KINDS[kind](seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_many_more_of_another_kind(kind):
+    for seed in range(100, 600):
+        print("seed", seed)
+        KINDS[kind](seed)
+
+
+@pytest.mark.parametrize("dtype", [torch.int16, torch.int64])
+def test_a_vote_among_hundreds_of_labels(dtype):
+    torch.manual_seed(0)
+    spec = Spec("label", ("border",) * 2, True, "matrix", "xy", 0, (0, 0), False)
+    labels = torch.randint(-300, 300, (1, 2, 40, 200)).to(dtype)
+    for scale in (16, 15.3):  # whole pixels tie, and others need the sums
+        matrix = torch.tensor([[[scale, 0, 7.5], [0, scale, 7.5]]])
+        check_pull(random.Random(0), spec._replace(supersample=(16, 16)), labels, matrix, (2, 11))
 
 
 @pytest.mark.slow

@@ -1,0 +1,157 @@
+// The mode "label". Each tap casts a ballot, which is its label and its weight, and the label with
+// the most weight wins. Weights are multiplied and added in the reference's order, for its ties.
+#include "cell.h"
+#include "units.h"
+
+namespace gridwarp::GRIDWARP_ISA {
+namespace {
+
+// For labels that are stored as the unsigned type U.
+template <class U, class Real>
+struct Ballot {
+  using Key = std::conditional_t<sizeof(U) == 8, std::int64_t, std::int32_t>;
+  static constexpr int POINTS = sizeof(U) == 8 ? LANES<double> : LANES<Real>;
+  using Keys = Vec<Key, POINTS>;
+  using Weights = Vec<Real, POINTS>;
+
+  // A key is a label with these bits flipped, so that keys have the order of the labels.
+  static INLINE Key flip(const Geometry& geometry) {
+    return geometry.signed_labels != (sizeof(U) == sizeof(Key)) ? Key(U(~U{}) / 2 + 1) : 0;
+  }
+
+  // The ballots of the vector of points from i on, by tap and then by subsample.
+  static INLINE Ballot* of(const Poll& poll, int64_t i) {
+    return static_cast<Ballot*>(poll.ballots) + i / POINTS * poll.ballots_per_point;
+  }
+
+  Keys keys;
+  Weights weights;
+};
+
+template <class U, class Real, int R>
+void cast_ballots(const Geometry& geometry, const Taps& taps, const Poll& poll, int64_t subsample) {
+  using B = Ballot<U, Real>;
+  using Keys = typename B::Keys;
+  using V = typename B::Weights;
+  using I = Indices<V>;
+  constexpr int N = TAPS<R, 2>;
+  const Table<Real, 2> table(taps);
+  const U* const plane = static_cast<const U*>(poll.plane);
+  const Keys flip = splat<Keys>(B::flip(geometry)), fill = splat<Keys>(U(poll.fill_bits));
+  const int64_t subsamples = poll.ballots_per_point / N;
+  for (int64_t i = 0; i < table.count; i += WIDTH<V>) {
+    B* const ballots = B::of(poll, i) + subsample;
+    V weights[R][2];
+    UNROLL for (int a = 0; a < R; ++a) {
+      weights[a][1] = load<V>(table.weights(a, 1) + i);
+      weights[a][0] = 1 - weights[a][1];
+    }
+    UNROLL for (int tap = 0; tap < N; ++tap) {
+      V weight = weights[0][tap_along<R, 2>(tap, 0)];
+      UNROLL for (int a = 1; a < R; ++a) weight *= weights[a][tap_along<R, 2>(tap, a)];
+      ballots[tap * subsamples].weights = weight;
+    }
+
+    const bool whole = all(load<I>(table.states + i) == WHOLE);
+    NO_UNROLL for (int tap = 0; tap < N; ++tap) {
+      Keys labels;
+      if (whole) {
+        const U* const pixels = plane + geometry.tap_offsets[tap];
+        labels = generate<Keys>([&](int lane) INLINED { return pixels[table.corners[i + lane]]; });
+      } else {
+        const I offsets = tap_offset<R, I>(geometry, table, i, tap), places = max(offsets, I{});
+        labels = generate<Keys>([&](int lane) INLINED { return plane[places[lane]]; });
+        labels = select(offsets < 0, fill, labels);
+      }
+      ballots[tap * subsamples].keys = labels ^ flip;
+    }
+  }
+}
+
+// Elects one point's label with a hash table, in a time that does not grow with its candidates.
+template <class B>
+NOINLINE int64_t elect_among_many(const Poll& poll, const B* ballots, int lane) {
+  struct Tally {
+    int64_t key;
+    Element<typename B::Weights> total;  // negative while the slot is free
+  };
+  Tally* const table = static_cast<Tally*>(poll.tallies);
+  const std::uint64_t slots = 2 * poll.ballots_per_point;
+  for (std::uint64_t slot = 0; slot < slots; ++slot) table[slot] = {0, -1};
+  for (const B* ballot = ballots; ballot < ballots + poll.ballots_per_point; ++ballot) {
+    const int64_t key = ballot->keys[lane];
+    std::uint64_t slot = (key * 0x9e3779b97f4a7c15u >> 32) * slots >> 32;
+    while (table[slot].total >= 0 && table[slot].key != key) slot = slot ? slot - 1 : slots - 1;
+    table[slot] = {key, (table[slot].total < 0 ? 0 : table[slot].total) + ballot->weights[lane]};
+  }
+  Tally best = table[0];
+  for (const Tally* each = table; each < table + slots; ++each) {
+    if (each->total > best.total || (each->total == best.total && each->key < best.key))
+      best = *each;
+  }
+  return best.key;
+}
+
+// Counts one candidate per round, from the smallest up. Most points have only one or two.
+template <class B>
+INLINE typename B::Keys elect(const Poll& poll, const B* ballots) {
+  using Keys = typename B::Keys;
+  using V = typename B::Weights;
+  constexpr int MOST_ROUNDS = 32;
+  const B* const end = ballots + poll.ballots_per_point;
+  Keys candidate = ballots->keys, last = candidate;
+  for (const B* ballot = ballots + 1; ballot < end; ++ballot) {
+    candidate = min(candidate, ballot->keys);
+    last = max(last, ballot->keys);
+  }
+  if (all(candidate == last)) return last;
+
+  Keys winner = candidate;
+  V most = {};
+  for (int round = 0; round < MOST_ROUNDS; ++round) {
+    V total = {};
+    Keys next = last;
+    for (const B* ballot = ballots; ballot < end; ++ballot) {
+      total += keep(ballot->keys == candidate, ballot->weights);
+      next = min(next, ballot->keys > candidate ? ballot->keys : last);
+    }
+    winner = select(total > most, candidate, winner);
+    most = max(total, most);
+    if (all(candidate == last)) return winner;
+    candidate = next;
+  }
+  for (int lane = 0; lane < B::POINTS; ++lane) winner[lane] = elect_among_many(poll, ballots, lane);
+  return winner;
+}
+
+template <class U, class Real>
+void count_ballots(const Geometry& geometry, const Taps& taps, const Poll& poll, void* labels) {
+  using B = Ballot<U, Real>;
+  for (int64_t i = 0; i < taps.count; i += B::POINTS)
+    store(static_cast<U*>(labels) + i, convert<U>(elect(poll, B::of(poll, i)) ^ B::flip(geometry)));
+}
+
+template <class U, class Real>
+void add_voting(Kernels& kernels, int rank) {
+  kernels.cast_ballots = rank == 1   ? cast_ballots<U, Real, 1>
+                         : rank == 2 ? cast_ballots<U, Real, 2>
+                                     : cast_ballots<U, Real, 3>;
+  kernels.count_ballots = count_ballots<U, Real>;
+}
+
+template <class Real>
+void add_voting(Kernels& kernels, const Variant& variant) {
+  if (variant.image == Dtype::byte) add_voting<std::uint8_t, Real>(kernels, variant.rank);
+  else if (variant.image == Dtype::float32) add_voting<std::uint32_t, Real>(kernels, variant.rank);
+  else if (variant.image == Dtype::float64) add_voting<std::uint64_t, Real>(kernels, variant.rank);
+  else add_voting<std::uint16_t, Real>(kernels, variant.rank);
+}
+
+}  // namespace
+
+void add_voting(Kernels& kernels, const Variant& variant) {
+  if (variant.sum == Dtype::float64) add_voting<double>(kernels, variant);
+  else add_voting<float>(kernels, variant);
+}
+
+}  // namespace gridwarp::GRIDWARP_ISA

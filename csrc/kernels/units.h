@@ -1,0 +1,41 @@
+// The kernels that are compiled apart from kernels.cpp, so that the build can run in parallel.
+#pragma once
+
+#include "kernels.h"
+#include "simd/half.h"
+
+namespace gridwarp::GRIDWARP_ISA {
+
+template <class Visit>
+auto with_float_type(Dtype dtype, Visit visit) {
+  if (dtype == Dtype::float16) return visit(Float16{});
+  if (dtype == Dtype::bfloat16) return visit(BFloat16{});
+  return dtype == Dtype::float32 ? visit(float{}) : visit(double{});
+}
+
+template <class Visit>
+auto with_integer_type(Dtype dtype, Visit visit) {
+  if (dtype == Dtype::uint8) return visit(UInt8{});
+  if (dtype == Dtype::int8) return visit(Int8{});
+  return dtype == Dtype::uint16 ? visit(UInt16{}) : visit(Int16{});
+}
+
+INLINE bool is_integer(Dtype dtype) { return dtype >= Dtype::uint8; }
+
+// integers.cpp
+Kernel integer_pull(const Variant&);
+Move integer_mover(Dtype from, Dtype to);  // to float32, or from it
+
+// quads.cpp
+Kernel quad_pull(const Variant&);
+
+// supersample.cpp
+void add_averaging(Kernels&, const Variant&);
+
+// labels.cpp
+void add_voting(Kernels&, const Variant&);
+
+// recursion.cpp
+Filter choose_filter(Dtype);
+
+}  // namespace gridwarp::GRIDWARP_ISA
