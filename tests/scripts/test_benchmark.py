@@ -50,6 +50,17 @@ def test_ratios_are_taken_within_each_round():
     assert ratio(peer, times) == {"median": 3, "low": 2, "high": 4}
 
 
+def test_drawn_sizes_stay_near_and_are_seldom_multiples_of_8():
+    row = Workload("row", (2, 64, 120, 160), "random", (300, 4))
+    draws = [row.drawn(seed) for seed in range(50)]
+    ratios = torch.tensor([x.shape + x.points for x in draws]) / torch.tensor(
+        row.shape + row.points
+    )
+    assert 0.666 < ratios.min() < 0.7 and 1.3 < ratios.max() < 1.334
+    assert sum(length % 8 == 0 for each in draws for length in each.shape[1:]) < 150 / 4
+    assert row.drawn(0) == draws[0] != draws[1]
+
+
 def test_one_point_touches_four_pixels():
     assert touched_share(Workload("one", (1, 5, 10, 20), "random", (1, 1)), "cpu") == 4 / 200
 

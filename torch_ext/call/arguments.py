@@ -242,10 +242,12 @@ def _is_channels_last(data: Operand) -> bool:
 
 
 def same_shape(shape: Sequence[int], wanted: Sequence[int]) -> bool:
-    if len(shape) != len(wanted) or any(known(a != b) for a, b in zip(shape, wanted, strict=True)):
+    if len(shape) != len(wanted):
         return False
-    for a, b in zip(shape, wanted, strict=True):
+    for a, b in zip(shape, wanted, strict=False):
         if (equal := a == b) is not True:
+            if known(a != b):
+                return False
             torch._check(equal)  # a size that depends on data is compared when the graph runs
     return True
 

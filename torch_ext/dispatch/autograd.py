@@ -12,7 +12,13 @@ from torch import Tensor
 from torch_ext.call.operands import check_unchanged, storage_check
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Operand, Spec, coordinate_dtype, decode, widened
-from torch_ext.dispatch.torch_private import SingleLevelFunction, has_memory, is_tracing, primals
+from torch_ext.dispatch.torch_private import (
+    SingleLevelFunction,
+    has_memory,
+    is_differentiating,
+    is_tracing,
+    primals,
+)
 from torch_ext.kernels.reference.sources import as_grid, source_of
 
 Gradient = Tensor | None
@@ -205,7 +211,10 @@ def _push_along(
 ) -> Tensor:
     axes = _axes(direction, grid, shape[2:], samples.shape[2:], samples.dtype, spec)
     wide = _widened(samples)
-    summed = total([push(_scaled(wide, speed), at, shape, by) for speed, at, by in axes])
+    images = (push(_scaled(wide, speed), at, shape, by) for speed, at, by in axes)
+    summed = next(images)
+    for _ in range(1, spec.rank):  # an image may be huge, so no more than two are held at once
+        summed = summed + next(images) if is_differentiating() else summed.add_(next(images))
     return summed.to(samples.dtype)
 
 

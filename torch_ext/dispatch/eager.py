@@ -26,6 +26,7 @@ from torch_ext.dispatch.torch_private import (
     guard_like,
     is_plain,
     is_tracing,
+    is_wanted,
     is_watched,
 )
 
@@ -152,10 +153,13 @@ def _options(call: Call) -> Options:
     )
 
 
+_known_options = lru_cache(plans.CACHED_PLANS)(_options)
+
+
 @lru_cache(plans.CACHED_PLANS)
 def _route(input: Any, grid: Any, call: Call, backend: str | None) -> Route | None:
     input, grid = Operand(*input), Operand(*grid)
-    spec, points = check_sample(input, grid, call.size, _options(call), call.like_torch)
+    spec, points = check_sample(input, grid, call.size, _known_options(call), call.like_torch)
     if len(points) > MAX_POINT_AXES or (len(spec.fills) > 1 and not spec.has_finite_fill):
         return None
     if SOURCES[spec.source].components_first:
@@ -200,6 +204,8 @@ class GridSampleFunction(torch.autograd.Function, metaclass=_OwnApply):
         check_unchanged("input", image, route.image.shape, route.image.dtype)
         check_unchanged(SOURCES[spec.source].name, grid, route.grid.shape, route.grid.dtype)
         for_image, for_grid, _ = ctx.needs_input_grad
+        if for_image and for_grid:
+            for_image = is_wanted(ctx, 0)
         if torch.is_grad_enabled() or not (are_plain(grad, image) and is_plain(grid)):
             return *pull_backward(image, grad, grid, spec, for_image, for_grid), None
         if for_grid:

@@ -61,6 +61,7 @@ _tracing_state = _needed("torch:_C._get_tracing_state", "torch.jit.trace")
 _set_tracing_state = _needed("torch:_C._set_tracing_state", "torch.jit.trace")
 _dispatch_modes = _find("torch.utils._python_dispatch:_get_current_dispatch_mode_stack", tuple)
 _saved_tensor_hooks = _find("torch:_C._autograd._top_saved_tensors_default_hooks")
+_will_run = _find("torch:_C._will_engine_execute_node", _assume_so)
 _UNSET = _find("torch.utils._config_module:_UNSET_SENTINEL")
 _TRACED_KINDS = (
     _find("torch._subclasses.fake_tensor:FakeTensor"),
@@ -115,6 +116,18 @@ def guard_like(*tensors: Tensor) -> Callable[..., bool]:
 def is_differentiating() -> bool:
     """Whether what runs now may itself be differentiated, in either mode."""
     return torch.is_grad_enabled() or in_forward_mode() or transforms_active()
+
+
+def is_wanted(ctx: Any, position: int) -> bool:
+    """Whether this backward pass uses the gradient for the Function's tensor at `position`.
+
+    `needs_input_grad` also says yes for a tensor that `torch.autograd.grad` was not asked about.
+    """
+    node = ctx.next_functions[position][0]
+    try:
+        return node is not None and _will_run(node)
+    except RuntimeError:  # torch's way to say that this is one of the leaves that were asked about
+        return True
 
 
 def direct_apply(function: Any) -> Callable[..., Tensor]:

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from torch_ext.dispatch.choice import has_fast_kernels
 from torch_ext.dispatch.torch_private import prepare_to_replace_builtin, tag_compiler_cache
-from torch_ext.patching import attention, samplers
+from torch_ext.patching import affine_grid, attention, samplers
 from torch_ext.patching.samplers import grid_sample as _grid_sample  # the name in old pickles
 
 CACHE_TAG = "+gridwarp"
@@ -37,7 +37,7 @@ class Patch:
 
 
 def patch() -> Patch:
-    """Runs `F.grid_sample`, `torch.grid_sampler` and `transformers`' attention on our kernels.
+    """Runs `F.grid_sample`, `F.affine_grid` and `transformers`' attention on our code.
 
     It holds in all threads until the handle's `remove()`, or the end of its `with` block. Layouts,
     NaN, errors and checkpoints stay as they are with torch. TorchScript, ONNX export, and devices
@@ -52,16 +52,15 @@ def patch() -> Patch:
 
 
 def _install() -> None:
-    prepare_to_replace_builtin(samplers.grid_sampler, "aten::grid_sampler")
     torch.compiler.assume_constant_result(has_fast_kernels)
-    found: Any = torch.grid_sampler
-    if isinstance(found, BuiltinFunctionType):
-        samplers.torch_grid_sampler = found
-    # Another library's wrapper of this one stays in place, since there is no way beneath it.
-    if isinstance(found, BuiltinFunctionType) or found is samplers.grid_sampler:
-        _replace(torch, "grid_sampler", samplers.torch_grid_sampler, samplers.grid_sampler)
+    samplers.torch_grid_sampler = _replace_builtin(
+        samplers.grid_sampler, samplers.torch_grid_sampler
+    )
+    affine_grid.torch_generator = _replace_builtin(
+        affine_grid.affine_grid_generator, affine_grid.torch_generator
+    )
 
-    found = functional.grid_sample
+    found: Any = functional.grid_sample
     is_torchs = getattr(found, "__globals__", None) is vars(functional)
     if is_torchs:
         samplers.torch_grid_sample = found
@@ -72,6 +71,19 @@ def _install() -> None:
     _set_active(True)
     _undo.callback(_set_active, False)
     _undo.enter_context(attention.routed(for_export=False))
+
+
+def _replace_builtin(ours: Any, known: Any) -> Any:
+    """Puts `ours` in place of torch's function of that name, and returns torch's.
+
+    Another library's wrapper stays in place, since there is no way beneath it.
+    """
+    prepare_to_replace_builtin(ours, f"aten::{ours.__name__}")
+    found = getattr(torch, ours.__name__)
+    original = found if isinstance(found, BuiltinFunctionType) else known
+    if isinstance(found, BuiltinFunctionType) or found is ours:
+        _replace(torch, ours.__name__, original, ours)
+    return original
 
 
 def _replace(module: Any, name: str, original: Any, ours: Any) -> None:

@@ -19,6 +19,7 @@ SUITES = {
     "training": "a step of MONAI, kornia and Deformable DETR with and without patch()",
     "resample": "photographs and scans, against OpenCV, kornia, SciPy and torch-interpol",
     "onnxruntime": "exported samplers and whole models, with and without the operator library",
+    "jobs": "MONAI's Spacing under patch(), an eikonal step, and a shape never seen before",
     "all": "every one of them",
 }
 
@@ -50,6 +51,8 @@ def parse_arguments() -> argparse.Namespace:
     option("--threads", nargs="+", type=int, metavar="N", help="0 is all (default: 1 and all)")
     option("--isa", choices=["avx2", "avx512"], help="hold gridwarp and torch to these vectors")
     option("--seconds", type=float, help="time per measurement; there are always 5 rounds or more")
+    option("--draws", type=int, default=3, help="sizes per row of rows and fused; 0 is nominal")
+    option("--seed", type=int, default=0, help="of the first draw")
     option("--memory", action="store_true", help="measure peak memory too")
     option("--output", type=Path, default=Path("output"), help="the folder for data and chart")
     return parser.parse_args()

@@ -114,7 +114,12 @@ def _deterministically(call: Call) -> Call:
 
 def _is_one_picture(workload: Workload) -> bool:
     plain = Workload(workload.name, workload.shape)
-    return workload == plain and workload.rank == 2 and workload.shape[:2] == (1, 3)
+    return (
+        workload == plain
+        and workload.rank == 2
+        and workload.shape[0] == 1
+        and 2 <= workload.shape[1] <= 4
+    )
 
 
 def _remap(workload: Workload, image: torch.Tensor, grid: torch.Tensor) -> Call:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -26,6 +26,7 @@ class Settings:
     peers: Collection[str]
     seconds: float
     memory: bool
+    seeds: Sequence[int] = ()  # of the sizes to draw
 
 
 def compare(calls: Mapping[str, Call], settings: Settings) -> Record:
@@ -55,6 +56,24 @@ def against_peers(workload: Workload, pass_: str, settings: Settings) -> Record:
         scratch = record["peak_bytes"][OURS] - results.get(pass_, sizes["output"])
         record["scratch_share"] = max(scratch, 0) / (sizes["input"] + sizes["output"])
     return record
+
+
+def at_drawn_sizes(workload: Workload, pass_: str, settings: Settings) -> Record:
+    """`against_peers` at each seed's sizes. Every figure is the geometric mean over those."""
+    workloads = [workload.drawn(seed) for seed in settings.seeds] or [workload]
+    records = [against_peers(each, pass_, settings) for each in workloads]
+    draws = [
+        {"shape": each.shape, "points": each.points, "speedup": record.get("speedup")}
+        for each, record in zip(workloads, records, strict=True)
+    ]
+    return {**_mean(records), "draws": draws}
+
+
+def _mean(values: Sequence[Any]) -> Any:
+    if isinstance(values[0], dict):
+        shared = [key for key in values[0] if all(key in each for each in values)]
+        return {key: _mean([each[key] for each in values]) for key in shared}
+    return statistics.geometric_mean(values) if min(values) > 0 else statistics.fmean(values)
 
 
 def against_tenfold_points(workload: Workload, pass_: str, settings: Settings) -> Record:

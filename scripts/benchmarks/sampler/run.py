@@ -71,6 +71,7 @@ def _measure(
         peers=suite.peers or args.peers or default_peers,
         seconds=suite.seconds if args.seconds is None else args.seconds,
         memory=suite.memory or args.memory,
+        seeds=range(args.seed, args.seed + args.draws),
     )
     for case, pass_ in itertools.product(cases, args.passes or suite.passes):
         record: Record = {"name": case.name, "pass": pass_}

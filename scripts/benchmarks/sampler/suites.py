@@ -11,11 +11,13 @@ from typing import Any
 import torch
 
 from scripts.benchmarks.export.library import Deployment, deployments, with_and_without_library
+from scripts.benchmarks.sampler.jobs import JOBS, beside_its_peer
 from scripts.benchmarks.sampler.measure import (
     Record,
     Settings,
     against_peers,
     against_tenfold_points,
+    at_drawn_sizes,
 )
 from scripts.benchmarks.sampler.resampling import JOBS, Job, against_other_libraries
 from scripts.benchmarks.sampler.training import TRAININGS, Training, with_and_without_patch
@@ -51,9 +53,12 @@ def suites(device: str) -> dict[str, Suite]:
         for name, points in {"frame": (1, 200_000), "vxm": (1, 1, 200_000)}.items()
     ]
     return {
-        "rows": Suite(list(nine.values()), gpu_peers=("torch", "aten", "compile")),
+        "rows": Suite(
+            list(nine.values()), at_drawn_sizes, seconds=0.5, gpu_peers=("torch", "aten", "compile")
+        ),
         "options": Suite(list(_options(nine, device)), seconds=0.5),
-        "fused": Suite(fused, memory=True),
+        "fused": Suite(fused, at_drawn_sizes, seconds=0.5, memory=True),
+        "jobs": Suite(JOBS, beside_its_peer, passes=("forward",), memory=True),
         "overhead": Suite([tiny, digits], passes=("forward", "tracked", "both"), seconds=0.5),
         "scaling": Suite(scattered, against_tenfold_points, seconds=0.5),
         "memory": Suite(list(nine.values()), seconds=0, memory=True),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import random
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -41,6 +43,16 @@ class Workload:
     @property
     def output_shape(self) -> tuple[int, ...]:
         return (*self.shape[:2], *(self.points or self.size))
+
+    def drawn(self, seed: int) -> Workload:
+        """With each length and count within a third of this one's. A window keeps its size."""
+        lot = random.Random(f"{self.shape} {seed}")
+
+        def near(lengths: tuple[int, ...]) -> tuple[int, ...]:
+            return tuple(lot.randint(math.ceil(2 * n / 3), 4 * n // 3) for n in lengths)
+
+        points = self.points if self.pattern == "window" else near(self.points)
+        return replace(self, shape=near(self.shape), points=points)
 
     def variant(self, suffix: str, **changes: object) -> Workload:
         return replace(self, name=f"{self.name}-{suffix}", **changes)
