@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 import torch_ext
 from tests.support.cases import FUNCTIONS, Case, with_gradients
+from torch_ext.dispatch import plans
 
 
 def small(function, rank, mode, padding, **options):
@@ -190,3 +191,16 @@ def test_a_result_may_be_changed_in_place_but_a_saved_input_may_not(device):
     image.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         result.sum().backward()
+
+
+def test_no_image_gradient_is_made_that_nobody_asked_for(monkeypatch):
+    case, asked, slope = Case(dtypes=(torch.float64, torch.float64)), [], plans.slope
+    monkeypatch.setattr(plans, "slope", lambda *call: asked.append(call[-1]) or slope(*call))
+    leaf, grid = (each.requires_grad_() for each in case.tensors())
+    image = leaf * 2
+    for wanted in ((grid,), (grid, image), (grid, leaf)):
+        results = case.ours(image, grid), case.expected(image, grid)
+        torch.testing.assert_close(
+            *(torch.autograd.grad(x.sum(), wanted, None, True) for x in results)
+        )
+    assert asked == [False, True, True]

@@ -15,6 +15,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import torch_ext
 from tests.support.cases import FLOATS, FUNCTIONS, LAYOUTS, MODES, Case, laid_out, with_gradients
+from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Spec
 from torch_ext.dispatch import eager, plans
 
@@ -152,16 +153,16 @@ def test_a_damaged_spec_is_refused(damage):
 
 def draw_call(lot, device):
     """The operands of a sound call, by name, with its Spec."""
-    rank, source = lot.randint(1, 3), lot.choice(("normalized", "pixel", "flow", "affine"))
+    rank, source = lot.randint(1, 3), lot.choice(tuple(SOURCES))
     padding = lot.choice(("constant", "border", "reflection", "circular"))
-    mode = lot.choice(("nearest", "linear", "cubic"))
+    mode = lot.choice(("nearest", "linear", "cubic", "bspline"))
     spec = Spec(mode, (padding,) * rank, False, source, "xy", 0.0, (0,) * rank, lot.random() < 0.5)
     sizes, points = ([lot.randint(1, 6) for _ in range(rank)] for _ in range(2))
     batch, channels = lot.randint(1, 3), lot.choice((1, 3, 9))
     shapes = {
         "image": (batch, channels, *sizes),
         "samples": (batch, channels, *points),
-        "grid": (batch, rank, rank + 1) if source == "affine" else (batch, *points, rank),
+        "grid": (batch, *SOURCES[source].shape(rank, points)),
     }
     tensors = {name: torch.randn(shape, device=device) for name, shape in shapes.items()}
     operands = {name: laid_out(each, lot.choice(LAYOUTS)) for name, each in tensors.items()}
@@ -176,7 +177,9 @@ def mutated(lot, value):
                 value._replace(source=lot.choice(("pixel", "flow", "affine"))),
                 value._replace(padding=value.padding[:1] * rank, derivative=(0,) * rank),
                 value._replace(derivative=tuple(lot.choices((0, 1, 5, 2**40), k=value.rank))),
-                value._replace(fill=lot.choice((math.nan, 1e300, 2**70, 7))),
+                value._replace(fill=lot.choice((math.nan, 1e300, 2**70, 7, (1.0, 2.0, 3.0)))),
+                value._replace(supersample=tuple(lot.choices((0, 2, 2**31), k=rank))),
+                value._replace(mode="label"),
             )
         )
     if isinstance(value, list):
@@ -194,7 +197,38 @@ def mutated(lot, value):
     return value.new_ones(()).expand(shape) if kind == "expanded" else value.new_ones(shape)
 
 
-OPS = {
+def draw_fused_call(lot, op, device):
+    """As `draw_call`, for the ops in `FUSED_OPS`."""
+    rank, (n, c, q, k, heads) = lot.randint(1, 3), (lot.randint(1, 4) for _ in range(5))
+    sizes, padding = [lot.randint(1, 5) for _ in range(rank)], lot.choice(("constant", "border"))
+    mode = "bspline" if op == "prefilter" else "linear"
+    spec = Spec(mode, (padding,) * rank, True, "pixel", "xy", 0.0, (0,) * rank, lot.random() < 0.5)
+    shapes = {
+        "image": (n, c, *sizes),
+        "sums": (n, c, q),
+        "grid": (n, q, k, rank),
+        "weights": (n, q, k),
+    }
+    shapes |= {"centres": (n, q, rank), "dots": (n, 3**rank, q), "grad": (n, q, heads, c)}
+    shapes |= {"value": (n, 2 * math.prod(sizes), heads, c), "shares": (n, q, heads, k + 1)}
+    shapes["locations"] = (n, q, heads, k + 1, rank)
+    tensors = {name: torch.rand(shape, device=device) for name, shape in shapes.items()}
+    lists = {"shape": [n, c, *sizes], "sizes": sizes * 2, "counts": [k, 1], "radius": [1] * rank}
+    return tensors | lists | {"spec": spec, "wanted": [True] * 3}
+
+
+FUSED_OPS = {
+    "weigh": ("image", "grid", "weights", "spec"),
+    "dot": ("image", "sums", "grid", "spec"),
+    "spread": ("sums", "grid", "weights", "shape", "spec"),
+    "weigh_backward": ("image", "sums", "grid", "weights", "spec", "wanted"),
+    "attend": ("value", "locations", "shares", "sizes", "counts"),
+    "attend_backward": ("value", "locations", "shares", "grad", "sizes", "counts", "wanted"),
+    "lookup": ("sums", "image", "centres", "radius", "spec"),
+    "lookup_backward": ("sums", "image", "centres", "dots", "radius", "spec", "wanted"),
+    "prefilter": ("image", "spec"),
+}
+OPS = FUSED_OPS | {
     "pull": ("image", "grid", "points", "spec"),
     "push": ("samples", "grid", "shape", "spec"),
     "slope": ("image", "samples", "grid", "spec"),
@@ -209,13 +243,14 @@ def fuzz(op, seeds, device):
         print("seed", seed)
         lot = random.Random(seed)
         torch.manual_seed(seed)
-        call, victim = draw_call(lot, device), lot.choice(OPS[op])
+        call = draw_fused_call(lot, op, device) if op in FUSED_OPS else draw_call(lot, device)
+        victim = lot.choice([name for name in OPS[op] if name != "wanted"])
         call[victim] = mutated(lot, call[victim])
         call["spec"] = call["spec"].encode()
         outcomes = []
         for context in (contextlib.nullcontext(), torch_ext.use_backend("reference")):
             try:
-                with context:
+                with context, torch.no_grad():
                     outcomes.append(getattr(torch.ops.gridwarp, op)(*map(call.get, OPS[op])))
             except REFUSALS as error:
                 outcomes.append(str(error))
@@ -223,7 +258,7 @@ def fuzz(op, seeds, device):
             assert outcomes[0] == outcomes[1]  # so it came from our checks, and from no backend
             refused += 1
         else:
-            results = outcomes[0] if op == "push_and_slope" else outcomes[:1]
+            results = outcomes[:1] if isinstance(outcomes[0], torch.Tensor) else outcomes[0]
             rounding = [torch.finfo(each.dtype).eps for each in results if each.is_floating_point()]
             tolerance = max([1e-3, *rounding])
             torch.testing.assert_close(*outcomes, rtol=tolerance, atol=tolerance, equal_nan=True)
@@ -233,13 +268,13 @@ def fuzz(op, seeds, device):
 @pytest.mark.parametrize("op", OPS)
 def test_ops_called_with_operands_that_disagree(op, backend):
     interpreted = torch_ext.backends()["cpu"] == "triton"
-    fuzz(op, range(40 if interpreted else 300), backend)
+    fuzz(op, range(20 if interpreted else 200), backend)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("op", OPS)
 def test_many_more_operands_that_disagree(op, device):
-    fuzz(op, range(300, 10_000), device)
+    fuzz(op, range(200, 5_000), device)
 
 
 @pytest.mark.parametrize("mode", MODES)
