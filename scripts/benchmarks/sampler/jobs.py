@@ -3,41 +3,23 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 
 import torch_ext
 from scripts.benchmarks.sampler.contenders import OURS
-from scripts.benchmarks.sampler.measure import Record, Settings, compare
+from scripts.benchmarks.sampler.resampling import Job
 from scripts.benchmarks.sampler.timing import Call
-from scripts.benchmarks.sampler.verify import WrongResult
 
 
-@dataclass(frozen=True)
-class Job:
-    name: str
-    build: Callable[[str], dict[str, Call]]  # ours, and one peer that gives the same result
-
-
-def beside_its_peer(job: Job, pass_: str, settings: Settings) -> Record:
-    calls = job.build(settings.device)
-    ours, theirs = (call() for call in calls.values())
-    if not (ours - theirs).abs().max() <= 1e-4 * theirs.abs().max():
-        raise WrongResult(f"{job.name}: the results differ by {(ours - theirs).abs().max():.3g}")
-    del ours, theirs
-    return compare(calls, settings)
-
-
-def _spacing(device: str) -> dict[str, Call]:
+def _spacing() -> dict[str, Call]:
     """MONAI resamples a scan of 1.5 mm voxels to 1 mm."""
     from monai.data import MetaTensor
     from monai.transforms import Spacing
 
     affine = torch.diag(torch.tensor([1.5, 1.5, 1.5, 1.0], dtype=torch.float64))
-    scan, spacing = MetaTensor(torch.rand(1, 97, 93, 99, device=device), affine), Spacing(1.0)
+    scan, spacing = MetaTensor(torch.rand(1, 97, 93, 99), affine), Spacing(1.0)
 
     def patched() -> torch.Tensor:
         with torch_ext.patch():
@@ -46,11 +28,11 @@ def _spacing(device: str) -> dict[str, Call]:
     return {OURS: patched, "torch": lambda: spacing(scan)}
 
 
-def _eikonal(device: str) -> dict[str, Call]:
+def _eikonal() -> dict[str, Call]:
     """The gradient of a signed distance field's loss, which holds the field's own slope."""
-    grid = torch_ext.nn.FeatureGrid(8, (157, 163, 159), device=device)
+    grid = torch_ext.nn.FeatureGrid(8, (157, 163, 159))
     weight = grid.weight.detach().movedim(-1, 0)[None].contiguous().requires_grad_()
-    points = (torch.rand(4096, 3, device=device) * 1.8 - 0.9).requires_grad_()
+    points = (torch.rand(4096, 3) * 1.8 - 0.9).requires_grad_()
 
     def step(features: torch.Tensor, parameter: torch.Tensor) -> torch.Tensor:
         distance = features.sum(-1)
@@ -65,11 +47,11 @@ def _eikonal(device: str) -> dict[str, Call]:
     return {OURS: lambda: step(grid(points), grid.weight), "torch": stock}
 
 
-def _new_shape(device: str) -> dict[str, Call]:
+def _new_shape() -> dict[str, Call]:
     """A call on a shape that no plan was made for, beside the same work on a known one."""
     pixels, grid = (
-        torch.ones(1, 3, 200, 200, device=device),
-        torch.zeros(1, 1, 16, 2, device=device),
+        torch.ones(1, 3, 200, 200),
+        torch.zeros(1, 1, 16, 2),
     )
     # Far more shapes than the caches hold, so each has been forgotten before it comes again.
     images = [pixels[:, :, :h, :w] for h in range(100, 200) for w in range(100, 200)]
@@ -80,4 +62,8 @@ def _new_shape(device: str) -> dict[str, Call]:
     }
 
 
-JOBS = [Job("monai-spacing", _spacing), Job("eikonal", _eikonal), Job("new-shape", _new_shape)]
+WHOLE_JOBS = [
+    Job("monai-spacing", _spacing, tolerance=1e-6),
+    Job("eikonal", _eikonal, tolerance=1e-5, backward=True),
+    Job("new-shape", _new_shape, tolerance=0),
+]

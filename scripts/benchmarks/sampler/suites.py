@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from scripts.benchmarks.export.library import Deployment, deployments, with_and_without_library
-from scripts.benchmarks.sampler.jobs import JOBS, beside_its_peer
+from scripts.benchmarks.sampler.jobs import WHOLE_JOBS
 from scripts.benchmarks.sampler.measure import (
     Record,
     Settings,
@@ -58,7 +58,12 @@ def suites(device: str) -> dict[str, Suite]:
         ),
         "options": Suite(list(_options(nine, device)), seconds=0.5),
         "fused": Suite(fused, at_drawn_sizes, seconds=0.5, memory=True),
-        "jobs": Suite(JOBS, beside_its_peer, passes=("forward",), memory=True),
+        "jobs": Suite(
+            WHOLE_JOBS if device == "cpu" else [],
+            against_other_libraries,
+            passes=("forward",),
+            memory=True,
+        ),
         "overhead": Suite([tiny, digits], passes=("forward", "tracked", "both"), seconds=0.5),
         "scaling": Suite(scattered, against_tenfold_points, seconds=0.5),
         "memory": Suite(list(nine.values()), seconds=0, memory=True),
