@@ -17,13 +17,16 @@ from onnx_export.checker.inputs.signature import Dims, Inputs
 from onnx_export.exporter.capture.assumptions import recording, users_line
 from onnx_export.exporter.capture.dynamic import DynamicSizes
 from onnx_export.exporter.capture.example import Example, Exportable
+from onnx_export.exporter.capture.gradients import decompositions
+from onnx_export.exporter.capture.patches import decomposing
+from onnx_export.exporter.capture.thawing import Thawing
 from onnx_export.exporter.capture.translate import TORCH_OPSET, translate
 from onnx_export.exporter.capture.weights import initializer_holders
 from onnx_export.exporter.parity.comparison import compare
 from onnx_export.exporter.remarks import remarks
 from onnx_export.model.destination import Destination
 from onnx_export.model.saving import save_model
-from onnx_export.report.findings import CheckError, Report
+from onnx_export.report.findings import CheckError, Finding, Report
 from onnx_export.report.gate import failures
 from onnx_export.report.kinds import make_finding
 from onnx_export.report.progress import progress, showing_progress
@@ -97,7 +100,13 @@ def export(
     with example.evaluating():
         dynamic = DynamicSizes(example, dynamic_shapes)
         progress("tracing the model")
-        with _failing_as("capture-failed"), recording() as assumptions, example.tracing():
+        with (
+            _failing_as("capture-failed"),
+            recording() as assumptions,
+            example.tracing(),
+            Thawing(),
+            decomposing(decompositions()),
+        ):
             program = translate(
                 example.model, example.args, example.kwargs, dynamic.for_torch(), opset
             )
@@ -110,11 +119,13 @@ def export(
         rename_ends(graph, *names)
         dynamic.bind(captured, graph.graph.inputs)
         frozen = list(dynamic.frozen(assumptions))
-        if validate and failures(Report(frozen)):
+        # Other sizes may be frozen in ways that only a run shows, so validation goes on.
+        has_others = len(frozen) < len(dynamic.axes) + len(dynamic.numbers) and not (inputs or dims)
+        if validate and failures(Report(frozen)) and not has_others:
             raise ExportError(Report(frozen))
 
         progress("writing the graph")
-        with _failing_as("translation-failed"):
+        with _failing_as("translation-failed", *frozen):
             name_sizes(graph, dynamic.names, dynamic.fixed)
             opset = opset or _default_opset(graph, row)
             samplers = _specialize(graph, row, opset, guard=not assume_finite)
@@ -124,7 +135,7 @@ def export(
         if validate:
             with example.keeping_buffers():
                 report = compare(proto, example, dynamic, assumptions, samplers, settings, row)
-            report = report.with_findings(*frozen)  # those that are ignored
+            report = replace(report, findings=[*frozen, *report.findings])
     report = report.with_findings(*remarks(samplers, row, opset))
     if failures(report) or (validate and not report.runs):
         raise ExportError(report)
@@ -156,7 +167,7 @@ def _specialize(model: ir.Model, target: Target, opset: int, *, guard: bool) -> 
 
 
 @contextmanager
-def _failing_as(kind: str) -> Iterator[None]:
+def _failing_as(kind: str, *earlier: Finding) -> Iterator[None]:
     """Turns whatever is raised into an `ExportError` that names the first cause."""
     try:
         yield
@@ -169,4 +180,4 @@ def _failing_as(kind: str) -> Iterator[None]:
         message = f"{type(cause).__name__}: {text[:_LONGEST_MESSAGE]}"
         line = users_line(traceback.extract_tb(cause.__traceback__))
         message += f", at {line}" if line else ""
-        raise ExportError(Report([make_finding(kind, message, line=line)])) from error
+        raise ExportError(Report([*earlier, make_finding(kind, message, line=line)])) from error

@@ -74,10 +74,10 @@ KINDS: dict[str, tuple[Severity, str]] = {
 #: The fix for a frozen size, by what froze it.
 _THAWS = {
     "node": "compute this node's sizes from the input's shape, or declare the size as fixed",
-    "tracing": "use x.shape[i] as it is: len(), int(), range() and torch.linspace fix a size, "
-    "and so does a layer that needs it; or leave the axis out of dynamic_shapes",
-    "branch": "keep the size out of `if`, int() and torch.tensor(); or exclude such sizes with "
-    "torch.export.Dim(name, min=..., max=...), or name those that matter in dims",
+    "tracing": "use x.shape[i] as it is, since len(), int(), float() and range() fix a size; "
+    "where a Python loop or a layer needs this size, leave it out of dynamic_shapes",
+    "branch": "keep the size out of `if`, int() and range(); or leave it out of dynamic_shapes, or "
+    "exclude such sizes with torch.export.Dim(name, min=..., max=...)",
     "layer": "leave these axes out of dynamic_shapes, or pool to a fixed size first",
     "example": "export with an example in which the two differ",
     "program": "give dynamic_shapes to the torch.export.export call that makes it",

@@ -31,6 +31,8 @@ class Tolerance:
     slack: float = 1.0
     #: The least default: no output is more exact than the coarsest type in the model.
     floor: float = 0.0
+    #: The pixels by which rounding may move a sample, which widens the default `atol`.
+    drift: float = 0.0
 
     def __post_init__(self) -> None:
         for name, value in (("rtol", self.rtol), ("atol", self.atol)):
@@ -57,7 +59,12 @@ class Tolerance:
         sample = sample[(sample != 0) & (sample < 1e30)]  # also drops NaN, infinity and masks
         scale = max(float(np.median(sample)) if sample.size else 0.0, _SMALLEST_SCALE)
         rtol = default if self.rtol is None else float(self.rtol)
-        return rtol, default * scale if self.atol is None else float(self.atol)
+        # Two neighbouring pixels may be large and of opposite signs.
+        contrast = (
+            2 * float(np.quantile(sample, 0.99)) if default and self.drift and sample.size else 0
+        )
+        atol = max(default * scale, self.drift * contrast)
+        return rtol, atol if self.atol is None else float(self.atol)
 
 
 def default_tolerance(dtype: np.dtype[Any] | None) -> float:

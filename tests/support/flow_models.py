@@ -4,6 +4,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+GRIDS = {}
+
 
 class Rife(nn.Module):
     """Estimates a flow at half size, and warps by a grid from `torch.linspace` that it caches."""
@@ -11,7 +13,6 @@ class Rife(nn.Module):
     def __init__(self):
         super().__init__()
         self.flow = nn.Conv2d(6, 2, 3, padding=1)
-        self.grids = {}
 
     def forward(self, first, second):
         pair = functional.interpolate(
@@ -20,12 +21,12 @@ class Rife(nn.Module):
         flow = 2 * functional.interpolate(self.flow(pair), scale_factor=2, mode="bilinear")
         n, _, h, w = flow.shape
         key = str(flow.size())
-        if key not in self.grids:
+        if key not in GRIDS:
             across = torch.linspace(-1.0, 1.0, w).view(1, 1, 1, w).expand(n, -1, h, -1)
             down = torch.linspace(-1.0, 1.0, h).view(1, 1, h, 1).expand(n, -1, -1, w)
-            self.grids[key] = torch.cat([across, down], 1)
+            GRIDS[key] = torch.cat([across, down], 1)
         moves = torch.cat([flow[:, :1] / ((w - 1.0) / 2.0), flow[:, 1:] / ((h - 1.0) / 2.0)], 1)
-        grid = (self.grids[key] + moves).permute(0, 2, 3, 1)
+        grid = (GRIDS[key] + moves).permute(0, 2, 3, 1)
         return functional.grid_sample(first, grid, padding_mode="border", align_corners=True)
 
 

@@ -50,7 +50,6 @@ def choose_form(
         coordinates = torch.float32
         values = torch.float32 if values == torch.float64 else values
 
-    native = (
-        spec.has_torchs_options and values == coordinates and runtime.samples_natively(spec, values)
-    )
+    is_plain = spec.has_torchs_options and not any(spec.derivative)
+    native = is_plain and values == coordinates and runtime.samples_natively(spec, values)
     return Form(values, coordinates, native)

@@ -120,8 +120,8 @@ def _axes(
 ) -> list[Axis]:
     coordinates = pixel_coordinates(grid, sizes, points, spec)
     return [
-        axis_taps(x.reshape(*flat), size, padding, spec, runtime)
-        for x, size, padding in zip(coordinates, sizes, spec.padding, strict=True)
+        axis_taps(x.reshape(*flat), size, axis, spec, runtime)
+        for axis, (x, size) in enumerate(zip(coordinates, sizes, strict=True))
     ]
 
 

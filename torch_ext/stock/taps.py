@@ -4,14 +4,17 @@ An axis with constant padding is read from an image framed with one pixel of the
 outside is clamped like any other.
 """
 
+import math
 from collections.abc import Sequence
+from functools import reduce
+from operator import mul
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torch_ext.call.modes import MODES
-from torch_ext.call.spec import Padding, Spec, extent
+from torch_ext.call.spec import Spec, extent
 from torch_ext.stock.form import Capabilities
 from torch_ext.stock.primitives import (
     Number,
@@ -39,7 +42,8 @@ class Axis(NamedTuple):
     lost: Tensor | None  # where the coordinate gives the fill; None without the guard
 
 
-def axis_taps(x: Tensor, size: Size, padding: Padding, spec: Spec, runtime: Capabilities) -> Axis:
+def axis_taps(x: Tensor, size: Size, axis: int, spec: Spec, runtime: Capabilities) -> Axis:
+    padding, order, unfolded = spec.padding[axis], spec.derivative[axis], x
     length = as_number(size, x)
     last = length - 1
     mode = MODES[spec.mode]
@@ -69,9 +73,32 @@ def axis_taps(x: Tensor, size: Size, padding: Padding, spec: Spec, runtime: Capa
         else:
             pixel = clamp(first + offset, 0.0, last) if folds_taps or offset else first
         weight = None if fraction is None else _evaluate(polynomial, fraction)
+        if order:
+            weight = _differentiated(
+                polynomial, order, x - first, _rate(unfolded, x, length, axis, spec)
+            )
         taps.append(Tap(pixel.to(torch.int64), weight))
     framed = padding == "constant"
     return Axis(size + 2 if framed else size, framed, taps, lost)
+
+
+def _rate(unfolded: Tensor, folded: Tensor, length: Number, axis: int, spec: Spec) -> Number:
+    """How far the folded coordinate moves when the grid's component grows by 1."""
+    rate = extent(length, spec.align_corners) / 2 if spec.source == "normalized" else 1.0
+    if MODES[spec.mode].folds_taps or spec.padding[axis] in ("constant", "circular"):
+        return rate
+    moving = (~(folded.eq(0) | (folded - (length - 1)).eq(0))).to(folded.dtype) * rate
+    if spec.padding[axis] == "border":
+        return moving
+    phase = wrap(
+        unfolded + (0.0 if spec.align_corners else 0.5), _period(length, spec.align_corners)
+    )
+    return where(phase.eq(phase.abs()), moving, -moving)
+
+
+def _differentiated(polynomial: Sequence[float], order: int, t: Tensor, rate: Number) -> Tensor:
+    terms = [float(x * math.perm(power, order)) for power, x in enumerate(polynomial)][order:]
+    return reduce(mul, [rate] * order, _evaluate([*terms, 0.0, 0.0][: max(len(terms), 2)], t))
 
 
 def fold_index(index: Tensor, length: Number, circular: bool, align_corners: bool) -> Tensor:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 
+from onnx_export.checker.evidence.empty_loops import forget_made_up_sizes
 from onnx_export.checker.evidence.sessions import Sessions
 from onnx_export.checker.inputs.search import Run
 from onnx_export.checker.inputs.signature import Signature, Sizes
@@ -60,6 +61,7 @@ class Observer:
             infos.update(trace)
             for name, value in trial.run.feed.items():
                 infos[name] = from_runtime(value, signature.feedable[name])
+            forget_made_up_sizes(self._program, infos)
             sightings.append(Sighting(trial.run.sizes, infos, trial.run.made_up))
         return sightings
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnx_export.checker.inputs.feeds import STYLES, FeedMaker
+from onnx_export.checker.inputs.freedom import runs_far_apart, values_taken
 from onnx_export.checker.inputs.signature import Feed, Signature, Sizes
 from onnx_export.checker.inputs.sizes import changes_to, demanded_sizes, fallback_sizes
 from onnx_export.model.arrays import flatten
@@ -98,7 +99,7 @@ class Search:
         wanted = [{**choices[run % len(choices)], **pin} for run, pin in enumerate(pins)] or choices
         working = list(filter(self._runs_at, wanted))
         if len(working) == len(wanted):
-            return self._as_runs(wanted), []
+            return self._as_runs(wanted), [] if pins else self._frozen_around(known or wanted[0])
         # A run that succeeds only where a size is 1 may owe that to an unintended broadcast.
         working = [sizes for sizes in working if 1 not in sizes.values()]
         guesses = chain(working, [known] if known else [], self._guesses(wanted[0], pins), wanted)
@@ -131,6 +132,12 @@ class Search:
             findings.append(self._restricted(refused[0], anchor))
         distinct = {self._key(sizes): sizes for sizes in planned if sizes != known}
         return self._as_runs(list(distinct.values())), findings
+
+    def _frozen_around(self, anchor: Sizes) -> list[Finding]:
+        """Neighbouring sizes all run under a large stride, so one cheap run is made far away."""
+        leading = self._signature.leading
+        halved = {name: x if name in leading else max(x // 2, 2) for name, x in anchor.items()}
+        return [] if self._runs_at(halved) else self.diagnose(anchor)
 
     def diagnose(self, anchor: Sizes) -> list[Finding]:
         """The frozen sizes of a model that ran at `anchor` and failed elsewhere."""
@@ -225,10 +232,15 @@ class Search:
         )
 
     def _explore(self, anchor: Sizes) -> tuple[list[Sizes], list[str]]:
-        """The changes to the working sizes `anchor` that also run, and the sizes with none."""
+        """The changes to the working sizes `anchor` that also run, and the frozen sizes."""
         deadline = time.monotonic() + self._budget
         moves: list[Sizes] = []
         frozen = []
+
+        def works(sizes: Sizes) -> bool:
+            in_time = time.monotonic() <= deadline
+            return in_time and self._maker.is_affordable(sizes) and self._runs_at(sizes)
+
         ran = [sizes for sizes, outcome in self._tried.values() if isinstance(outcome, str)]
         ran = [anchor, *(sizes for sizes in ran if 1 not in sizes.values())]
         for name in anchor:
@@ -237,14 +249,14 @@ class Search:
             for move in changes_to(self._signature, anchor, name):
                 if len(seen) > 1 or time.monotonic() > deadline:
                     break
-                sizes = {**anchor, **move}
-                fresh = move[name] > 1 and move[name] not in seen
-                if fresh and self._maker.is_affordable(sizes) and self._runs_at(sizes):
+                if move[name] > 1 and move[name] not in seen and works(anchor | move):
                     moves.append(move)
                     seen.add(move[name])
-            else:
-                if len(seen) <= 1 and self._maker.is_affordable({**anchor, name: 2 * anchor[name]}):
-                    frozen.append(name)
+            seen = values_taken(name, anchor, [*ran, *(anchor | move for move in moves)]) - {1}
+            can_grow = self._maker.is_affordable({**anchor, name: 2 * anchor[name]})
+            is_free = not can_grow or runs_far_apart(self._signature, anchor, name, seen, works)
+            if not is_free and time.monotonic() <= deadline:
+                frozen.append(name)
         return moves, frozen
 
     def _variations(self, anchor: Sizes, moves: list[Sizes]) -> list[Sizes]:
@@ -260,7 +272,7 @@ class Search:
         """A finding for each node that holds sizes frozen."""
         by_node: dict[Step | None, dict[str, Sizes]] = {}
         for name in frozen:
-            others = ({**anchor, name: anchor[name] + step} for step in (1, 2))
+            others = ({**anchor, name: anchor[name] + step} for step in (1, 2, anchor[name]))
             if other := next((sizes for sizes in others if not self._runs_at(sizes)), None):
                 by_node.setdefault(self._failure_at(other).step, {})[name] = other
         return [
@@ -270,7 +282,9 @@ class Search:
 
     def _frozen(self, fixed: Sizes, refused: Sizes) -> Finding:
         failure = self._failure_at(refused)
-        story = f"only{at_sizes(fixed)}; it fails{at_sizes(refused)}"
+        story = (
+            f"only at or around{at_sizes(fixed).removeprefix(' at')}; it fails{at_sizes(refused)}"
+        )
         by_contents = self._influence.may_fail_on_contents(failure.step)
         if by_contents and not self._is_valid(self._feed(refused)):
             lead = f"on made-up inputs, which may be to blame, the model runs {story}"

@@ -9,6 +9,7 @@ from itertools import combinations, product
 
 import onnx
 
+from onnx_export.checker.inputs.freedom import tied_groups
 from onnx_export.checker.inputs.signature import Signature, Sizes
 from onnx_export.model.program import Program
 from onnx_export.report.value_info import leaf
@@ -110,12 +111,9 @@ def changes_to(signature: Signature, sizes: Sizes, name: str) -> Iterator[Sizes]
     steps = [size + 2**power for power in range(6)]
     for other in (*steps, 2 * size, size // 2, size - 1, 3 * size):
         yield {name: other}
-    equal = [other for other in sizes if sizes[other] == size]
     for other in sizes:
         yield {name: sizes[other]}
-    pairs = [[name, other] for other in sizes if other != name]
-    inner = [other for other in sizes if other not in signature.leading or other == name]
-    for group in (equal, *pairs, inner, list(sizes)):
+    for group in tied_groups(signature, sizes, name):
         for scale, shift in ((2, 0), (1, 1), (0.5, 0), (3, 0)):
             yield {member: max(int(sizes[member] * scale) + shift, 1) for member in group}
 

@@ -1,6 +1,6 @@
 """Findings from a model's numbers: against its reference, and optimized against unoptimized."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -52,8 +52,9 @@ class Outputs:
         sessions: Sessions,
         inferred: Mapping[str, ValueInfo],
         tolerance: Tolerance,
+        drift: Callable[[Run, Site], float],
     ) -> None:
-        self._program, self._sessions = program, sessions
+        self._program, self._sessions, self._drift = program, sessions, drift
         self._tolerance = tolerance.for_model(inferred.values())
         self._optimizer_tolerance = replace(self._tolerance, slack=_OPTIMIZER_SLACK)
 
@@ -96,9 +97,11 @@ class Outputs:
             yield replace(finding, details={**finding.details, "data_set": folder})
 
     def _against(self, run: Run, result: Result, groups: _Expected, lead: str) -> Iterator[Finding]:
-        for mismatch in self._mismatches(result, groups, self._tolerance):
-            finding = self._finding(mismatch, run, "reference-mismatch", lead)
-            yield self._excused(finding, mismatch, run, self._tolerance)
+        for site in [each.site for each in self._mismatches(result, groups, self._tolerance)]:
+            tolerance = replace(self._tolerance, drift=self._drift(run, site))
+            for mismatch in self._mismatches(result, {site: groups[site]}, tolerance):
+                finding = self._finding(mismatch, run, "reference-mismatch", lead)
+                yield self._excused(finding, mismatch, run, tolerance)
 
     def all_nan(self, run: Run, result: Result) -> Iterator[Finding]:
         """A warning for each output that holds nothing but NaN, which agrees with any other NaN."""
@@ -149,9 +152,15 @@ class Outputs:
                 _Mismatch(site, have, want, found)
                 for have, want in zip(actual, expected, strict=True)
                 if (found := difference(have, want, tolerance))
+                and not self._is_unlooped(site, have, want)
             ]
             if mismatches:
                 yield max(mismatches, key=lambda entry: needed_atol(entry.difference.details))
+
+    def _is_unlooped(self, site: Site, *arrays: Array) -> bool:
+        """True if both are empty after a Loop, whose sizes onnxruntime then makes up."""
+        steps = [] if any(x.size for x in arrays) else upstream(self._program, site.key)
+        return any(step.proto.op_type == "Loop" for step in steps)
 
     def _finding(self, mismatch: _Mismatch, run: Run, kind: str, lead: str) -> Finding:
         message = f"{lead}{at_sizes(run.sizes)}: {mismatch.difference.description}"

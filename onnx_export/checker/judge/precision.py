@@ -1,4 +1,4 @@
-"""The finding for coordinates that are held too coarsely at the sizes that the model allows."""
+"""How exactly samplers' coordinates are held: the rounding to allow for, and what is too coarse."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,16 +7,32 @@ from onnx_export.checker.coordinates.numbers import Numbers
 from onnx_export.checker.coordinates.paths import Paths
 from onnx_export.checker.coordinates.steps import Coarseness, coarseness, is_narrow
 from onnx_export.checker.evidence.gathering import Evidence
+from onnx_export.checker.inputs.search import Run
 from onnx_export.checker.judge.annotations import Views
 from onnx_export.model.dataflow import upstream
+from onnx_export.model.program import Site
+from onnx_export.model.samplers import samples_at_a_grid
 from onnx_export.report.findings import Finding
 from onnx_export.report.value_info import leaf
 
+_ROUNDING = 2.0**-23  # of an axis's length
 _LEAST_STEP = 1 / 8  # pixels
 _LEAST_VISIBLE_STEP = 1 / 128  # pixels; on noise, this much passes float16's tolerance
 _USUAL_LENGTH = 1280  # of a dynamic image, as at 720p
 _USUAL_VOLUME_LENGTH = 256
 _ABOUT_NUMBERS = ("reference-mismatch", "optimization-mismatch")
+
+
+def drift(evidence: Evidence, run: Run, output: Site) -> float:
+    """The pixels by which rounding a normalized float32 grid may move the samples of an output."""
+    pairs = zip(evidence.trials, evidence.sightings, strict=False)
+    infos = next((sighting.infos for trial, sighting in pairs if trial.run is run), {})
+    nodes = [step.proto for step in upstream(evidence.program, output.key)]
+    images = [
+        leaf(x) for node in filter(samples_at_a_grid, nodes) for x in infos.get(node.input[0], ())
+    ]
+    lengths = [size for x in images if x.dtype != "float64" for size in (x.shape or ())[2:]]
+    return _ROUNDING * max((size for size in lengths if isinstance(size, int)), default=0)
 
 
 def with_coarse_coordinates(

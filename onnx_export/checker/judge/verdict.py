@@ -12,7 +12,7 @@ from onnx_export.checker.inputs.signature import Sizes
 from onnx_export.checker.judge.annotations import Views
 from onnx_export.checker.judge.numerics import needed_atol
 from onnx_export.checker.judge.outputs import Outputs
-from onnx_export.checker.judge.precision import with_coarse_coordinates
+from onnx_export.checker.judge.precision import drift, with_coarse_coordinates
 from onnx_export.model.dataflow import upstream
 from onnx_export.report.findings import Finding, Report
 from onnx_export.report.kinds import make_finding
@@ -54,7 +54,11 @@ class _Judgement:
     def judge_runs(self) -> None:
         evidence = self._evidence
         outputs = Outputs(
-            evidence.program, evidence.sessions, evidence.inferred, evidence.settings.tolerance
+            evidence.program,
+            evidence.sessions,
+            evidence.inferred,
+            evidence.settings.tolerance,
+            partial(drift, evidence),
         )
         if evidence.refusal is not None:
             self._judge_refusal(evidence.refusal)

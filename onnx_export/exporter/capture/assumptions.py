@@ -20,6 +20,7 @@ from onnx_export.rewrite.passes.annotate import TORCH_SYMBOL
 _HERE = Path(__file__).parent
 _NOT_THE_USERS = (Path(torch.__file__).parent, Path(torch_ext.__file__).parent, _HERE.parents[1])
 _STANDARD_LIBRARY = Path(traceback.__file__).parent
+_TRANSLATORS = {"onnxscript", "onnx_ir"}
 _GENERATED = ("<eval_with_key", "<frozen", "<string>")
 
 
@@ -82,7 +83,7 @@ def users_line(frames: Iterable[traceback.FrameSummary]) -> str | None:
     for frame in reversed(list(frames)):
         path = Path(frame.filename)
         standard = path.is_relative_to(_STANDARD_LIBRARY) and "site-packages" not in path.parts
-        generated = frame.filename.startswith(_GENERATED) or "onnxscript" in path.parts
+        generated = frame.filename.startswith(_GENERATED) or not _TRANSLATORS.isdisjoint(path.parts)
         if not (standard or generated or any(map(path.is_relative_to, _NOT_THE_USERS))):
             return f"{frame.filename}:{frame.lineno}" + (f" ({frame.line})" if frame.line else "")
     return None

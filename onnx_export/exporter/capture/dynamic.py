@@ -69,6 +69,7 @@ class DynamicSizes:
         self.axes: list[Axis] = []
         self.names: dict[str, str] = {}  # by torch's symbol
         self.bounds: dict[str, range] = {}  # by name
+        self.numbers: dict[str, Any] = {}  # by input, the SymInt of an int argument
         self.fixed: dict[str, int] = {}  # the symbols that tracing narrowed to one size
 
     def for_torch(self) -> Any:
@@ -98,6 +99,8 @@ class DynamicSizes:
         unnamed: dict[str, str] = {}
         for index, value in zip(self._example.fed, inputs, strict=True):
             tensor = self._example.leaves[index]
+            if index in self._example.traced_numbers:
+                self.numbers[str(value.name)] = self._example.traced_numbers[index]
             for position, traced in enumerate(shapes[index]):
                 wish = self._wishes.get((id(tensor), position))
                 root = getattr(wish, "root", wish)  # of a derived size, such as 32 * Dim("tiles")
@@ -130,6 +133,26 @@ class DynamicSizes:
                     cause, story = "program", "is fixed in this program"
                 message, line = f"{axis} should be dynamic, but {story}", guilty and guilty.line
                 yield frozen_size(cause, message, axis.value.name, line=line, frozen=[axis.name])
+        for name, number in self.numbers.items():
+            if str(number).isdigit() or str(number) in self.fixed:
+                guilty = _blame_for_number(
+                    int(self.fixed.get(str(number), str(number))), assumptions
+                )
+                message = f"the int {name!r} should be dynamic, but the model froze it"
+                message += guilty.where if guilty else ""
+                yield frozen_size(
+                    "tracing", message, name, line=guilty and guilty.line, frozen=[name]
+                )
+
+
+def _blame_for_number(value: int, assumptions: Sequence[Assumption]) -> Assumption | None:
+    """The equality that pins an int argument, which is no tensor's size."""
+    equalities = [
+        each
+        for each in assumptions
+        if isinstance(each.condition, sympy.Eq) and any(".size()" not in o for o in each.origins)
+    ]
+    return min(equalities, key=lambda each: each.condition.rhs != value, default=None)
 
 
 def blame(axis: Axis, assumptions: Sequence[Assumption]) -> Assumption | None:

@@ -11,6 +11,8 @@ from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.nn.parameter import is_lazy
 from torch.utils import _pytree as pytree
 
+from onnx_export.exporter.capture.leftovers import leaving_no_stand_ins
+from onnx_export.exporter.capture.programs import with_tensor_results
 from onnx_export.model.arrays import to_numpy
 from onnx_export.rewrite.dtypes import to_tensor
 
@@ -40,8 +42,8 @@ class Example:
             self.module: torch.nn.Module = model.module()
         else:
             self.module = model
-        self.model = model
         self.is_program = self.module is not model
+        self.model = model if isinstance(model, torch.nn.Module) else with_tensor_results(model)
 
         signature = inspect.signature(self.module.forward)
         try:
@@ -60,6 +62,8 @@ class Example:
         self._rest = [name for name, x in signature.parameters.items() if x.kind == x.VAR_KEYWORD]
         self.fed: list[int] = []  # the leaves that are inputs of the graph
         self.traced_shapes: dict[int, list[str]] = {}  # by leaf, in torch's symbols
+        self.traced_numbers: dict[int, Any] = {}  # by leaf, the SymInt of a dynamic int
+        self._differentiates = False
 
     def by_parameter(self, entries: Mapping[str, Any]) -> dict[str, Any]:
         """Entries by keyword, with those that go to a `**kwargs` gathered under its name."""
@@ -79,6 +83,8 @@ class Example:
         for index in self.fed:
             shape = getattr(traced[specs[index].arg.name], "shape", ())
             self.traced_shapes[index] = [str(size) for size in shape]
+            if isinstance(self.leaves[index], int):
+                self.traced_numbers[index] = traced[specs[index].arg.name]
 
     def arrays(self) -> list[Any]:
         """The example as the graph's inputs."""
@@ -97,8 +103,17 @@ class Example:
         args, kwargs = pytree.tree_unflatten(leaves, self._structure)
         cudnn = torch.backends.cudnn
         # cuDNN's default of TF32 has errors a thousand times float32's.
-        with torch.no_grad(), cudnn.flags(enabled=cudnn.enabled, allow_tf32=False):
-            results = pytree.tree_leaves(self.module(*args, **kwargs))
+        try:
+            with (
+                torch.set_grad_enabled(self._differentiates),
+                cudnn.flags(enabled=cudnn.enabled, allow_tf32=False),
+            ):
+                results = pytree.tree_leaves(self.module(*args, **kwargs))
+        except RuntimeError as error:
+            if self._differentiates or "does not require grad" not in str(error):
+                raise
+            self._differentiates = True  # `forward` takes a gradient
+            return self(*arrays)
         return [_to_array(x) for x in map(_as_output, results) if x is not None]
 
     @contextmanager
@@ -110,7 +125,7 @@ class Example:
                 return pytree.tree_map(_as_output, result)
             return result
 
-        with self.module.register_forward_hook(convert):
+        with self.module.register_forward_hook(convert), leaving_no_stand_ins(self.module):
             yield
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""The two parts of torch that are replaced while a model is captured."""
+"""The parts of torch that are replaced while a model is captured."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -31,4 +31,11 @@ def watching_guards(watch: Callable[[ShapeEnv, Any], None]) -> Iterator[None]:
 def replacing_affine_grid(replacement: Callable[..., torch.Tensor]) -> Iterator[None]:
     """Makes `F.affine_grid` call `replacement(theta, size, align_corners)`."""
     with _LOCK, mock.patch.object(torch, "affine_grid_generator", replacement):
+        yield
+
+
+@contextmanager
+def decomposing(table: dict[Any, Any]) -> Iterator[None]:
+    """Adds to the decompositions of torch's exporter, which takes none as an argument."""
+    with _LOCK, mock.patch.dict(torch._decomp.decomposition_table, table):
         yield

@@ -15,7 +15,7 @@ from onnx_export.rewrite.passes.set_opset import ONNXSCRIPT_OPSETS
 from onnx_export.rewrite.quiet import quiet
 from onnx_export.rewrite.samplers import DOMAIN
 from torch_ext import stock
-from torch_ext.call.spec import Spec, decode
+from torch_ext.call.spec import Spec
 from torch_ext.kernels.fallback.aten import ATEN_MODES, ATEN_PADDINGS
 from torch_ext.stock.sources.theta import affine_grid
 
@@ -34,8 +34,6 @@ def translate(
     table: dict[Any, Any] = {
         ours.pull.default: _pull,
         ours.push.default: _push,
-        ours.slope.default: _refuse_gradient,
-        ours.push_and_slope.default: _refuse_gradient,
         aten.grid_sampler.default: _torch_pull,
         aten.grid_sampler_2d.default: _torch_pull,
         aten.grid_sampler_3d.default: _torch_pull,
@@ -85,14 +83,10 @@ _PULL, _PUSH = _placeholder("Pull"), _placeholder("Push")
 
 
 def _pull(image: Any, grid: Any, points: Sequence[Any], spec: str) -> Any:
-    if any(decode(spec).derivative):
-        _refuse_gradient()
     return _PULL(image, grid, *points, spec=spec)
 
 
 def _push(samples: Any, grid: Any, shape: Sequence[Any], spec: str) -> Any:
-    if any(decode(spec).derivative):
-        _refuse_gradient()
     return _PUSH(samples, grid, *shape[2:], spec=spec)
 
 

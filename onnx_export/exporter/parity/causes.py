@@ -13,44 +13,85 @@ from onnx_export.report.findings import Finding
 from onnx_export.report.kinds import frozen_size, make_finding
 from onnx_export.report.text import at_sizes
 
+_LONGEST_CONDITION = 80  # characters
 
-def with_cause(finding: Finding, trials: Trials, dynamic: DynamicSizes) -> Finding:
-    """Puts an error under the assumption that is false at its sizes."""
-    sizes = finding.details.get("sizes")
-    broken = trials.broken(sizes) if finding.severity == "error" and isinstance(sizes, dict) else []
-    if not broken:
-        return finding
-    first = min(broken, key=lambda each: each.line is None)
-    alike = [each for each in broken if each.line == first.line]
-    conditions = " and ".join(each.show(dynamic.names) for each in alike[:2])
-    message = (
-        f"the code{first.where} was traced only for {conditions}, "
-        f"so the graph is wrong{at_sizes(sizes or {})}"
-    )
-    details = _frozen_details(alike, dynamic, sizes)
-    return frozen_size("branch", message, finding.value, finding.node, **details).causing(finding)
+
+def with_causes(
+    findings: Sequence[Finding], trials: Trials, dynamic: DynamicSizes
+) -> list[Finding]:
+    """Puts each error under the line whose assumption is false at its sizes.
+
+    A run shows only its first fault, so each further line that pins a size gets a finding too.
+    """
+    others: list[Finding] = []
+    by_line: dict[str | None, Finding] = {}
+    for finding in findings:
+        sizes = finding.details.get("sizes")
+        if finding.severity != "error" or not isinstance(sizes, dict):
+            others.append(finding)
+            continue
+        broken = sorted(trials.broken(sizes), key=lambda each: (each.line is None, not each.pins))
+        broken = broken or trials.broken_by_numbers
+        if not broken:
+            others.append(finding)
+            continue
+        lines = [broken[0].line, *(each.line for each in broken if each.pins and each.line)]
+        for line in filter(lambda line: line not in by_line, dict.fromkeys(lines)):
+            alike = [each for each in broken if each.line == line]
+            by_line[line] = _traced_only_for(alike, finding, trials, dynamic)
+        by_line[lines[0]] = by_line[lines[0]].causing(finding)
+    return [*by_line.values(), *others]
+
+
+def _traced_only_for(
+    causes: Sequence[Assumption], finding: Finding, trials: Trials, dynamic: DynamicSizes
+) -> Finding:
+    sizes = finding.details["sizes"]
+    names = dynamic.names | {str(symbol): name for name, symbol in dynamic.numbers.items()}
+    conditions = " and ".join(each.show(names) for each in causes[:2])
+    if finding.kind == "frozen-size" and not trials.runs_at(sizes):
+        cause, message = "layer", f"the code{causes[0].where} needs {conditions}, in torch too"
+    else:
+        cause, message = "branch", f"the code{causes[0].where} was traced only for {conditions}"
+        message += f", so the graph is wrong{at_sizes(sizes)}"
+    details = _frozen_details(causes, names, sizes)
+    return frozen_size(cause, message, finding.value, finding.node, **details)
 
 
 def restrictions(trials: Trials, dynamic: DynamicSizes) -> Iterator[Finding]:
     """Says so if the model itself refuses sizes near the example's, which the file allows."""
     near = sizes_near(trials.signature, trials.sizes)
-    for sizes in [each for each in trials.refused if each in near][:1]:
-        broken = sorted(trials.broken(sizes), key=lambda each: not each.pins)
-        needs = f": it needs {broken[0].show(dynamic.names)}{broken[0].where}" if broken else ""
-        message = f"torch runs the model at some sizes only, not{at_sizes(sizes)}{needs}"
-        if broken and broken[0].pins:
-            yield frozen_size("layer", message, **_frozen_details(broken[:1], dynamic, sizes))
+    larger = [
+        x for x in trials.refused if all(x[name] >= own for name, own in trials.sizes.items())
+    ]
+    refused = [each for each in trials.refused if each in near] + larger
+    frozen = trials.frozen_in_torch() if refused or trials.may_be_pinned else []
+    if frozen and not refused:
+        refused = [trials.sizes | {name: 2 * trials.sizes[name] for name in frozen}]
+    for sizes in refused[:1]:
+        cause = min(trials.broken(sizes), key=lambda each: each.pins != bool(frozen), default=None)
+        condition = cause.show(dynamic.names) if cause else ""
+        needs = f": it needs {condition}" if 0 < len(condition) <= _LONGEST_CONDITION else ""
+        story = f"not{at_sizes(sizes)}{needs}"
+        story += f"; see {cause.line}" if cause and cause.line else ""
+        if frozen:
+            fixed = at_sizes({name: trials.sizes[name] for name in frozen}).removeprefix(" at")
+            message = f"torch runs the model only at or around{fixed}, {story}"
+            yield frozen_size(
+                "layer", message, sizes=sizes, line=cause and cause.line, frozen=frozen
+            )
         else:
+            message = f"torch runs the model at some sizes only, {story}"
             fix = "feed the ONNX model only sizes that torch takes"
             yield make_finding("restricted-size", message, fix=fix, sizes=sizes)
 
 
 def _frozen_details(
-    causes: Sequence[Assumption], dynamic: DynamicSizes, sizes: Any
+    causes: Sequence[Assumption], names: dict[str, str], sizes: Any
 ) -> dict[str, Any]:
     symbols = {symbol.name for each in causes for symbol in each.condition.free_symbols}
-    names = sorted({dynamic.names[symbol] for symbol in symbols & set(dynamic.names)})
-    return {"sizes": sizes, "line": causes[0].line, "frozen": names}
+    frozen = sorted({names[symbol] for symbol in symbols & set(names)})
+    return {"sizes": sizes, "line": causes[0].line, "frozen": frozen}
 
 
 def merged_sizes(
@@ -60,7 +101,7 @@ def merged_sizes(
     for name in dict.fromkeys(axis.name for axis in dynamic.axes):
         axes = [axis for axis in dynamic.axes if axis.name == name]
         axis = axes[0]
-        if name is None or not name.isidentifier() or axis.dim == name:
+        if name is None or not name.isidentifier() or axis.dim == name or isinstance(axis.dim, int):
             continue
         feed = dict(trials.first)
         for each in axes:

@@ -16,7 +16,7 @@ from onnx_export.checker.judge.numerics import difference
 from onnx_export.exporter.capture.assumptions import Assumption
 from onnx_export.exporter.capture.dynamic import DynamicSizes
 from onnx_export.exporter.capture.example import Example
-from onnx_export.exporter.parity.causes import merged_sizes, restrictions, with_cause
+from onnx_export.exporter.parity.causes import merged_sizes, restrictions, with_causes
 from onnx_export.exporter.parity.library import deployed_faults, with_library
 from onnx_export.exporter.parity.replay import replay
 from onnx_export.exporter.parity.trials import Trials
@@ -81,7 +81,7 @@ def compare(
     findings = reconsidered(report.findings, settings)
     if samplers and target.fuses and replace(report, findings=findings).ok:
         findings = [*findings, *with_library(faults_with)]
-    findings = [with_cause(finding, trials, dynamic) for finding in findings]
+    findings = with_causes(findings, trials, dynamic)
     findings += merged_sizes(trials, dynamic, assumptions)
     if not searches:
         findings += restrictions(trials, dynamic)

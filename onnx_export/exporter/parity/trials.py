@@ -1,6 +1,6 @@
 """Chooses the inputs at which an export is compared with torch."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -9,6 +9,7 @@ import onnx
 import sympy
 
 from onnx_export.checker.inputs.feeds import GRID_REACH, FeedMaker
+from onnx_export.checker.inputs.freedom import runs_far_apart, values_taken
 from onnx_export.checker.inputs.signature import Feed, Signature, Sizes
 from onnx_export.checker.inputs.sizes import sizes_around
 from onnx_export.exporter.capture.assumptions import Assumption
@@ -45,6 +46,8 @@ class Trials:
         self.first = dict(zip(signature.inputs, example.arrays(), strict=True))
         self.sizes = signature.sizes_of(self.first)
         self._maker = FeedMaker(program, signature, {}, self.first)
+        self.accepted: list[Sizes] = []
+        self.broken_by_numbers: list[Assumption] = []  # those false in one of `other_numbers`
         self.refused: list[Sizes] = []  # the sizes at which torch raised
 
     def at(self, sizes: Sizes) -> Feed:
@@ -84,12 +87,33 @@ class Trials:
             progress(f"running torch{at_sizes(sizes)}")
             if self.accepts(feed := self.at(sizes)):
                 feeds.append(feed)
+                self.accepted.append(sizes)
                 probed |= broken
             elif len(self.refused) < MOST_REFUSALS:
                 self.refused.append(sizes)
             else:
                 break
         return usual + probes
+
+    def frozen_in_torch(self) -> list[str]:
+        """The sizes at which torch itself runs only at or around the example's."""
+
+        def is_free(name: str) -> bool:
+            own, seen = self.sizes[name], values_taken(name, self.sizes, self.accepted)
+            is_bounded = self._allowed(name, 2 * own) != 2 * own  # the user wants no far size
+            return is_bounded or runs_far_apart(
+                self.signature, self.sizes, name, seen, self.runs_at
+            )
+
+        return [name for name in self.sizes if not is_free(name)]
+
+    @property
+    def may_be_pinned(self) -> bool:
+        return any(each.pins for each in self._assumptions)
+
+    def runs_at(self, sizes: Sizes) -> bool:
+        progress(f"running torch{at_sizes(sizes)}")
+        return self._maker.is_affordable(sizes) and self.accepts(self.at(sizes))
 
     def varies_every_size(self, feeds: Sequence[Feed]) -> bool:
         tried = [self.signature.sizes_of(feed) for feed in feeds]
@@ -110,11 +134,13 @@ class Trials:
 
     def other_numbers(self) -> Iterator[Feed]:
         """The example with other values for each int argument that is dynamic."""
-        for name, index in zip(self.first, self._example.fed, strict=True):
-            if isinstance(own := self._example.leaves[index], int):
-                for number in (own + 1, own // 2):
-                    if self.accepts(feed := self.first | {name: np.asarray(number)}):
-                        yield feed
+        for name, traced in self._dynamic.numbers.items():
+            own, symbol = int(self.first[name]), str(traced)
+            about = [x for x in self._assumptions if symbol in map(str, x.condition.free_symbols)]
+            for number in dict.fromkeys([own + 1, own // 2, *_around_constants(about)]):
+                if self.accepts(feed := self.first | {name: np.asarray(number)}):
+                    self.broken_by_numbers += [x for x in about if not x.holds({symbol: number})]
+                    yield feed
 
     def _is_usable(self, changed: Feed, feed: Feed) -> bool:
         return any(changed[name] is not feed[name] for name in feed) and self.accepts(changed)
@@ -130,14 +156,12 @@ class Trials:
 
     def _thresholds(self, name: str) -> Iterator[int]:
         """Sizes around the numbers with which the model compares this one."""
-        numbers = (
-            abs(int(number))
+        names = self._dynamic.names
+        return _around_constants(
+            each
             for each in self._assumptions
-            if name in (self._dynamic.names.get(x.name) for x in each.condition.free_symbols)
-            for number in sorted(each.condition.atoms(sympy.Integer))
+            if name in (names.get(x.name) for x in each.condition.free_symbols)
         )
-        for number in islice(dict.fromkeys(numbers), 8):
-            yield from (number - 1, number, number + 1)
 
     def _allowed(self, name: str, size: int) -> int:
         bounds = self._dynamic.bounds.get(name)
@@ -149,3 +173,11 @@ class Trials:
     def _elements(self, sizes: Mapping[str, int]) -> int:
         shapes = (self.signature.shape_at(name, dict(sizes)) or () for name in self.first)
         return sum(int(np.prod(shape, dtype=object)) for shape in shapes)
+
+
+def _around_constants(assumptions: Iterable[Assumption]) -> Iterator[int]:
+    numbers = (
+        abs(int(x)) for each in assumptions for x in sorted(each.condition.atoms(sympy.Integer))
+    )
+    for number in islice(dict.fromkeys(numbers), 8):
+        yield from (number - 1, number, number + 1)

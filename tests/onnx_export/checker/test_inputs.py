@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 from onnx_export import check, repair
 from onnx_export.checker.checking import examine
@@ -266,3 +267,31 @@ def test_an_input_that_misstates_its_initializer_is_named_and_repaired():
         y = Add(x, w) }""")
     assert [(f.kind, f.value) for f in check(stale).findings] == [("wrong-size", "w")]
     assert check(repair(stale)).findings == []
+
+
+@pytest.mark.parametrize(("stride", "length"), [(4, 128), (32, 64)])
+def test_a_size_that_runs_only_around_one_value_is_frozen(stride, length):
+    text = f"""g (float[1, 1, W] x) => (float[1, 1, ?] y) <float[3] scales = {{1, 1, {stride}}}> {{
+        a = MaxPool<kernel_shape = [{stride}], strides = [{stride}], ceil_mode = 1>(x)
+        b = Resize(a, , scales)  y = Add(b, ramp) }}"""
+    pooling = model(text)
+    pooling.graph.initializer.append(numpy_helper.from_array(ones(1, 1, length), "ramp"))
+    (error,) = check(pooling).errors
+    assert (error.kind, error.value, list(error.details["frozen"])) == ("frozen-size", "y", ["W"])
+
+
+def test_a_size_with_a_fixed_remainder_is_restricted():
+    text = """g (float[1, W] x) => (float[?, 16] y) <int64[1] one = {1}, int64[1] end = {99999},
+        int64[2] s = {-1, 16}> { a = Slice(x, one, end, one)  y = Reshape(a, s) }"""
+    assert kinds(check(model(text))) == ["restricted-size"]
+
+
+@pytest.mark.parametrize("item", ["float[N]", "float[?]", "float[]"])
+@pytest.mark.parametrize("stack", ["0, N", "?, N"])
+def test_a_loop_without_iterations_has_no_item_to_refute_a_size(item, stack):
+    text = f"""g (float[N] x) => (float[{stack}] y, float[{stack}] z) <int64 n = {{0}}> {{
+        last, y = Loop(n, , x) <body = b (int64 i, bool c, float[N] v)
+            => (bool d, float[N] w, {item} out) {{ d = Identity(c)  w = Neg(v)  out = Abs(v) }}>
+        z = Neg(y) }}"""
+    report = check(model(text), reference=lambda x: [np.zeros((0, len(x)), np.float32)] * 2)
+    assert report.ok and kinds(report) == ["unobserved"]

@@ -97,3 +97,15 @@ def test_an_output_of_nothing_but_nan_is_a_warning_even_if_the_reference_agrees(
         ("warning", "nan-output", "y")
     ]
     assert kinds(check(model(RELU.replace("Relu", "Sqrt")), {"x": X}), "warning") == []
+
+
+@pytest.mark.parametrize(("error", "passes"), [(0, True), (0.01, False)])
+def test_rounding_a_wide_grid_is_allowed_for(error, passes):
+    text = """g (float[1, 1, 1, 7680] x, float[1, 1, 500, 2] at) => (float[1, 1, 1, 500] y) {
+        y = GridSample<align_corners = 1, padding_mode = "border">(x, at) }"""
+
+    def exact(x, at):
+        pixels = (at[:, None, ..., 0].astype(float) + 1) / 2 * 7679 + error
+        return np.interp(pixels, np.arange(7680), x.ravel())
+
+    assert check(model(text), reference=exact).ok == passes

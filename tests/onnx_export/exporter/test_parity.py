@@ -120,7 +120,7 @@ def test_ties_and_rounding_are_not_blamed_but_a_fault_behind_them_is(tmp_path):
     args = torch.randn(1, 1, 16, 16), torch.randn(1, 1, 2, 5000), torch.rand(40)
     report = export(tied, args, tmp_path / "m.onnx")
     excused = {finding.value for finding in report.findings if finding.kind == "near-tie"}
-    assert report.ok and excused == {"output_0", "output_1", "output_2", "output_3"}
+    assert report.ok and excused == {"output_0", "output_1", "output_3"}  # output_2 is in tolerance
     (tmp_path / "m.onnx").unlink()
     errors = refusal(lambda *args: tied(*args, fault=0.01), args, tmp_path)
     assert {error.value for error in errors} == {"output_0", "output_3"}
@@ -259,7 +259,7 @@ def test_a_dynamic_int_is_tried_at_other_values(tmp_path):
 
     args, axes = (torch.randn(1, 1, 3, 4), 5), (None, Dim.DYNAMIC)
     (error,) = refusal(lambda x, count: x * len(range(count)), args, tmp_path, axes)
-    assert error.kind == "reference-mismatch"
+    assert error.kind == "frozen-size" and "range(count)" in error.details["line"]
     assert export(resizing, args, tmp_path / "m.onnx", axes).ok
 
 
