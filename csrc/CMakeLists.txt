@@ -39,6 +39,8 @@ add_library(gridwarp_core STATIC api.cpp driver/check.cpp driver/isa.cpp driver/
             driver/prefilter.cpp driver/run.cpp driver/slopes.cpp driver/strategy.cpp
             driver/subsamples.cpp driver/worker.cpp modes.inc)
 target_include_directories(gridwarp_core PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_sources(gridwarp_core PRIVATE fused.cpp driver/fused/check.cpp driver/fused/job.cpp
+               driver/fused/run.cpp)
 
 # Builds the kernels in the namespace `name`. Further arguments are compiler flags.
 function(add_kernels name vector_bytes index)
@@ -48,6 +50,7 @@ function(add_kernels name vector_bytes index)
   add_library(${name} OBJECT kernels/kernels.cpp kernels/integers.cpp kernels/labels.cpp
               kernels/quads.cpp kernels/recursion.cpp kernels/supersample.cpp)
   target_include_directories(${name} PRIVATE .)
+  target_sources(${name} PRIVATE kernels/fused/kernels.cpp)
   target_compile_definitions(${name} PRIVATE GRIDWARP_ISA=${name}
                              GRIDWARP_VECTOR_BYTES=${vector_bytes} GRIDWARP_INDEX=std::${index})
   # Coordinates must round alike on every path, so only explicit multiply-adds are fused.
@@ -76,7 +79,7 @@ if(GRIDWARP_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
   find_package(OpenMP)
-  nanobind_add_module(_native NOMINSIZE python/module.cpp)
+  nanobind_add_module(_native NOMINSIZE python/module.cpp python/fused.cpp)
   target_link_libraries(_native PRIVATE gridwarp_core)
   if(OpenMP_CXX_FOUND)
     target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)

@@ -67,13 +67,23 @@ Problem problem_of(const Spec& spec, const Isa& isa, const Source& source,
   return problem;
 }
 
-// Whether the weights have been differentiated to zero. Their degree is below the number of taps.
+}  // namespace
+
+// The weights' degree is below the number of taps.
 bool vanishes(const Spec& spec) {
   return std::any_of(spec.derivative.begin(), spec.derivative.end(),
                      [&](int order) { return order >= spec.mode.taps; });
 }
 
-}  // namespace
+Problem pull_problem(const Spec& spec, const Operand& image) {
+  const Isa& isa = isa_named(spec.isa);
+  const Source& source = source_named(isa, spec.source);
+  const Operand grid = {Type::float32, {1, 1, int64_t(spec.padding.size())}, {1, 1, 1}};
+  const Operand samples = {image.type, {1, image.shape[1], 1}, {1, 1, 1}};
+  const Operands operands = {&image, &grid, &samples};
+  check(spec, source, operands);
+  return problem_of(spec, isa, source, operands);
+}
 
 struct Plan::Steps {
   using Slot = char* Pointers::*;

@@ -35,28 +35,6 @@ bool is_dense(const Operand& operand) {
   return true;
 }
 
-void check_layout(const char* name, const Operand* operand, bool written) {
-  if (!operand) return;
-  const auto fail = [&](const char* rule) {
-    refuse(name + (" must " + std::string(rule)) + ", got shape " + show(operand->shape) +
-           " and strides " + show(operand->strides));
-  };
-  const size_t axes = operand->shape.size();
-  if (!at_most(operand->type, Type::uint64)) fail("have one of the types in enums.h");
-  if (axes < 3 || axes > 2 + MAX_RANK) fail("have 3 to 5 axes");
-  if (operand->strides.size() != axes) fail("have a stride for each axis");
-  double count = 1, span = 1;
-  for (size_t axis = 0; axis < axes; ++axis) {
-    if (operand->shape[axis] < 0 || operand->strides[axis] < 0)
-      fail("have no negative length or stride");
-    count *= operand->shape[axis];
-    span += (operand->shape[axis] - 1.0) * operand->strides[axis];
-  }
-  if (is_empty(*operand)) return;
-  if (std::max(count, span) > MOST_ELEMENTS) fail("hold and span at most 2^52 elements");
-  if (written && !is_dense(*operand)) fail("be dense, since it is written");
-}
-
 // With `shares_batch`, a batch of 1 is as good as the wanted one.
 void check_shape(const char* name, const Operand& operand, Shape wanted, bool shares_batch,
                  const Operands& operands) {
@@ -226,6 +204,28 @@ bool sums_pixels(const Spec& spec) {
   const auto& counts = spec.supersample;
   const bool averages = std::any_of(counts.begin(), counts.end(), [](int64_t k) { return k > 1; });
   return !spec.mode.votes && (spec.mode.taps > 1 || averages);
+}
+
+void check_layout(const char* name, const Operand* operand, bool written) {
+  if (!operand) return;
+  const auto fail = [&](const char* rule) {
+    refuse(name + (" must " + std::string(rule)) + ", got shape " + show(operand->shape) +
+           " and strides " + show(operand->strides));
+  };
+  const size_t axes = operand->shape.size();
+  if (!at_most(operand->type, Type::uint64)) fail("have one of the types in enums.h");
+  if (axes < 3 || axes > 2 + MAX_RANK) fail("have 3 to 5 axes");
+  if (operand->strides.size() != axes) fail("have a stride for each axis");
+  double count = 1, span = 1;
+  for (size_t axis = 0; axis < axes; ++axis) {
+    if (operand->shape[axis] < 0 || operand->strides[axis] < 0)
+      fail("have no negative length or stride");
+    count *= operand->shape[axis];
+    span += (operand->shape[axis] - 1.0) * operand->strides[axis];
+  }
+  if (is_empty(*operand)) return;
+  if (std::max(count, span) > MOST_ELEMENTS) fail("hold and span at most 2^52 elements");
+  if (written && !is_dense(*operand)) fail("be dense, since it is written");
 }
 
 int64_t element_count(const Operand& operand) {

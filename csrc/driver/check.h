@@ -32,6 +32,9 @@ inline double value_of(const Number& number) {
   return std::visit([](auto each) { return double(each); }, number);
 }
 
+// The part of `check` that concerns one operand alone, if it is not null.
+void check_layout(const char* name, const Operand* operand, bool written);
+
 // Of an operand that has passed `check`.
 int64_t element_count(const Operand& operand);
 

@@ -50,4 +50,10 @@ struct Problem {
   }
 };
 
+// Checks the spec against an image, and describes a pull of one point from it.
+Problem pull_problem(const Spec& spec, const Operand& image);
+
+// Whether the weights have been differentiated to zero.
+bool vanishes(const Spec& spec);
+
 }  // namespace gridwarp

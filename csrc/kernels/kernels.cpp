@@ -94,7 +94,8 @@ Move choose_mover(Dtype from, Dtype to) {
 
 }  // namespace
 
-extern const Isa isa = {GRIDWARP_VECTOR_BYTES, sizeof(Index), choose_kernels,
+extern const FusedIsa fused_isa;
+extern const Isa isa = {GRIDWARP_VECTOR_BYTES, sizeof(Index), &fused_isa,   choose_kernels,
                         choose_mover,          SOURCES,       choose_filter};
 
 }  // namespace gridwarp::GRIDWARP_ISA

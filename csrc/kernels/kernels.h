@@ -210,6 +210,7 @@ struct Variant {
 
 struct Isa {
   int vector_bytes, index_bytes;
+  const struct FusedIsa* fused;  // see fused/kernels.h
   Kernels (*kernels)(const Variant&);
   Move (*mover)(Dtype from, Dtype to);
   const Source* sources;  // ends with one that has no name

@@ -1,5 +1,5 @@
 add_library(gridwarp_onnxruntime MODULE fused.cpp grid_sample.cpp node.cpp point_by_point.cpp
-            register.cpp)
+            register.cpp weighted.cpp)
 find_package(Threads REQUIRED)
 target_link_libraries(gridwarp_onnxruntime PRIVATE gridwarp_core Threads::Threads)
 target_compile_options(gridwarp_onnxruntime PRIVATE -ffp-contract=off)

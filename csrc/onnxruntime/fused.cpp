@@ -18,26 +18,8 @@ bool flag(const Attributes& attributes, const char* name) {
   return choice(name, std::to_string(attributes.integer(name)), {"0", "1"});
 }
 
-Spec read_padding(const Mode& mode, const Attributes& attributes) {
-  constexpr Padding PADDINGS[] = {Padding::constant, Padding::border, Padding::reflection,
-                                  Padding::circular};
-  Spec spec = {mode};
-  const std::string paddings = attributes.text("padding") + ",";
-  for (size_t begin = 0, end; (end = paddings.find(',', begin)) != paddings.npos; begin = end + 1) {
-    spec.padding.push_back(PADDINGS[choice("padding", paddings.substr(begin, end - begin),
-                                           {"constant", "border", "reflection", "circular"})]);
-  }
-  spec.align_corners = flag(attributes, "align_corners");
-  return spec;
-}
-
 Options read_options(const Attributes& attributes) {
-  Spec spec = read_padding(mode_named(attributes.text("mode")), attributes);
-  spec.source = attributes.text("source");
-  spec.order = choice("order", attributes.text("order"), {"xy", "ij"}) ? Order::ij : Order::xy;
-  for (int64_t order : attributes.integers("derivative"))
-    spec.derivative.push_back(std::clamp<int64_t>(order, -1, std::numeric_limits<int>::max()));
-  return {spec, flag(attributes, "components_first")};
+  return {read_spec(attributes), flag(attributes, "components_first")};
 }
 
 struct Inputs {
@@ -139,6 +121,31 @@ void push(const Options& options, bool sums_batch, const Call& call) {
 
 }  // namespace
 
+std::vector<Padding> read_padding(const Attributes& attributes) {
+  constexpr Padding PADDINGS[] = {Padding::constant, Padding::border, Padding::reflection,
+                                  Padding::circular};
+  std::vector<Padding> padding;
+  const std::string paddings = attributes.text("padding") + ",";
+  for (size_t begin = 0, end; (end = paddings.find(',', begin)) != paddings.npos; begin = end + 1) {
+    padding.push_back(PADDINGS[choice("padding", paddings.substr(begin, end - begin),
+                                      {"constant", "border", "reflection", "circular"})]);
+  }
+  return padding;
+}
+
+Order read_order(const Attributes& attributes) {
+  return choice("order", attributes.text("order"), {"xy", "ij"}) ? Order::ij : Order::xy;
+}
+
+Spec read_spec(const Attributes& attributes) {
+  Spec spec = {mode_named(attributes.text("mode")), read_padding(attributes),
+               flag(attributes, "align_corners"), attributes.text("source"),
+               read_order(attributes)};
+  for (int64_t order : attributes.integers("derivative"))
+    spec.derivative.push_back(std::clamp<int64_t>(order, -1, std::numeric_limits<int>::max()));
+  return spec;
+}
+
 Kernel fused_pull(const Attributes& attributes) {
   Options options = read_options(attributes);
   const std::vector<Number> fills = attributes.numbers("fill");
@@ -156,7 +163,9 @@ Kernel fused_push(const Attributes& attributes) {
 }
 
 Kernel fused_prefilter(const Attributes& attributes) {
-  return [spec = read_padding(mode_named("bspline"), attributes)](const Call& call) {
+  const Spec spec = {mode_named("bspline"), read_padding(attributes),
+                     flag(attributes, "align_corners")};
+  return [spec](const Call& call) {
     if (call.input_count() > 1) throw std::invalid_argument("the node must have 1 input");
     const Tensor image = call.input(0), coefficients = call.output(image.type, image.shape);
     call.run(Plan::prefilter(spec, image, coefficients), {image.data, nullptr, coefficients.data});

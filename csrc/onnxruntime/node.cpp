@@ -160,6 +160,11 @@ void Call::run(const Plan& plan, const Pointers& data) const {
   plan.run(data, executor);
 }
 
+void Call::run(const FusedPlan& plan, const FusedPlan::Data& data) const {
+  SessionExecutor executor(api_, context_, threads_, plan.cycles());
+  plan.run(data, executor);
+}
+
 void Call::run_in_parts(int64_t count, double cycles,
                         const std::function<void(int64_t, int64_t)>& work) const {
   SessionExecutor executor(api_, context_, threads_, cycles);

@@ -4,7 +4,7 @@
 #include <functional>
 #include <stdexcept>
 
-#include "api.h"
+#include "fused.h"
 #include "ort_api.h"
 
 namespace gridwarp::ort {
@@ -59,6 +59,7 @@ class Call {
   Tensor input(size_t index) const;
   Tensor output(Type type, const Shape& shape) const;
   void run(const Plan& plan, const Pointers& data) const;
+  void run(const FusedPlan& plan, const FusedPlan::Data& data) const;
   // Calls work(begin, end) on parts of 0..count, on the session's threads.
   void run_in_parts(int64_t count, double cycles,
                     const std::function<void(int64_t, int64_t)>& work) const;
@@ -72,10 +73,17 @@ class Call {
 // What a node does when it runs. Several threads may call it at once.
 using Kernel = std::function<void(const Call&)>;
 
+std::vector<Padding> read_padding(const Attributes&);
+Order read_order(const Attributes&);
+Spec read_spec(const Attributes&);  // without the fill
+
 Kernel grid_sample_16(const Attributes&);
 Kernel grid_sample_20(const Attributes&);
 Kernel fused_pull(const Attributes&);
 Kernel fused_push(const Attributes&);
 Kernel fused_prefilter(const Attributes&);
+Kernel fused_weigh(const Attributes&);
+Kernel fused_attend(const Attributes&);
+Kernel fused_correlate(const Attributes&);
 
 }  // namespace gridwarp::ort

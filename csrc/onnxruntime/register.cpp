@@ -72,7 +72,10 @@ std::vector<Op> list_ops() {
                          {"", "GridSample", 20, 22, grid_sample_20}};
   for (const auto& [stem, make] : {std::pair{"Pull_", &fused_pull},
                                    {"Push_", &fused_push},
-                                   {"Prefilter_", &fused_prefilter}}) {
+                                   {"Prefilter_", &fused_prefilter},
+                                   {"Weigh_", &fused_weigh},
+                                   {"Attend_", &fused_attend},
+                                   {"Correlate_", &fused_correlate}}) {
     for (int number = 0; number < NAMES_PER_OP; ++number) {
       for (int opset : {DECOY, 1})
         ops.push_back({"gridwarp", stem + std::to_string(number), opset, opset, make});

@@ -6,7 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "api.h"
-#include "openmp.h"
+#include "launch.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -17,12 +17,8 @@ namespace {
 void launch(const Plan& plan, std::uintptr_t image, std::uintptr_t grid, std::uintptr_t samples,
             std::uintptr_t grid_grad, std::uintptr_t image_grad, int threads) {
   const auto at = [](std::uintptr_t address) { return reinterpret_cast<char*>(address); };
-  // For a shorter call, releasing the GIL would cost more time than it frees.
-  constexpr double CYCLES_WORTH_RELEASE = 5e3;
-  std::optional<nb::gil_scoped_release> released;
-  if (plan.cycles() > CYCLES_WORTH_RELEASE) released.emplace();
-  OpenMp pool(threads);
-  plan.run({at(image), at(grid), at(samples), at(grid_grad), at(image_grad)}, pool);
+  run_on_pool(plan, Pointers{at(image), at(grid), at(samples), at(grid_grad), at(image_grad)},
+              threads);
 }
 
 }  // namespace
@@ -70,4 +66,5 @@ NB_MODULE(_native, module) {
       .def("launch", launch)
       .def("describe",
            [](const Plan& plan, int threads) { return plan.describe(OpenMp(threads)); });
+  bind_fused(module);
 }

@@ -3,12 +3,14 @@
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 
 from scripts.benchmarks.export import library
+from scripts.benchmarks.sampler import weighted
 from scripts.benchmarks.sampler.contenders import OURS, make_calls
 from scripts.benchmarks.sampler.measure import Settings
 from scripts.benchmarks.sampler.memory import peak_bytes
@@ -42,6 +44,22 @@ def test_a_deployment_is_timed_beside_its_peers_only_if_it_is_right():
     wrong = library.Deployment("wrong", lambda: contest._replace(expected=contest.expected * 1.1))
     with pytest.raises(WrongResult, match=f"wrong.*{OURS}"):
         library.with_and_without_library(wrong, "forward", settings)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [partial(weighted.attention, (9, 7), 4, None, False), partial(weighted.raft, (16, 17), 4)],
+)
+def test_a_model_is_timed_beside_plain_torch_only_if_it_is_right(build):
+    def spoiled(device):
+        inputs, forms = build(device)
+        return inputs, forms | {OURS: lambda *tensors: forms[OURS](*tensors) * 1.1}
+
+    settings = Settings("cpu", peers=(), seconds=0, memory=False)
+    record = weighted.against_plain_torch(weighted.Model("right", build), "both", settings)
+    assert set(record["ratios"]) == {"torch"}
+    with pytest.raises(WrongResult, match="wrong: our output"):
+        weighted.against_plain_torch(weighted.Model("wrong", spoiled), "both", settings)
 
 
 def test_ratios_are_taken_within_each_round():

@@ -1,6 +1,7 @@
 """Seeded problems for the C++ kernels, big enough for chunks, groups and threads."""
 
 import math
+import mmap
 import random
 
 import torch
@@ -17,6 +18,7 @@ PIXELS = (torch.uint8, torch.int8, torch.uint16, torch.int16)
 LABELS = (torch.bool, *PIXELS, torch.int32, torch.uint32, torch.int64, torch.uint64)
 TORCHS_MODES = ("nearest", "linear", "linear", "cubic")
 GRIDS, MATRICES = ("normalized", "pixel", "flow", "affine"), ("matrix", "homography")
+MAP_NORESERVE = 0x4000  # on Linux; mmap names it from Python 3.13
 WORK = 400_000  # taps times channels times points, which keeps the reference quick
 
 
@@ -32,6 +34,23 @@ def draw_layout(lot, tensor):
     if lot.random() < 0.1:
         return tensor.narrow(lot.randrange(tensor.dim()), 0, 1).expand(tensor.shape)
     return laid_out(tensor, lot.choice((*LAYOUTS, "contiguous", "channels_last")))
+
+
+def stretched(tensor):
+    """A copy whose shortest axis spans 2^31 elements of address space, on few pages."""
+    tensor = tensor.contiguous()
+    axes = [axis for axis in range(1, tensor.dim()) if tensor.shape[axis] > 1]
+    if not axes:
+        return tensor
+    axis = min(axes[1:] or axes, key=tensor.size)
+    strides, count = list(tensor.stride()), tensor.numel()
+    strides[axis] += count * math.ceil(2**31 / count / (tensor.shape[axis] - 1))
+    length = strides[axis] * (tensor.shape[axis] - 1) + count
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE
+    space = mmap.mmap(-1, length * tensor.itemsize, flags)
+    space.madvise(mmap.MADV_NOHUGEPAGE)
+    storage = torch.frombuffer(space, dtype=tensor.dtype)
+    return storage.as_strided(tensor.shape, strides).copy_(tensor)
 
 
 def draw_matrix(lot, spec, batch, sizes, points):

@@ -6,8 +6,9 @@ import pytest
 
 from torch_ext.dispatch import eager, fused_plans, plans
 from torch_ext.kernels import cpu
+from torch_ext.kernels.cpu import native
 
-ISAS = cpu._native.supported_isas()
+ISAS = native.module.supported_isas()
 
 
 def forget_plans():
@@ -18,7 +19,7 @@ def forget_plans():
 
 
 @contextmanager
-def fresh_plans(isa=cpu._ISA):
+def fresh_plans(isa=native.ISA):
     """Gives a list that collects the native plans made meanwhile."""
     made, native_plan = [], cpu.native_plan
 
@@ -27,7 +28,7 @@ def fresh_plans(isa=cpu._ISA):
         return made[-1]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cpu, "_ISA", isa)
+        patch.setattr(native, "ISA", isa)
         patch.setattr(cpu, "native_plan", recording)
         forget_plans()
         try:

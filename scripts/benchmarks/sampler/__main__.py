@@ -17,6 +17,8 @@ SUITES = {
     "sweep": "1 to 512 channels, odd sizes, sparse to dense points, both layouts",
     "deterministic": "our backward under torch.use_deterministic_algorithms, against without",
     "training": "a step of MONAI, kornia and Deformable DETR with and without patch()",
+    "attention": "deformable attention, against its form in plain torch, with peak memory",
+    "correlation": "RAFT's 12 lookups, against the volume of all pairs, with peak memory",
     "resample": "photographs and scans, against OpenCV, kornia, SciPy and torch-interpol",
     "onnxruntime": "exported samplers and whole models, with and without the operator library",
     "jobs": "MONAI's Spacing under patch(), an eikonal step, and a shape never seen before",

@@ -21,6 +21,7 @@ from scripts.benchmarks.sampler.measure import (
 )
 from scripts.benchmarks.sampler.resampling import JOBS, Job, against_other_libraries
 from scripts.benchmarks.sampler.training import TRAININGS, Training, with_and_without_patch
+from scripts.benchmarks.sampler.weighted import ATTENTIONS, CORRELATIONS, Model, against_plain_torch
 from scripts.benchmarks.sampler.workloads import Workload, rows
 
 SWEEP_CHANNELS = (1, 2, 3, 4, 5, 8, 12, 16, 17, 32, 64, 128, 256, 512)
@@ -31,7 +32,7 @@ SWEEP_MAX_OUTPUT = 2**24  # elements
 
 @dataclass(frozen=True)
 class Suite:
-    cases: Sequence[Workload | Training | Deployment | Job]
+    cases: Sequence[Workload | Training | Deployment | Job | Model]
     measure: Callable[[Any, str, Settings], Record] = against_peers
     passes: tuple[str, ...] = ("forward", "both")
     seconds: float = 1.5
@@ -72,6 +73,8 @@ def suites(device: str) -> dict[str, Suite]:
             list(nine.values()), passes=("backward",), seconds=0.5, peers=("deterministic",)
         ),
         "training": Suite(TRAININGS, with_and_without_patch, passes=("both",), seconds=5),
+        "attention": Suite(ATTENTIONS, against_plain_torch, memory=True),
+        "correlation": Suite(CORRELATIONS, against_plain_torch, memory=True),
         "resample": Suite(
             JOBS if device == "cpu" else [], against_other_libraries, passes=("forward",)
         ),

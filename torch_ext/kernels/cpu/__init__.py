@@ -1,33 +1,38 @@
-"""The C++ kernels. This file only describes a call to them; `csrc/` checks, plans and runs it."""
+"""The C++ kernels. This only describes a call to them; `csrc/` checks, plans and runs it."""
 
-import os
-from importlib import import_module
 from typing import Any
 
 from torch import Tensor, get_num_threads
 
 from torch_ext.call.spec import Operand, Spec
 from torch_ext.kernels.backend import Launcher
+from torch_ext.kernels.cpu import native
+from torch_ext.kernels.cpu.fused import (
+    plan_attend,
+    plan_attend_backward,
+    plan_correlate,
+    plan_correlate_backward,
+    plan_weigh,
+    plan_weigh_backward,
+)
 
-try:
-    _native = import_module("torch_ext.kernels.cpu._native")
-except ModuleNotFoundError as error:
-    raise ImportError("the C++ extension was not built for this Python") from error
-
-
-def _chosen_isa() -> str:
-    supported: list[str] = _native.supported_isas()
-    name = os.environ.get("GRIDWARP_ISA") or supported[0]
-    if name not in supported:
-        raise ValueError(f"GRIDWARP_ISA is {name!r}, but this CPU can run only {supported}")
-    return name
-
-
-_ISA = _chosen_isa()
+__all__ = [
+    "plan_attend",
+    "plan_attend_backward",
+    "plan_correlate",
+    "plan_correlate_backward",
+    "plan_prefilter",
+    "plan_pull",
+    "plan_push",
+    "plan_slope",
+    "plan_weigh",
+    "plan_weigh_backward",
+    "variant",
+]
 
 
 def variant() -> str:
-    return _ISA
+    return native.ISA
 
 
 def plan_pull(spec: Spec, image: Operand, grid: Operand, samples: Operand) -> Launcher:
@@ -84,21 +89,4 @@ def plan_prefilter(spec: Spec, image: Operand, coefficients: Operand) -> Launche
 
 def native_plan(kernel: str, spec: Spec, *operands: Operand | None) -> Any:
     """The core's plan for a kernel such as "pull". `describe(threads)` says how it will run."""
-    options = _native.Spec(
-        mode=_native.Mode.named(spec.mode),
-        padding=[_native.Padding[padding] for padding in spec.padding],
-        align_corners=bool(spec.align_corners),
-        source=spec.source,
-        order=_native.Order[spec.order],
-        fill=spec.fills[0],
-        fills=spec.fills if len(spec.fills) > 1 else (),
-        supersample=spec.supersample,
-        derivative=spec.derivative,
-        isa=_ISA,
-    )
-    return getattr(_native.Plan, kernel)(options, *(each and _layout(each) for each in operands))
-
-
-def _layout(operand: Operand) -> Any:
-    dtype = _native.Type[str(operand.dtype).removeprefix("torch.")]
-    return _native.Operand(dtype, operand.shape, operand.strides)
+    return getattr(native.module.Plan, kernel)(native.options(spec), *map(native.layout, operands))

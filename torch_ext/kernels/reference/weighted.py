@@ -52,7 +52,8 @@ def dots(spec: Spec, image: Tensor, sums: Tensor, grid: Tensor) -> Tensor:
         samples, lost = pull_flat(image, points, points.shape[1:2], spec)
         products = samples * sums.to(samples.dtype)
         columns.append((products.masked_fill(lost, 0) if any(spec.derivative) else products).sum(1))
-    return torch.stack(columns, -1)
+    # A level of an attention may have no points.
+    return torch.stack(columns, -1) if columns else sums.new_zeros(grid.shape[:-1])
 
 
 def _times(weights: Tensor, values: Tensor) -> Tensor:

@@ -3,8 +3,6 @@
 Each runs on every instruction set that this processor has. scripts/sanitize runs this file too.
 """
 
-import math
-import mmap
 import random
 from functools import partial
 
@@ -24,20 +22,12 @@ from tests.support.drawn import (
     draw_prefilter,
     draw_problem,
     draw_pull,
+    stretched,
 )
 from tests.support.native import ISAS, fresh_plans
 from torch_ext import use_backend
 from torch_ext.call.spec import Spec
 from torch_ext.dispatch import fused_plans, plans
-
-MAP_NORESERVE = 0x4000  # on Linux; mmap names it from Python 3.13
-
-
-@pytest.fixture(autouse=True)
-def restore_threads():
-    threads = torch.get_num_threads()
-    yield
-    torch.set_num_threads(threads)
 
 
 @pytest.fixture(params=ISAS)
@@ -152,21 +142,8 @@ def test_many_more_drawn_problems(first):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_offsets_past_two_to_the_31(seed):
-    """The image's shortest axis is stretched over address space, of which few pages are used."""
     lot, spec, image, samples, grid = draw_problem(seed)
-    image = image.contiguous()
-    axes = [axis for axis in range(1, image.dim()) if image.shape[axis] > 1]
-    axis = min(axes[1:] or axes, key=image.size)
-    if image.shape[axis] > 500:  # each step along it takes a page
-        image = image.narrow(axis, 0, 500).contiguous()
-    strides = list(image.stride())
-    strides[axis] += image.numel() * math.ceil(2**31 / image.numel() / (image.shape[axis] - 1))
-    length = strides[axis] * (image.shape[axis] - 1) + image.numel()
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE
-    space = mmap.mmap(-1, length * image.itemsize, flags)
-    space.madvise(mmap.MADV_NOHUGEPAGE)
-    storage = torch.frombuffer(space, dtype=image.dtype)
-    check(lot, spec, storage.as_strided(image.shape, strides).copy_(image), samples, grid)
+    check(lot, spec, stretched(image), samples, grid)
 
 
 @pytest.mark.parametrize("padding", PADDINGS)

@@ -1,0 +1,133 @@
+// The lists of a weighted sum or an attention: the taps of each query's points. They are made for
+// one level at a time, and for no more of its points than keep the lists in the first cache.
+#pragma once
+
+#include "chunk.h"
+
+namespace gridwarp {
+
+template <class Real>
+class PointLists {
+ public:
+  static int64_t most_queries(const Job&) { return 32; }
+
+  PointLists(const Job& job, int64_t queries, Arena& arena) : job_(job) {
+    int64_t most_points = 0, all_points = 0;
+    for (const Level& level : job.levels) {
+      most_points = std::max(most_points, level.points);
+      all_points += level.points;
+    }
+    cell_ = job.taps / all_points;
+    most_part_ = std::clamp<int64_t>(ENTRIES / cell_ / queries, 1, most_points);
+    const int64_t pitch = round_up(most_part_ * queries, MAX_LANES), rows = job.rank() * 4;
+    const auto take = [&](int64_t count) { return arena.take<Real>(count * pitch); };
+    points_ = {0,
+               pitch,
+               arena.take<double>(job.rank() * pitch),
+               take(1),
+               take(1),
+               arena.take<int64_t>(rows * pitch),
+               take(rows),
+               take(rows),
+               take(1),
+               take(job.rank())};
+    lists_ = {0, 0, arena.take<int64_t>(cell_ * pitch), take(cell_)};
+  }
+
+  // Calls use(pixels, lists, vectors) until each query has had all its taps and their shares.
+  void weigh(const Chunk& chunk, ListKernels::Kernel use, bool reads_fill) {
+    for_each_part(chunk, false, [&](const Chart& chart, const Pixels& pixels, int64_t) {
+      if (reads_fill && job_.fills) weigh_fill(chart.geometry);
+      use(pixels, lists_, chunk.vectors);
+    });
+  }
+
+  // Writes the gradients for the weights and the coordinates.
+  void dot(const Chunk& chunk) {
+    for_each_part(chunk, true, [&](const Chart& chart, const Pixels& pixels, int64_t point) {
+      for (int64_t query = 0; query < chunk.count; ++query) {
+        const void* vector = static_cast<Real*>(chunk.vectors.data) + query * chunk.vectors.pitch;
+        chunk.access.kernels.dot[0](pixels, &vector, lists_.offsets + query, lists_.taps,
+                                    chunk.count, values() + query, chunk.count);
+      }
+      if (job_.fills) scale_outside(chart.geometry.outside);
+      job_.points.finish(chart, points_, lists_);
+      transfer(chunk, WEIGHTS_GRAD, point, points_.dots, 1, sizeof(Real));
+      transfer(chunk, COORDINATES_GRAD, point, points_.slopes, job_.rank(), sizeof(Real));
+    });
+  }
+
+ private:
+  static constexpr int64_t ENTRIES = 1024;
+
+  Real* values() const { return static_cast<Real*>(lists_.values); }
+
+  template <class Visit>
+  void for_each_part(const Chunk& chunk, bool dots, Visit visit) {
+    int64_t point = 0;
+    for (size_t level = 0; level < job_.levels.size(); ++level) {
+      const Chart& chart = chunk.access.charts[level];
+      Pixels pixels = chunk.pixels;
+      pixels.data = static_cast<char*>(pixels.data) +
+                    job_.starts[level] * pixels.unit * item_size(chunk.access.dtype);
+      for (const int64_t end = point + job_.levels[level].points; point < end; point += part_) {
+        part_ = std::min(most_part_, end - point);
+        points_.count = part_ * chunk.count;
+        lists_.queries = chunk.count;
+        lists_.taps = part_ * cell_;
+        transfer(chunk, COORDINATES, point, points_.coordinates, job_.rank(),
+                 item_size(job_.coordinate));
+        transfer(chunk, WEIGHTS, point, points_.weights, 1, sizeof(Real));
+        job_.points.locate(chart, points_, dots);
+        job_.points.list(chart, points_, lists_, dots);
+        visit(chart, pixels, point);
+      }
+    }
+  }
+
+  // Reads an input into `rows`, one row per component, or writes a result from them.
+  void transfer(const Chunk& chunk, Role role, int64_t point, void* rows, int components,
+                int64_t item) const {
+    const Field& field = job_.fields[role];
+    for (int component = 0; component < components && field; ++component) {
+      Matrix outer = {chunk.at(role, 0, point * field.point + component * field.component),
+                      field.point, field.query};
+      Matrix inner = {static_cast<char*>(rows) + component * points_.pitch * item, chunk.count, 1};
+      int64_t channels = part_, points = chunk.count;
+      if (channels > 8 * points) {  // a mover's inner loop is over its points
+        std::swap(channels, points);
+        for (Matrix* each : {&outer, &inner}) std::swap(each->channel_stride, each->point_stride);
+      }
+      if (role < IMAGE_GRAD) field.read(outer, inner, channels, points);
+      else field.write(inner, outer, channels, points);
+    }
+  }
+
+  // With a fill, the spare pixel holds ones, and the fill is a factor of the taps that read it.
+  void scale_outside(Real factor) const {
+    for (int64_t i = 0; i < lists_.taps * lists_.queries; ++i)
+      values()[i] *= lists_.offsets[i] < 0 ? factor : 1;
+  }
+
+  // A fill that is not finite replaces the whole of each sample that gives it any weight.
+  void weigh_fill(const Geometry& geometry) const {
+    if (!geometry.outside_is_lost) return scale_outside(geometry.outside);
+    const int64_t step = points_.count, end = cell_ * step;
+    for (int64_t point = 0; point < step; ++point) {
+      bool filled = false;
+      for (int64_t i = point; i < end; i += step) filled |= lists_.offsets[i] < 0 && values()[i];
+      if (!filled) continue;
+      for (int64_t i = point; i < end; i += step) lists_.offsets[i] = OUTSIDE, values()[i] = 0;
+      values()[point] = static_cast<const Real*>(points_.weights)[point] * Real(geometry.lost);
+    }
+  }
+
+  const Job& job_;
+  int64_t cell_;       // the taps of a point
+  int64_t most_part_;  // the same for every chunk, since it sets the order of the sums
+  int64_t part_ = 0;   // the points of each query that the lists now hold
+  Points points_;
+  Lists lists_;
+};
+
+}  // namespace gridwarp

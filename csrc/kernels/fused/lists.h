@@ -1,0 +1,166 @@
+// Gather, scatter and dot on lists of taps, with channels in the lanes.
+#pragma once
+
+#include "kernels.h"
+#include "simd/half.h"
+#include "simd/shuffle.h"
+
+namespace gridwarp::GRIDWARP_ISA {
+
+// Reads a pixel a vector at a time.
+template <class T>
+struct WidePixel {
+  using Real = Sum<T>;
+  using Value = Vec<Real>;
+  static constexpr int STEP = LANES<Real>;
+  T* data;
+
+  INLINE WidePixel() = default;
+  INLINE WidePixel(const Pixels& pixels, int64_t offset, int64_t first) {
+    // Arithmetic in place of a choice, which the compiler would make a branch that mispredicts.
+    const auto address = [](const void* at) INLINED { return std::uintptr_t(at); };
+    const std::uintptr_t inside = address(pixels.data) + sizeof(T) * pixels.unit * offset;
+    data = reinterpret_cast<T*>(inside ^ ((inside ^ address(pixels.spare)) & offset >> 63)) + first;
+  }
+
+  INLINE Value get(int64_t c) const { return load_values(data + c); }
+  INLINE void set(int64_t c, Value value) const { store(data + c, value); }
+  static INLINE Value spread(Real x) { return splat<Value>(x); }
+  static INLINE Value add_product(Value a, Value b, Value sum) { return multiply_add(a, b, sum); }
+};
+
+// Reads a pixel a channel at a time, whatever the strides.
+template <class T>
+struct NarrowPixel {
+  using Real = Sum<T>;
+  using Value = Real;
+  static constexpr int STEP = 1;
+  T* data;
+  int64_t stride;
+
+  INLINE NarrowPixel() = default;
+  INLINE NarrowPixel(const Pixels& pixels, int64_t offset, int64_t first)
+      : data(WidePixel<T>(pixels, offset, 0).data), stride(pixels.channel_stride & ~offset >> 63) {
+    data += first * stride;
+  }
+
+  INLINE Value get(int64_t c) const { return convert_value<Real>(data[c * stride]); }
+  INLINE void set(int64_t c, Value value) const { data[c * stride] = value; }
+  static INLINE Value spread(Real x) { return x; }
+  static INLINE Value add_product(Value a, Value b, Value sum) { return a * b + sum; }
+};
+
+// Calls visit(n, first) for blocks of n = 8, 4, 2 or 1 steps, which stay in registers.
+template <int Step, int N = 8, class Visit>
+INLINE void for_each_block(int64_t first, int64_t channels, Visit visit) {
+  for (; first + N * Step <= channels; first += N * Step)
+    visit(std::integral_constant<int, N>{}, first);
+  if constexpr (N > 1) for_each_block<Step, N / 2>(first, channels, visit);
+}
+
+template <class Pixel>
+void gather_lists(const Pixels& image, const Lists& lists, const Vectors& vectors) {
+  using Real = typename Pixel::Real;
+  using V = typename Pixel::Value;
+  const Pixels pixels = image;
+  const int64_t queries = lists.queries, entries = queries * lists.taps;
+  const int64_t* offsets = lists.offsets;
+  const Real* shares = static_cast<const Real*>(lists.values);
+  for_each_block<Pixel::STEP>(0, pixels.channels, [&](auto steps, int64_t first) INLINED {
+    constexpr int N = steps;
+    for (int64_t query = 0; query < queries; ++query) {
+      Real* vector = static_cast<Real*>(vectors.data) + query * vectors.pitch + first;
+      V sums[N];
+      UNROLL for (int n = 0; n < N; ++n) sums[n] = load<V>(vector + n * Pixel::STEP);
+      for (int64_t i = query; i < entries; i += queries) {
+        const Pixel pixel(pixels, offsets[i], first);
+        const V share = Pixel::spread(shares[i]);
+        UNROLL for (int n = 0; n < N; ++n) {
+          sums[n] = Pixel::add_product(share, pixel.get(n * Pixel::STEP), sums[n]);
+        }
+      }
+      UNROLL for (int n = 0; n < N; ++n) store(vector + n * Pixel::STEP, sums[n]);
+    }
+  });
+}
+
+template <class Pixel>
+void scatter_lists(const Pixels& image, const Lists& lists, const Vectors& vectors) {
+  using Real = typename Pixel::Real;
+  using V = typename Pixel::Value;
+  const Pixels pixels = image;
+  const int64_t queries = lists.queries, entries = queries * lists.taps;
+  const int64_t* offsets = lists.offsets;
+  const Real* shares = static_cast<const Real*>(lists.values);
+  for_each_block<Pixel::STEP>(0, pixels.channels, [&](auto steps, int64_t first) INLINED {
+    constexpr int N = steps;
+    for (int64_t query = 0; query < queries; ++query) {
+      const Real* vector = static_cast<Real*>(vectors.data) + query * vectors.pitch + first;
+      V values[N];
+      UNROLL for (int n = 0; n < N; ++n) values[n] = load<V>(vector + n * Pixel::STEP);
+      for (int64_t i = query; i < entries; i += queries) {
+        if (offsets[i] < 0) continue;
+        const Pixel pixel(pixels, offsets[i], first);
+        const V share = Pixel::spread(shares[i]);
+        UNROLL for (int n = 0; n < N; ++n) {
+          const int c = n * Pixel::STEP;
+          pixel.set(c, Pixel::add_product(share, values[n], pixel.get(c)));
+        }
+      }
+    }
+  });
+}
+
+// Adds up the lanes of each of N vectors. `totals` has room for a whole number of vectors.
+template <int N, class V, class Real>
+INLINE void add_lanes(const V (&sums)[N], Real* totals) {
+  if constexpr (std::is_same_v<V, Real>) {
+    UNROLL for (int n = 0; n < N; ++n) totals[n] = sums[n];
+  } else {
+    UNROLL for (int first = 0; first < N; first += WIDTH<V>) {
+      V rows[WIDTH<V>];
+      UNROLL for (int n = 0; n < WIDTH<V>; ++n) rows[n] = first + n < N ? sums[first + n] : V{};
+      store(totals + first, sum_rows(rows));
+    }
+  }
+}
+
+// G vectors against P pixels at a time, so that each load of a pixel serves G products. A product
+// has the same bits for any G and P.
+template <class Pixel, int G, int P>
+void dot_lists(const Pixels& image, const void* const* vectors, const int64_t* offsets,
+               int64_t taps, int64_t step, void* results, int64_t dots_step) {
+  using Real = typename Pixel::Real;
+  using V = typename Pixel::Value;
+  const Pixels pixels = image;
+  const Real* queries[G];
+  UNROLL for (int g = 0; g < G; ++g) queries[g] = static_cast<const Real*>(vectors[g]);
+  Real* dots = static_cast<Real*>(results);
+  for (int64_t tap = 0; tap < taps; tap += P) {
+    Pixel block[P];
+    UNROLL for (int p = 0; p < P; ++p) {
+      block[p] = Pixel(pixels, offsets[min(tap + p, taps - 1) * step], 0);
+    }
+    V sums[P * G];
+    UNROLL for (V& sum : sums) sum = V{};
+    int64_t c = 0;
+    do {
+      V values[P];
+      UNROLL for (int p = 0; p < P; ++p) values[p] = block[p].get(c);
+      UNROLL for (int g = 0; g < G; ++g) {
+        const V query = load<V>(queries[g] + c);
+        UNROLL for (int p = 0; p < P; ++p) {
+          sums[p * G + g] = Pixel::add_product(query, values[p], sums[p * G + g]);
+        }
+      }
+    } while ((c += Pixel::STEP) < pixels.channels);
+    Real totals[P * G + MAX_LANES];
+    add_lanes(sums, totals);
+    UNROLL for (int p = 0; p < P; ++p) {
+      if (tap + p < taps)
+        __builtin_memcpy(dots + (tap + p) * dots_step, totals + p * G, G * sizeof(Real));
+    }
+  }
+}
+
+}  // namespace gridwarp::GRIDWARP_ISA

@@ -1,0 +1,45 @@
+"""The compiled module, the instruction set that it uses, and our descriptions in its types."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+from torch_ext.call.spec import Operand, Spec
+
+try:
+    module = import_module("torch_ext.kernels.cpu._native")
+except ModuleNotFoundError as error:
+    raise ImportError("the C++ extension was not built for this Python") from error
+
+
+def _chosen_isa() -> str:
+    supported: list[str] = module.supported_isas()
+    name = os.environ.get("GRIDWARP_ISA") or supported[0]
+    if name not in supported:
+        raise ValueError(f"GRIDWARP_ISA is {name!r}, but this CPU can run only {supported}")
+    return name
+
+
+ISA = _chosen_isa()
+
+
+def options(spec: Spec) -> Any:
+    return module.Spec(
+        mode=module.Mode.named(spec.mode),
+        padding=[module.Padding[padding] for padding in spec.padding],
+        align_corners=bool(spec.align_corners),
+        source=spec.source,
+        order=module.Order[spec.order],
+        fill=spec.fills[0],
+        fills=spec.fills if len(spec.fills) > 1 else (),
+        supersample=spec.supersample,
+        derivative=spec.derivative,
+        isa=ISA,
+    )
+
+
+def layout(operand: Operand | None) -> Any:
+    if operand is None:
+        return None
+    dtype = module.Type[str(operand.dtype).removeprefix("torch.")]
+    return module.Operand(dtype, operand.shape, operand.strides)
