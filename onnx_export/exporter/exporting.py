@@ -120,7 +120,9 @@ def export(
         dynamic.bind(captured, graph.graph.inputs)
         frozen = list(dynamic.frozen(assumptions))
         # Other sizes may be frozen in ways that only a run shows, so validation goes on.
-        has_others = len(frozen) < len(dynamic.axes) + len(dynamic.numbers) and not (inputs or dims)
+        has_others = (
+            len(frozen) < len(dynamic.axes) + len(dynamic.numbers) and inputs is None and not dims
+        )
         if validate and failures(Report(frozen)) and not has_others:
             raise ExportError(Report(frozen))
 

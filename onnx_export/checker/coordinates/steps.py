@@ -191,6 +191,6 @@ def _through_product(
         return effect if op == "Div" else effect._replace(ends=None)
     factor = effect.fitted(other.values) if other.exact else np.abs(other.values).max()
     factor = 1 / factor if op == "Div" else factor
-    is_scaled = effect.ends is not None and other.exact and op != "MatMul"
-    ends = effect.ends / factor if is_scaled else None
+    is_scaled = other.exact and op != "MatMul"
+    ends = effect.ends / factor if is_scaled and effect.ends is not None else None
     return effect._replace(gain=effect.gain * np.abs(factor), ends=ends)

@@ -41,7 +41,8 @@ def _far_changes(signature: Signature, sizes: Sizes, name: str, seen: set[int]) 
     def further(size: int) -> list[int]:
         # Besides multiples: the same remainder by a power of two, or by a step that worked.
         steps = [1 << size.bit_length(), *(abs(other - size) for other in sorted(seen))]
-        return [size // 2, 2 * size, 3 * size, *(size + -(-size // x) * x for x in steps if x)]
+        multiples = [2 * max(size, 2), 3 * max(size, 2)]  # a run at 1 may not count
+        return [size // 2, *multiples, *(size + -(-size // x) * x for x in steps if x)]
 
     yield from ({name: other} for other in further(sizes[name]))
     for group in tied_groups(signature, sizes, name):

@@ -1,6 +1,7 @@
 """Turns a check's evidence into a report, with each consequence under its cause."""
 
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -174,7 +175,9 @@ class _Judgement:
         for complaint in evidence.complaints:
             if not _fold(findings, complaint, partial(self._explains, complaint)):
                 findings.append(complaint)
-        findings = with_coarse_coordinates(findings, evidence, self._views)
+        # A model that does not run may have a node that lacks an operand.
+        with nullcontext() if runs else suppress(IndexError):
+            findings = with_coarse_coordinates(findings, evidence, self._views)
         if not runs:
             findings += self._views.unobserved("the model did not run")
         elif blindness := evidence.blindness:

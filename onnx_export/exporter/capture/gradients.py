@@ -1,6 +1,6 @@
 """A sampler's gradients, for a `forward` that takes them, in the pulls and pushes that export."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -17,11 +17,15 @@ from torch_ext.kernels.reference.sources import as_grid, source_of
 def decompositions() -> dict[Any, Any]:
     aten, ours = torch.ops.aten, torch.ops.gridwarp
     return {
-        ours.slope.default: lambda *args: _slope(*args[:3], decode(args[3])),
-        ours.push_and_slope.default: lambda *args: _push_and_slope(*args[:3], decode(args[3])),
+        ours.slope.default: _decoding(_slope),
+        ours.push_and_slope.default: _decoding(_push_and_slope),
         aten.grid_sampler_2d_backward.default: _torch_backward,
         aten.grid_sampler_3d_backward.default: _torch_backward,
     }
+
+
+def _decoding(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda image, samples, grid, spec: kernel(image, samples, grid, decode(spec))
 
 
 def _slope(image: Tensor, samples: Tensor, grid: Tensor, spec: Spec) -> Tensor:

@@ -21,7 +21,11 @@ class Thawing(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():  # in a branch of torch.cond; it hides the sizes
             return function(*args, **kwargs)
-        if function in _FORMS and _is_dynamic(args, kwargs) and kwargs.get("out") is None:
+        if (
+            function in _FORMS
+            and _is_dynamic(*args, *kwargs.values())
+            and kwargs.get("out") is None
+        ):
             return _FORMS[function](*args, **kwargs)
         if function in _POOLS and (pooled := _POOLS[function](*args, **kwargs)) is not None:
             return pooled
@@ -31,7 +35,12 @@ class Thawing(TorchFunctionMode):
 
 
 def _is_dynamic(*values: Any) -> bool:
-    return any(isinstance(x, torch.SymInt | torch.SymFloat) for x in pytree.tree_leaves(values))
+    return any(
+        _is_dynamic(*x)
+        if isinstance(x, list | tuple)
+        else isinstance(x, torch.SymInt | torch.SymFloat)
+        for x in values
+    )
 
 
 def _number(value: Any, like: Tensor) -> Tensor:

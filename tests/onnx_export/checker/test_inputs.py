@@ -295,3 +295,8 @@ def test_a_loop_without_iterations_has_no_item_to_refute_a_size(item, stack):
         z = Neg(y) }}"""
     report = check(model(text), reference=lambda x: [np.zeros((0, len(x)), np.float32)] * 2)
     assert report.ok and kinds(report) == ["unobserved"]
+
+
+def test_an_example_of_size_1_does_not_make_a_free_size_frozen():
+    report = check(model(BLOCKS), [{"x": ones(1, 1, 32, 32)}, {"x": ones(1, 1, 33, 32)}])
+    assert kinds(report, "error") == ["run-failed"]
