@@ -65,8 +65,6 @@ def plan_pull(
     samples = pull_result(spec, image, grid, points)
     if spec.vanishes or 0 in samples.shape:
         return _zeros(samples)
-    if spec.is_compound or (not image.dtype.is_floating_point and spec.mode != "nearest"):
-        backend = _pending(image, backend)
     launch = _backend(spec, image, grid, backend).plan_pull(spec, image, grid, samples)
     return _into_new(samples, launch, storage_check("input", image), _grid_check(spec, grid))
 
@@ -127,16 +125,7 @@ def _plan_slope(
     return run
 
 
-PENDING = ("cuda",)  # the backends that do not have matrices, labels and integer pixels yet
-
-
-def _pending(image: Operand, name: str | None) -> str | None:
-    return "reference" if (name or image.device.type) in PENDING else name
-
-
 def _backend(spec: Spec, image: Operand, grid: Operand, name: str | None) -> Backend:
-    if spec.mode == "bspline" or SOURCES[spec.source].ties_up:
-        name = _pending(image, name)
     backend = backend_for(image.device, name)
     return like_torch(backend, spec, image, grid) if spec.like_torch else backend
 

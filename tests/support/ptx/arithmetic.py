@@ -165,6 +165,8 @@ INSTRUCTIONS = {
     rf"add(\.rn)?\.{ANY}(x2)?": _elementwise(np.add),
     rf"sub(\.rn)?\.{ANY}(x2)?": _elementwise(np.subtract),
     rf"mul(\.rn|\.lo)?\.{ANY}(x2)?": _elementwise(np.multiply),
+    r"div\.rn\.f(32|64)": _elementwise(np.divide),
+    r"rcp\.rn\.f(32|64)": _elementwise(np.reciprocal),
     rf"mul\.hi\.{INTEGER}": _elementwise(_multiply_high),
     rf"mad\.lo\.{INTEGER}": _elementwise(lambda a, b, c: a * b + c),
     rf"(mul|mad)\.wide\.{INTEGER}": _multiply_wide,

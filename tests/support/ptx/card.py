@@ -41,6 +41,7 @@ def install(capability):
     def call_and_execute(kernel, *tensors):
         call(kernel, *tensors)
         if pending:  # or else the kernel called itself again, with an aligned copy
+            tensors = [each for each in tensors if each is not None]
             launch, buffers = pending.pop(), list(map(_buffer, tensors))
             counts = Counter() if tensors[0].is_meta else machine.run(launch, buffers)
             records.append(Record(kernel, launch, counts))

@@ -12,7 +12,7 @@ from torch_ext.call.modes import MODES
 from torch_ext.call.shapes import grid_grad_of, image_of, samples_of
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Operand, Padding, Spec, describe
-from torch_ext.kernels.cuda.proof import PULL, PUSH, SLOPE, Family
+from torch_ext.kernels.cuda.families import PULL, PUSH, SLOPE, Family
 
 PASSES = ("pull", "backward", "slope", "push", "deterministic")
 

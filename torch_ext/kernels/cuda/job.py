@@ -16,6 +16,7 @@ class Axis(NamedTuple):
 
     padding: str
     derivative: int
+    ties_up: bool  # or else "nearest" takes the even pixel
     size: Any
     gain: Any  # pixels per unit of what the slopes are taken by; None is 1
     terms: Any  # the source's own constants
@@ -28,7 +29,7 @@ class Axis(NamedTuple):
 class Strides(NamedTuple):
     """Of an image or of samples. A batch of 1 has stride 0."""
 
-    batch: Any
+    batch: Any  # for the value of an attention, a pair: per batch entry and per head
     channel: Any
     axes: tuple[Any, ...]
 
@@ -37,19 +38,27 @@ class GridStrides(NamedTuple):
     """Of a source's operand or its gradient. The source's `layout` gives the two tuples."""
 
     batch: Any
-    components: tuple[Any, ...]
+    components: Any
     axes: tuple[Any, ...]
 
 
+class Lattice(NamedTuple):
+    """What a program needs to find its points."""
+
+    one_entry: bool  # whether each program keeps to one batch entry, and so to one matrix
+    tile_points: int
+    end: Any  # the number of points: in a batch entry under `one_entry`, or else in all
+    per_batch: Divisor  # points in a batch entry, which `one_entry` rounds up to whole tiles
+    axes: tuple[Divisor, ...]
+
+
 class Job(NamedTuple):
-    """What a program needs to find its points and their taps."""
+    """What a program needs to find its points, their taps and its channels."""
 
     pixel: Any  # the source's two device functions
     adjoint: Any
-    one_entry: bool  # whether each program keeps to one batch entry, and so to one matrix
     mode: str
     rank: int
-    point_rank: int
     planes: int  # the turns of a loop over the first axis's taps, where unrolling would spill
     tile_channels: int
     tile_points: int
@@ -57,8 +66,7 @@ class Job(NamedTuple):
     channels: Any
     steps: Any  # each covers `unroll` tiles of channels; None is 1, which leaves no loop
     steps_per_program: Any
-    end: Any  # the number of points: in a batch entry under `one_entry`, or else in all
-    per_batch: Divisor  # points in a batch entry, which `one_entry` rounds up to whole tiles
-    point_axes: tuple[Divisor, ...]
+    lattice: Lattice
+    block: tuple[Divisor, ...] | None  # the shape of a pixel's supersamples, or of a window
     axes: tuple[Axis, ...]
     grid: GridStrides

@@ -70,6 +70,7 @@ class Kernel:
     """`function` on a grid of `programs`, with all but its leading tensors bound.
 
     It runs on `device`, in that device's current stream, and is compiled when first called.
+    Where a pointer is None, so is its tensor.
     """
 
     def __init__(
@@ -77,7 +78,7 @@ class Kernel:
         function: Any,
         programs: tuple[int, int],
         device: torch.device,
-        pointers: Sequence[Pointer],
+        pointers: Sequence[Pointer | None],
         *arguments: Any,
     ) -> None:
         self.function = function
@@ -85,18 +86,20 @@ class Kernel:
         self.device = device.index
         self.pointers = tuple(pointers)
         self.arguments = arguments
-        self._vectorized = [i for i, pointer in enumerate(pointers) if pointer.vectorized]
+        self._vectorized = [
+            i for i, pointer in enumerate(pointers) if pointer and pointer.vectorized
+        ]
         self._values = _values(arguments)
         self._compiled: CompiledKernel | None = None
 
-    def __call__(self, *tensors: Tensor) -> None:
+    def __call__(self, *tensors: Any) -> None:
         if INTERPRETED:
             return self._interpret(tensors)
         active = driver.active
         if active.get_current_device() != self.device:
             with torch.cuda.device(self.device):
                 return self(*tensors)
-        addresses = [tensor.data_ptr() for tensor in tensors]
+        addresses = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
         for position in self._vectorized:
             if addresses[position] % VECTOR_BYTES:
                 aligned = _aligned_copy(tensors[position])
@@ -137,7 +140,9 @@ class Kernel:
 
         # Outside debug mode these checks assert nothing, and they take half of the time.
         builder.options = replace(builder.options, sanitize_overflow=False)
-        views = [t.detach().view(p.dtype) for t, p in zip(tensors, self.pointers, strict=True)]
+        views = [
+            p and t.detach().view(p.dtype) for t, p in zip(tensors, self.pointers, strict=True)
+        ]
         with _interpreter_lock, np.errstate(all="ignore"):
             self.function[self.programs](*views, *_map(_interpreted, self.arguments))
 

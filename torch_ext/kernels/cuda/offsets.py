@@ -7,24 +7,37 @@ Tiles are `(channels, points)`. What belongs to a point has the shape `(1, point
 
 import triton.language as tl
 
-from torch_ext.kernels.cuda.job import Divisor, Job, Strides
+from torch_ext.kernels.cuda.job import Divisor, Job, Lattice, Strides
 from torch_ext.kernels.cuda.launch import device_function
 
 
 @device_function
-def locate(job: Job) -> tl.tuple:
+def locate(lattice: Lattice) -> tl.tuple:
     """The `points`: each one's batch entry, place on the point axes, and whether it exists."""
-    start = tl.program_id(0).to(job.end.dtype) * job.tile_points
-    flat = start + tl.arange(0, job.tile_points)[None, :]
-    batch = _divide(start if job.one_entry else flat, job.per_batch)
-    rest = flat - batch * job.per_batch.value
-    live = (rest if job.one_entry else flat) < job.end
+    start = tl.program_id(0).to(lattice.end.dtype) * lattice.tile_points
+    flat = start + tl.arange(0, lattice.tile_points)[None, :]
+    batch = quotient(start if lattice.one_entry else flat, lattice.per_batch)
+    rest = flat - batch * lattice.per_batch.value
+    live = (rest if lattice.one_entry else flat) < lattice.end
+    return batch, unravel(rest, lattice.axes), live
+
+
+@device_function
+def unravel(flat: tl.tensor, axes: tl.tuple) -> tl.tuple:
+    """The place on each axis, where the last one runs fastest."""
     position = ()
-    for axis in tl.static_range(job.point_rank - 1, 0, -1):
-        outer = _divide(rest, job.point_axes[axis])
-        position = (rest - outer * job.point_axes[axis].value,) + position
-        rest = outer
-    return batch, (rest,) + position, live
+    for axis in tl.static_range(len(axes) - 1, 0, -1):
+        outer = quotient(flat, axes[axis])
+        position = (flat - outer * axes[axis].value,) + position
+        flat = outer
+    return (flat,) + position
+
+
+@device_function
+def with_term(points: tl.tuple, term: tl.tensor) -> tl.tuple:
+    """The points of one term of a sum, whose number is their place on one more axis."""
+    batch, position, live = points
+    return batch, position + (term,), live
 
 
 @device_function
@@ -55,7 +68,11 @@ def image_offsets(
     Moving the pointer to the channel saves instructions, but keeps each tap's offset in two
     registers. A mode with more than two taps per axis cannot spare those.
     """
-    start, offset = channel * strides.channel, batch * strides.batch
+    start = channel * strides.channel
+    if isinstance(batch, tl.tensor):
+        offset = batch * strides.batch
+    else:
+        offset = batch[0] * strides.batch[0] + batch[1] * strides.batch[1]
     if len(taps[0]) > 2:
         start, offset = 0, start + offset
     return start, offset
@@ -82,5 +99,5 @@ def point_offset(strides: tl.tuple, batch: tl.tensor, position: tl.tuple) -> tl.
 
 
 @device_function
-def _divide(n: tl.tensor, divisor: Divisor) -> tl.tensor:
+def quotient(n: tl.tensor, divisor: Divisor) -> tl.tensor:
     return (tl.umulhi(n.to(divisor.magic.dtype) << 1, divisor.magic) >> divisor.shift).to(n.dtype)

@@ -1,8 +1,10 @@
 """Scatter: the adjoint of pull, by atomic addition."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -12,6 +14,7 @@ from torch_ext.call.spec import Operand, Spec
 from torch_ext.kernels.backend import Launcher
 from torch_ext.kernels.cuda import fixed_point
 from torch_ext.kernels.cuda.atomics import commit, commit_pair, encode
+from torch_ext.kernels.cuda.buffers import allocate
 from torch_ext.kernels.cuda.job import Job, Strides
 from torch_ext.kernels.cuda.launch import Kernel, Pointer, device_function
 from torch_ext.kernels.cuda.offsets import (
@@ -33,15 +36,27 @@ def plan(
 ) -> tuple[Launcher, Planner]:
     samples, grid, image = operands
     planner = Planner(spec, [image], [grid], samples, first_dtype(image, deterministic), like)
-    scatter = Scatter(planner, image, deterministic)
-    kernel = scatter.plan_pass(scatter.target)
+    scatter = Scatter(planner, image, deterministic, partial(plan_pass, planner))
+    kernel = plan_pass(planner, scatter.target)
 
     def launch(samples: Tensor, grid: Tensor, image: Tensor) -> None:
         target = scatter.begin(image)
         kernel(samples, grid, target)
-        scatter.finish(samples, grid, target, image)
+        scatter.finish((samples, grid), target, image)
 
     return launch, planner
+
+
+def plan_pass(planner: Planner, target: Operand, units: np.floating | None = None) -> Kernel:
+    """`launch(samples, grid, target)`. With `units`, it adds integers and takes the peaks too."""
+    job, programs = planner.job(split_channels=True)
+    pointers = [planner.pointer(planner.samples), Pointer(planner.grid.dtype)]
+    pointers.append(planner.pointer(target))
+    arguments = (units, job, planner.sample_strides(), planner.image_strides(target))
+    if units is None:
+        return planner.kernel(_push, programs, pointers, None, *arguments)
+    peaks = planner.pointer(target._replace(dtype=torch.int32))
+    return planner.kernel(_push, programs, [*pointers, peaks], *arguments)
 
 
 def first_dtype(image: Operand, deterministic: bool) -> torch.dtype:
@@ -50,55 +65,45 @@ def first_dtype(image: Operand, deterministic: bool) -> torch.dtype:
 
 
 class Scatter:
-    """The steps around a scatter's first pass. That pass is `_push`, or a part of `_slope`."""
+    """The steps around a scatter's first pass, which is `_push` or a part of a backward kernel.
 
-    def __init__(self, planner: Planner, image: Operand, deterministic: bool) -> None:
+    `plan_units(target, units)` plans the second pass of a deterministic scatter.
+    """
+
+    def __init__(
+        self,
+        planner: Planner,
+        image: Operand,
+        deterministic: bool,
+        plan_units: Callable[..., Kernel],
+    ) -> None:
         self.layout = planner.tile.layout(image)
         self.target = self.layout._replace(dtype=first_dtype(image, deterministic))
         self._in_place = self.target == image
         self._repacked = self.layout is not image
         self._deterministic = deterministic
-        self._planner = planner
         if deterministic:
             batch, _, *points = planner.samples.shape
             terms = batch // image.shape[0] * math.prod(points) * tap_count(planner.spec)
-            self._units = fixed_point.resolution(terms, image.dtype)
-            self._add_units = self.plan_pass(self.layout._replace(dtype=torch.int64))
-            self._to_float = fixed_point.plan_to_float(planner, image, self._units)
-
-    def plan_pass(self, target: Operand) -> Kernel:
-        """`launch(samples, grid, target)`. One that adds in int64 takes the peaks as well."""
-        planner = self._planner
-        job, programs = planner.job(split_channels=True)
-        pointers = [planner.pointer(planner.samples), Pointer(planner.grid.dtype)]
-        pointers.append(planner.pointer(target))
-        arguments = (job, planner.sample_strides(), planner.image_strides(target))
-        if target.dtype == torch.int64:
-            pointers.append(planner.pointer(self.target))
-            return planner.kernel(_push, programs, pointers, self._units, *arguments)
-        return planner.kernel(_push, programs, pointers, None, None, *arguments)
+            units = fixed_point.resolution(terms, image.dtype)
+            self._add_units = plan_units(self.layout._replace(dtype=torch.int64), units)
+            self._to_float = fixed_point.plan_to_float(planner, image, units)
 
     def begin(self, image: Tensor) -> Tensor:
         """The zeroed `target` of the first pass."""
-        return (image if self._in_place else _allocate(self.target)).zero_()
+        return (image if self._in_place else allocate(self.target)).zero_()
 
-    def finish(self, samples: Tensor, grid: Tensor, target: Tensor, image: Tensor) -> None:
+    def finish(self, inputs: Sequence[Tensor | None], target: Tensor, image: Tensor) -> None:
+        """`inputs` are the second pass's tensors, up to its target."""
         if self._deterministic:
             count = image.numel() * fixed_point.limbs(image.dtype)
-            sums = _allocate(Operand((count,), (1,), torch.int64, image.device)).zero_()
-            self._add_units(samples, grid, sums, target)
-            result = _allocate(self.layout) if self._repacked else image
+            sums = allocate(Operand((count,), (1,), torch.int64, image.device)).zero_()
+            self._add_units(*inputs, sums, target)
+            result = allocate(self.layout) if self._repacked else image
             self._to_float(sums, target, result)
             target = result
         if target is not image:
             image.copy_(target)
-
-
-def _allocate(layout: Operand) -> Tensor:
-    """A dense tensor. `torch.empty` would spend a pass on filling it in deterministic mode."""
-    shape, strides, dtype, device = layout
-    storage = torch.UntypedStorage(math.prod(shape) * dtype.itemsize, device=device)
-    return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape, strides)
 
 
 @device_function
@@ -184,7 +189,7 @@ def _push(
     target_strides: Strides,
 ) -> None:
     dtype: tl.constexpr = sum_type(samples.dtype.element_ty)
-    points = locate(job)
+    points = locate(job.lattice)
     batch, position, live = points
     taps, kept = sample_taps(grid, job, points, dtype)
     offset = point_offset(sample_strides, batch, position)

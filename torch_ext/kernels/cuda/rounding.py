@@ -1,11 +1,13 @@
-"""The two roundings that decide results, and that Triton's interpreter does not do as GPUs do."""
+"""The roundings that decide results, done alike on a GPU and in Triton's interpreter."""
 
+import triton
 import triton.language as tl
 
 from torch_ext.kernels.cuda import launch
 from torch_ext.kernels.cuda.launch import device_function
 
 INTERPRETED = tl.constexpr(launch.INTERPRETED)
+WHOLE = tl.constexpr(1.5 * 2**23)  # a float32 near this has no fraction
 
 
 @device_function
@@ -20,11 +22,28 @@ def unnormalize(x: tl.tensor, scale: tl.tensor, shift: tl.tensor) -> tl.tensor:
 
 
 @device_function
+def divide(numerator: tl.tensor, divisor: tl.tensor) -> tl.tensor:
+    """Rounded to nearest. Triton's `/` may be two ulps off in float32, and so miss a pixel."""
+    return numerator / divisor if numerator.dtype == tl.float64 else tl.div_rn(numerator, divisor)
+
+
+@triton.constexpr_function
+def integer_limit(dtype: tl.dtype, upper: bool) -> int:
+    return dtype.get_int_max_value() if upper else dtype.get_int_min_value()
+
+
+@device_function
 def store(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
-    """`tl.store`, rounding to nearest. Half types are reached by way of float32, as in torch."""
-    if pointers.dtype.element_ty != tl.float64:
+    """`tl.store`, rounding to nearest. Half types go by way of float32, and integers saturate."""
+    dtype: tl.constexpr = pointers.dtype.element_ty
+    if dtype != tl.float64:
         values = values.to(tl.float32)
-    if INTERPRETED and pointers.dtype.element_ty == tl.bfloat16:  # it truncates
+    if dtype.is_int():
+        values = tl.minimum(
+            tl.maximum(values, integer_limit(dtype, False)), integer_limit(dtype, True)
+        )
+        values = ((values + WHOLE) - WHOLE).to(tl.int32).to(dtype)
+    if INTERPRETED and dtype == tl.bfloat16:  # it truncates
         bits = values.to(tl.int32, bitcast=True)
         bits = tl.where(values == values, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
         values = bits.to(tl.int16).to(tl.bfloat16, bitcast=True)

@@ -1,6 +1,7 @@
 """The backward of pull: the grid's gradient and, in the same pass, the image's."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import triton
@@ -9,12 +10,14 @@ from torch import Tensor
 
 from torch_ext.call.spec import Operand, Spec
 from torch_ext.kernels.backend import Launcher
+from torch_ext.kernels.cuda.buffers import repack
+from torch_ext.kernels.cuda.fills import fill_of
+from torch_ext.kernels.cuda.gather import gather, zeros
 from torch_ext.kernels.cuda.job import GridStrides, Job, Strides
 from torch_ext.kernels.cuda.launch import Pointer
 from torch_ext.kernels.cuda.offsets import channel_steps, locate, point_offset, tile_channels
 from torch_ext.kernels.cuda.planner import Planner
-from torch_ext.kernels.cuda.pull import gather, outside_value, repack, zeros
-from torch_ext.kernels.cuda.push import Scatter, first_dtype, load_step, scatter_step
+from torch_ext.kernels.cuda.push import Scatter, first_dtype, load_step, plan_pass, scatter_step
 from torch_ext.kernels.cuda.taps import sample_taps, sum_type
 
 
@@ -27,9 +30,11 @@ def plan(
     planner = Planner(spec, images, [grid, grid_grad], samples, atomics, like)
     layout = planner.tile.layout(image)
     repacks, in_parts = layout is not image, planner.one_entry
-    scatter = Scatter(planner, image_grad, deterministic) if image_grad else None
-    parts = _one_matrix_per_program(planner) if in_parts else grid_grad
+    scatter = image_grad and Scatter(
+        planner, image_grad, deterministic, partial(plan_pass, planner)
+    )
     job, programs = planner.job(split_channels=False)
+    parts = _one_matrix_per_program(planner, programs[0]) if in_parts else grid_grad
     pointers = [planner.pointer(layout), planner.pointer(samples)]
     pointers += [Pointer(grid.dtype), Pointer(parts.dtype)]
     kernel = planner.kernel(
@@ -41,7 +46,7 @@ def plan(
         planner.image_strides(layout),
         planner.sample_strides(),
         planner.grid_strides(parts),
-        outside_value(spec, image.dtype),
+        fill_of(spec, image.dtype).outside,
     )
 
     def launch(
@@ -54,16 +59,16 @@ def plan(
         else:
             target = scatter.begin(image_grad)
             kernel(image, samples, grid, gradient, target)
-            scatter.finish(samples, grid, target, image_grad)
+            scatter.finish((samples, grid), target, image_grad)
         if in_parts:  # a sum without atomics, so it is reproducible
             grid_grad.copy_(gradient.unflatten(0, (len(grid_grad), -1)).sum(1))
 
     return launch, planner
 
 
-def _one_matrix_per_program(planner: Planner) -> Operand:
+def _one_matrix_per_program(planner: Planner, programs: int) -> Operand:
     _, rows, columns = planner.grid.shape
-    shape, strides = (planner.point_tiles, rows, columns), (rows * columns, columns, 1)
+    shape, strides = (programs, rows, columns), (rows * columns, columns, 1)
     return Operand(shape, strides, planner.real, planner.grid.device)
 
 
@@ -82,7 +87,7 @@ def _slope(
     outside: tl.tensor,
 ) -> None:
     dtype: tl.constexpr = sum_type(image.dtype.element_ty)
-    points = locate(job)
+    points = locate(job.lattice)
     batch, position, live = points
     taps, kept = sample_taps(grid, job, points, dtype)
     offset = point_offset(sample_strides, batch, position)

@@ -25,12 +25,19 @@ def sample_taps(grid: tl.tensor, job: Job, points: tl.tuple, dtype: tl.constexpr
     taps = ()
     _, _, kept = points
     for axis in tl.static_range(job.rank):
-        x = job.pixel(grid, job, axis, points)
-        reaches = _reaches_image(x, job.axes[axis], job.mode)
-        x = tl.where(reaches, x, 0)
-        taps += (_axis_taps(x, job.axes[axis], job.mode, dtype),)
+        along, reaches = taps_at(
+            job.pixel(grid, job, axis, points), job.axes[axis], job.mode, dtype
+        )
+        taps += (along,)
         kept &= reaches
     return taps, kept
+
+
+@device_function
+def taps_at(x: tl.tensor, axis: Axis, mode: tl.constexpr, dtype: tl.constexpr) -> tl.tuple:
+    """The taps of pixel coordinates along one axis, and whether they reach the image."""
+    reaches = _reaches_image(x, axis, mode)
+    return _axis_taps(tl.where(reaches, x, 0), axis, mode, dtype), reaches
 
 
 @device_function
@@ -68,7 +75,7 @@ def _reaches_image(x: tl.tensor, axis: Axis, mode: tl.constexpr) -> tl.tensor:
     if axis.padding == "border":
         reaches = x == x
     elif axis.padding == "constant" and _row(mode, "rounds"):
-        cell = _cell(x, mode)
+        cell = _cell(x, axis, mode)
         reaches = (cell >= 0) & (cell <= axis.last)
     elif axis.padding == "constant":
         reaches = (x >= -_offset(mode, -1)) & (x - axis.last < 1 - _offset(mode, 0))
@@ -78,9 +85,11 @@ def _reaches_image(x: tl.tensor, axis: Axis, mode: tl.constexpr) -> tl.tensor:
 
 
 @device_function
-def _cell(x: tl.tensor, mode: tl.constexpr) -> tl.tensor:
+def _cell(x: tl.tensor, axis: Axis, mode: tl.constexpr) -> tl.tensor:
     """The pixel that the taps are counted from."""
-    if _row(mode, "rounds"):
+    if _row(mode, "rounds") and axis.ties_up:
+        cell = tl.floor(x + 0.5)
+    elif _row(mode, "rounds"):
         # Adding a number whose last bit is worth 1 rounds half to even.
         whole: tl.constexpr = 2.0**x.dtype.fp_mantissa_width
         push = tl.where(x < 0, -whole, whole)
@@ -107,7 +116,7 @@ def _axis_taps(x: tl.tensor, axis: Axis, mode: tl.constexpr, dtype: tl.constexpr
         gain = tl.where((x > 0) & (x < axis.last), gain, 0)
         x = tl.minimum(tl.maximum(x, 0), axis.last)
 
-    cell = _cell(x, mode)
+    cell = _cell(x, axis, mode)
     fraction = x - cell
     first = cell if _offset(mode, 0) == 0 else cell + _offset(mode, 0)
     if periodic:

@@ -36,10 +36,10 @@ def choose_tile(
     spec: Spec, image: Operand, grid: Operand, samples: Operand, *, atomics: torch.dtype | None
 ) -> Tile:
     """The tile for a kernel that indexes `image`, and scatters in the type `atomics` if at all."""
-    channels = image.shape[1]
+    channels, votes = image.shape[1], MODES[spec.mode].votes
     lanes, vector = 1, 1
     if channels >= MANY_CHANNELS and (image.strides[1] == 1 or _repack_pays(spec, image, samples)):
-        vector = _vector(image, atomics)
+        vector = 1 if votes else _vector(image, atomics)
         lanes = min(1 << (channels // vector - 1).bit_length(), 8 if vector > 1 else 16)
 
     # Memory is slow to answer, so a thread asks for all that its registers can hold: from several
@@ -47,6 +47,7 @@ def choose_tile(
     real = coordinate_dtype(spec, image.dtype, grid.dtype, image.shape[2:])
     words = tap_count(spec) * vector * (2 if torch.float64 in (real, image.dtype) else 1)
     room = min(MAX_UNROLL, (GATHER_WORDS if atomics is None else SCATTER_WORDS) // words)
+    room = 1 if votes else room  # a vote keeps all its taps, and compares them in pairs
     tiles = -(-channels // (lanes * vector))
     unroll = max(n for n in range(1, max(room, 1) + 1) if tiles % n == 0) if vector == 1 else 1
     points = THREADS // lanes * (2 if unroll == 1 and room > 2 and atomics is None else 1)

@@ -7,19 +7,21 @@ import sys
 import textwrap
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from triton.runtime import driver
 
-from torch_ext.call.spec import Operand, Spec
-from torch_ext.kernels import fallback
+from torch_ext.call.spec import Operand
+from torch_ext.kernels import fallback, reference
 from torch_ext.kernels.backend import Launcher
+from torch_ext.kernels.cuda import families
+from torch_ext.kernels.cuda.families import Family
 from torch_ext.kernels.cuda.launch import INTERPRETED
-from torch_ext.kernels.cuda.planner import Planner
-from torch_ext.kernels.cuda.proof import PULL, PUSH, SLOPE, Disproved, Family, prove
+from torch_ext.kernels.cuda.planner import Plan
+from torch_ext.kernels.cuda.proof import Disproved, prove
 
 OLDEST_CAPABILITY = (7, 0)  # the first with relaxed atomics
 COMPILER_REMEDY = "Install a C compiler and Python's headers, or name the compiler in $CC"
@@ -30,9 +32,22 @@ TRITON_REMEDY = (
 CAPTURING = "a kernel cannot be tested during a graph capture. Make the same call before capturing"
 
 _lock = threading.Lock()  # one proof at a time
-_proved: set[tuple[Any, ...]] = set()
+_proved: set[frozenset[Any]] = set()
 _failures: dict[int | None, str] = {}  # by device index: why no more kernels are tried there
 _warned: set[str] = set()
+
+
+def _method(family: Family) -> Callable[..., Launcher]:
+    def plan(self: "Triton", options: Any, *operands: Operand | None) -> Launcher:
+        if not family.takes(options):
+            return getattr(reference, family.name)(options, *operands)
+        if not family.scatters(operands):
+            return self._plan(family, options, operands, False)
+        # A scatter follows torch's deterministic switch as it stands at each call.
+        either = functools.cache(functools.partial(self._plan, family, options, operands))
+        return lambda *tensors: either(torch.are_deterministic_algorithms_enabled())(*tensors)
+
+    return plan
 
 
 class Triton:
@@ -46,32 +61,28 @@ class Triton:
             _warn_once(obstacle)  # `patch()` asks, and then keeps its calls from us
         return fallback.variant() if obstacle or _failures else "triton"
 
-    def plan_pull(self, spec: Spec, *operands: Operand) -> Launcher:
-        return self._plan(PULL, spec, operands, False)
-
-    def plan_push(self, spec: Spec, *operands: Operand) -> Launcher:
-        return self._plan_scatter(PUSH, spec, operands)
-
-    def plan_slope(self, spec: Spec, *operands: Operand | None) -> Launcher:
-        if operands[-1] is None:
-            return self._plan(SLOPE, spec, operands, False)
-        return self._plan_scatter(SLOPE, spec, operands)
-
-    def _plan_scatter(self, family: Family, spec: Spec, operands: Sequence[Any]) -> Launcher:
-        """A launcher that follows torch's deterministic switch as it stands at each call."""
-        plan = functools.cache(functools.partial(self._plan, family, spec, operands))
-        return lambda *tensors: plan(torch.are_deterministic_algorithms_enabled())(*tensors)
+    plan_pull = _method(families.PULL)
+    plan_push = _method(families.PUSH)
+    plan_slope = _method(families.SLOPE)
+    plan_weigh = _method(families.WEIGH)
+    plan_weigh_backward = _method(families.WEIGH_BACKWARD)
+    plan_attend = _method(families.ATTEND)
+    plan_attend_backward = _method(families.ATTEND_BACKWARD)
+    plan_correlate = _method(families.CORRELATE)
+    plan_correlate_backward = _method(families.CORRELATE_BACKWARD)
+    plan_prefilter = _method(families.PREFILTER)
 
     def _plan(
-        self, family: Family, spec: Spec, operands: Sequence[Any], deterministic: bool
+        self, family: Family, options: Any, operands: Sequence[Any], deterministic: bool
     ) -> Launcher:
-        device = operands[0].device
+        device = next(each for each in operands if each).device
 
         def instead(reason: str) -> Launcher:
             if self._strict:
                 raise RuntimeError(f"the cuda backend cannot run on {device}: {reason}.") from None
             _warn_once(reason)
-            return getattr(fallback, family.name)(spec, *operands)
+            backend = fallback if hasattr(fallback, family.name) else reference
+            return getattr(backend, family.name)(options, *operands)
 
         def settle() -> Launcher | None:
             """The launcher for good: proved kernels, or the fallback. None during a capture."""
@@ -79,7 +90,7 @@ class Triton:
                 earlier = None if self._strict else _failures.get(device.index)
                 reason = earlier or _obstacle(device.index)
                 if reason is None:
-                    launch, planner = family.plan(spec, operands, deterministic)
+                    launch, planner = family.plan(options, operands, deterministic)
                     try:
                         return launch if _passes(family, operands, deterministic, planner) else None
                     except Exception as error:
@@ -89,7 +100,7 @@ class Triton:
             return instead(reason)
 
         if INTERPRETED:
-            return family.plan(spec, operands, deterministic)[0]
+            return family.plan(options, operands, deterministic)[0]
         settled = settle()
 
         def settle_and_launch(*tensors: Tensor) -> None:
@@ -101,11 +112,11 @@ class Triton:
         return settled or settle_and_launch
 
 
-def _passes(family: Family, operands: Sequence[Any], deterministic: bool, planner: Planner) -> bool:
+def _passes(family: Family, operands: Sequence[Any], deterministic: bool, planner: Plan) -> bool:
     """Raises if the proof fails. False during a graph capture, in which none can run."""
-    kinds = tuple(kernel.kind for kernel in planner.kernels)
+    kinds = planner.kinds
     if kinds not in _proved:
-        if _is_capturing(operands[0].device):
+        if _is_capturing(planner.device):
             return False
         with contextlib.redirect_stdout(_Muted()):
             prove(family, operands, deterministic, planner)

@@ -12,15 +12,17 @@ And in Triton:
 - `pixel(grid, job, axis, points)`: where the points lie along an axis; integers are pixel centres;
 - `adjoint(gradient, strides, grid, job, points, slopes)`: stores the gradient, given the slopes
   along each axis. For a matrix, each program stores one of its own, and `slope.py` adds them up.
+
+`window.py` serves the correlation alone, and is no row of `call/sources.py`.
 """
 
 from typing import Any
 
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Spec
-from torch_ext.kernels.cuda.sources import flow, grid, theta
+from torch_ext.kernels.cuda.sources import flow, grid, matrix, theta
 
-_FILES = {"grid": grid, "flow": flow, "theta": theta}
+_FILES = {"grid": grid, "flow": flow, "theta": theta, "matrix": matrix}
 
 
 def source_of(spec: Spec) -> Any:

@@ -60,4 +60,4 @@ def adjoint(
 
 @device_function
 def _from_centre(job: Job, axis: tl.constexpr, position: tl.tuple, real: tl.constexpr) -> tl.tensor:
-    return position[axis].to(real) - (job.point_axes[axis].value - 1).to(real) * 0.5
+    return position[axis].to(real) - (job.lattice.axes[axis].value - 1).to(real) * 0.5

@@ -1,0 +1,243 @@
+"""The weighted family: the derivatives of `T = Σ weights[q, k] · sums[c, q] · samples[c, q, k]`.
+
+One kernel gives that by the sums, and the other the rest. `attend.py` and `correlate.py` run the
+same two on planners of their own.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+
+from torch_ext.call.spec import Operand, Spec
+from torch_ext.kernels.backend import Launcher
+from torch_ext.kernels.cuda.buffers import repack
+from torch_ext.kernels.cuda.fills import Fill, fill_of, unspoiled
+from torch_ext.kernels.cuda.gather import gather, gather_step, zeros
+from torch_ext.kernels.cuda.job import GridStrides, Job, Strides
+from torch_ext.kernels.cuda.launch import Kernel, Pointer
+from torch_ext.kernels.cuda.offsets import (
+    channel_steps,
+    locate,
+    point_offset,
+    tile_channels,
+    with_term,
+)
+from torch_ext.kernels.cuda.planner import Planner, steps_of
+from torch_ext.kernels.cuda.pull import store_step
+from torch_ext.kernels.cuda.push import Scatter, load_step, scatter_step
+from torch_ext.kernels.cuda.rounding import store
+from torch_ext.kernels.cuda.taps import sum_type
+from torch_ext.kernels.cuda.terms import TermPlanner, term_taps
+
+
+class BackwardStrides(NamedTuple):
+    """Of the tensors that `_weigh_backward` has. The others' are None."""
+
+    image: Any
+    grid_grad: Any
+    weights_grad: Any
+    sums: Any
+    weights: Any
+    target: Any
+
+
+def plan(
+    spec: Spec, operands: Sequence[Operand], deterministic: bool, like: Planner | None = None
+) -> tuple[Launcher, Planner]:
+    image, grid, weights, sums = operands
+    planner = TermPlanner(spec, image, sums, grid, [weights], like)
+    return forward(planner, image, weights, sums), planner
+
+
+def plan_backward(
+    spec: Spec, operands: Sequence[Any], deterministic: bool, like: Planner | None = None
+) -> tuple[Launcher, Planner]:
+    image, sums, grid, weights, image_grad, *grads = operands
+    planner = TermPlanner(
+        spec, image, sums, grid, [weights, *grads], like, image_grad, deterministic
+    )
+    return backward(planner, image, sums, weights, image_grad, *grads), planner
+
+
+def forward(planner: TermPlanner, image: Operand, weights: Operand, sums: Operand) -> Launcher:
+    """`launch(image, grid, weights, sums)`."""
+    layout = planner.tile.layout(image)
+    job, programs = planner.job(split_channels=True, summed_axes=1)
+    pointers = [Pointer(planner.grid.dtype), Pointer(weights.dtype)]
+    kernel = planner.kernel(
+        _weigh,
+        programs,
+        [planner.pointer(layout), *pointers, planner.pointer(sums)],
+        job,
+        planner.levels,
+        planner.index(planner.terms),
+        planner.image_strides(layout),
+        planner.plain_strides(steps_of(weights)),
+        planner.sum_strides(sums),
+        fill_of(planner.spec, image.dtype),
+    )
+    if layout is image:
+        return kernel
+    return lambda image, *rest: kernel(repack(image, layout), *rest)
+
+
+def backward(
+    planner: TermPlanner,
+    image: Any,
+    sums: Operand,
+    weights: Operand | None,
+    image_grad: Operand | None,
+    grid_grad: Operand | None,
+    weights_grad: Operand | None,
+) -> Launcher:
+    """`launch(image, sums, grid, weights, image_grad, grid_grad, weights_grad)`."""
+    layout = planner.tile.layout(image) if grid_grad or weights_grad else None
+    packed = planner.tile.layout(sums)  # each is read K times, so a copy pays
+    repacks_image, repacks_sums = layout is not image, packed is not sums
+
+    def plan_pass(gathered: Sequence[Any], target: Any, units: np.floating | None) -> Kernel:
+        pixels, slopes, dots = gathered
+        job, programs = planner.job(split_channels=pixels is None)
+        peaks = None if units is None else target._replace(dtype=torch.int32)
+        pointers = [pixels and planner.pointer(pixels)]
+        pointers += [each and Pointer(each.dtype) for each in (slopes, dots)]
+        pointers += [planner.pointer(packed), Pointer(planner.grid.dtype)]
+        pointers += [weights and Pointer(weights.dtype)]
+        pointers += [each and planner.pointer(each) for each in (target, peaks)]
+        strides = BackwardStrides(
+            pixels and planner.image_strides(pixels),
+            slopes and planner.grid_strides(slopes),
+            dots and planner.plain_strides(steps_of(dots)),
+            planner.sum_strides(packed),
+            weights and planner.plain_strides(steps_of(weights)),
+            target and planner.image_strides(target),
+        )
+        outside = fill_of(planner.spec, sums.dtype).outside if pixels else None
+        rest = units, job, planner.levels, strides, outside, any(planner.spec.derivative)
+        return planner.kernel(_weigh_backward, programs, pointers, *rest)
+
+    nothing = None, None, None
+    scatter = image_grad and Scatter(
+        planner, image_grad, planner.deterministic, lambda *rest: plan_pass(nothing, *rest)
+    )
+    kernel = plan_pass((layout, grid_grad, weights_grad), scatter and scatter.target, None)
+
+    def launch(
+        image: Any, sums: Any, grid: Any, weights: Any, image_grad: Any, *grads: Any
+    ) -> None:
+        image = layout and (repack(image, layout) if repacks_image else image)
+        inputs = repack(sums, packed) if repacks_sums else sums, grid, weights
+        target = scatter and scatter.begin(image_grad)
+        kernel(image, *grads, *inputs, target, None)
+        if scatter:
+            scatter.finish((*nothing, *inputs), target, image_grad)
+
+    return launch
+
+
+@triton.jit
+def _weigh(
+    image: tl.tensor,
+    grid: tl.tensor,
+    weights: tl.tensor,
+    sums: tl.tensor,
+    job: Job,
+    levels: tl.tuple,
+    terms: tl.tensor,
+    image_strides: Strides,
+    weight_strides: GridStrides,
+    sum_strides: Strides,
+    fill: Fill,
+) -> None:
+    """A thread keeps to one query, and loops over its terms."""
+    dtype: tl.constexpr = sum_type(image.dtype.element_ty)
+    queries = locate(job.lattice)
+    batch, position, live = queries
+    offset = point_offset(sum_strides, batch, position)
+
+    step, end = channel_steps(job)
+    while step < end:
+        totals = zeros(job, job.unroll, dtype)
+        term = tl.full((), 0, terms.dtype)
+        while term < terms:
+            points = with_term(queries, term)
+            weight = tl.load(weights + point_offset(weight_strides, batch, points[1]), live).to(
+                dtype
+            )
+            taps, kept, entry = term_taps(grid, job, levels, points, dtype)
+            kept = unspoiled(kept, taps, fill)
+            values = gather_step(image, image_strides, job, step, entry, kept, taps, fill, None)
+            added = ()
+            for tile in tl.static_range(job.unroll):
+                total = tl.fma(values[tile], weight, totals[tile])
+                added += (tl.where(weight == 0, totals[tile], total),)  # even if the sample is NaN
+            totals = added
+            term += 1
+        store_step(sums, sum_strides, job, step, offset, live, totals)
+        step += 1
+
+
+@triton.jit
+def _weigh_backward(
+    image: tl.tensor,
+    grid_grad: tl.tensor,
+    weights_grad: tl.tensor,
+    sums: tl.tensor,
+    grid: tl.tensor,
+    weights: tl.tensor,
+    target: tl.tensor,
+    peaks: tl.tensor,
+    units: tl.tensor,
+    job: Job,
+    levels: tl.tuple,
+    strides: BackwardStrides,
+    outside: tl.tensor,
+    differentiated: tl.constexpr,
+) -> None:
+    """A thread keeps to one term, and loops over the channels."""
+    dtype: tl.constexpr = sum_type(sums.dtype.element_ty)
+    with_slopes: tl.constexpr = grid_grad is not None
+    points = locate(job.lattice)
+    batch, position, live = points
+    taps, kept, entry = term_taps(grid, job, levels, points, dtype)
+    offset = point_offset(strides.sums, batch, position)
+    if weights is not None:
+        weight = tl.load(weights + point_offset(strides.weights, batch, position), live).to(dtype)
+        counts = kept & (weight != 0)
+    fixed = None if peaks is None else (peaks, units)
+    totals = zeros(job, 1 + job.rank if with_slopes else 1, dtype)
+
+    step, end = channel_steps(job)
+    while step < end:
+        values = load_step(sums, strides.sums, job, step, offset, live)
+        if image is not None:
+            for tile in tl.static_range(job.unroll):
+                channel, exists = tile_channels(job, step, tile)
+                mask = exists & kept
+                rates = gather(
+                    image, strides.image, job, channel, entry, mask, taps, outside, with_slopes
+                )
+                added = ()
+                for i in tl.static_range(len(totals)):
+                    added += (tl.fma(rates[i], values[tile], totals[i]),)
+                totals = added
+        if target is not None:
+            shares = ()
+            for tile in tl.static_range(job.unroll):
+                shares += (values[tile] * weight,)
+            scatter_step(target, strides.target, job, step, entry, counts, taps, shares, fixed)
+        step += 1
+
+    if weights_grad is not None:
+        dots = tl.sum(totals[0], 0, keep_dims=True)
+        dots = tl.where(kept, dots, 0) if differentiated else dots
+        store(weights_grad + point_offset(strides.weights_grad, batch, position), dots, live)
+    if with_slopes:
+        slopes = ()
+        for axis in tl.static_range(job.rank):
+            slopes += (tl.where(counts, tl.sum(totals[1 + axis], 0, keep_dims=True) * weight, 0),)
+        job.adjoint(grid_grad, strides.grid_grad, grid, job, points, slopes)
