@@ -123,7 +123,7 @@ def drawn() -> Iterator[Variant]:
     lot.shuffle(combinations)
     for rank, mode, dtype, (channels, layout) in combinations:
         source = "pixel" if layout == "scattered" else lot.choice(tuple(SOURCES))
-        derivative = lot.choice((0, 0, 1)) if mode != "nearest" and source != "affine" else 0
+        derivative = lot.choice((0, 0, 1)) if mode != "nearest" and SOURCES[source].per_point else 0
         fill = lot.choice((0.0, 1.5, 0.0 if derivative else math.nan))
         types = dtype, lot.choice((dtype, *floats))
         options = channels, layout, fill, derivative, lot.random() < 0.25

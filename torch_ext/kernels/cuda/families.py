@@ -78,8 +78,8 @@ def _weighing(planner: Planner) -> tuple[Spec, Shapes]:
 def _attention(planner: Planner) -> tuple[tuple[Level, ...], Shapes]:
     rank, channels = planner.spec.rank, _channels(planner)
     levels = tuple(
-        Level(tuple(size - i % 4 for size in SIZES[:rank]), level.points and 2 - i % 2)
-        for i, level in enumerate(planner.options)
+        Level(tuple(size - i % 4 for size in SIZES[:rank]), 2 - i % 2)
+        for i in range(sum(level.points > 0 for level in planner.options))
     )
     terms = (BATCH, QUERIES, HEADS, sum(level.points for level in levels))
     return levels, {

@@ -29,6 +29,8 @@ MAX_REGISTERS = 255
 
 _PREFIXES = {"int": "i", "uint": "u", "float": "fp", "bfloat": "bf"}
 _TYPE_NAMES = {f"{a}{bits}": f"{b}{bits}" for a, b in _PREFIXES.items() for bits in (8, 16, 32, 64)}
+_NUMBERS: dict[Any, Any] = dict.fromkeys((np.int32, np.int64, np.uint32, np.uint64), int)
+_NUMBERS |= dict.fromkeys((np.float32, np.float64), float)
 _interpreter_lock = threading.Lock()  # the interpreter's state is global
 
 Path = tuple[int, ...]
@@ -54,8 +56,11 @@ def scalar(value: float, dtype: torch.dtype) -> np.floating:
 class Multiple:
     """A run-time integer that the compiler may take to be a multiple of `factor`."""
 
-    value: np.integer
+    value: Any
     factor: int
+
+
+_multiple_form = functools.cache(Multiple)
 
 
 @dataclass(frozen=True)
@@ -89,7 +94,9 @@ class Kernel:
         self._vectorized = [
             i for i, pointer in enumerate(pointers) if pointer and pointer.vectorized
         ]
-        self._values = _values(arguments)
+        self._values, forms = _split(arguments)
+        # All that is compiled in, and the device. Kernels of one kind share one binary.
+        self.kind = function, (*pointers, *forms), self.device
         self._compiled: CompiledKernel | None = None
 
     def __call__(self, *tensors: Any) -> None:
@@ -120,21 +127,6 @@ class Kernel:
             *self._values,
         )
 
-    @functools.cached_property
-    def kind(self) -> tuple[Any, ...]:
-        """All that is compiled in, and the device. Kernels of one kind share one binary."""
-        arguments = (*self.pointers, *self.arguments)
-        constants, factors = [], []
-        for path, leaf in _leaves(arguments):
-            if isinstance(leaf, Multiple):
-                factors.append((path, leaf.factor))
-            elif isinstance(leaf, Pointer) and leaf.vectorized:
-                factors.append((path, VECTOR_BYTES))
-            elif _type_name(leaf) == "constexpr":
-                constants.append((path, leaf))
-        types = _map(_type_name, arguments)
-        return self.function, types, tuple(constants), tuple(factors), self.device
-
     def _interpret(self, tensors: Sequence[Tensor]) -> None:
         from triton.runtime.interpreter import interpreter_builder as builder
 
@@ -148,17 +140,19 @@ class Kernel:
 
 
 @functools.cache
-def _load(
-    function: Any,
-    types: tuple[Any, ...],
-    constants: tuple[tuple[Path, Any], ...],
-    factors: tuple[tuple[Path, int], ...],
-    device: int,
-) -> CompiledKernel:
+def _load(function: Any, forms: tuple[Any, ...], device: int) -> CompiledKernel:
     """The kernel, loaded on `device`, which is the current one."""
+    constants, factors = [], []
+    for path, leaf in _leaves(forms):
+        if isinstance(leaf, Multiple):
+            factors.append((path, leaf.factor))
+        elif isinstance(leaf, Pointer) and leaf.vectorized:
+            factors.append((path, VECTOR_BYTES))
+        elif _type_name(leaf) == "constexpr":
+            constants.append((path, leaf))
     source = ASTSource(
         function,
-        signature=dict(zip(function.arg_names, types, strict=True)),
+        signature=dict(zip(function.arg_names, _map(_type_name, forms), strict=True)),
         constexprs=dict(constants),
         attrs={path: [["tt.divisibility", factor]] for path, factor in factors},
     )
@@ -195,32 +189,38 @@ def _leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield path, tree
 
 
-def _number(leaf: Any) -> np.generic | None:
-    leaf = leaf.value if isinstance(leaf, Multiple) else leaf
-    return leaf if isinstance(leaf, np.generic) else None
+def _type_name(form: Any) -> str:
+    if isinstance(form, Pointer):
+        return "*" + _TYPE_NAMES[str(form.dtype).removeprefix("torch.")]
+    form = form.value if isinstance(form, Multiple) else form
+    return _TYPE_NAMES[form.__name__] if form in _NUMBERS else "constexpr"
 
 
-def _type_name(leaf: Any) -> str:
-    if isinstance(leaf, Pointer):
-        return "*" + _TYPE_NAMES[str(leaf.dtype).removeprefix("torch.")]
-    number = _number(leaf)
-    return "constexpr" if number is None else _TYPE_NAMES[type(number).__name__]
+def _split(tree: tuple[Any, ...]) -> tuple[Any, Any]:
+    """What the launcher takes, and the tree's form, which has each number's type in its place.
 
-
-def _values(tree: Any) -> Any:
-    """What the launcher takes. It reads plain tuples three times as fast as named ones."""
-    if isinstance(tree, tuple):
-        return tuple(map(_values, tree))
-    number = _number(tree)
-    return None if number is None else number.item()
+    The launcher reads plain tuples three times as fast as named ones.
+    """
+    values, forms = [], []
+    for form in tree:
+        value, kind = None, type(form)
+        if kind in _NUMBERS:
+            value, form = _NUMBERS[kind](form), kind
+        elif isinstance(form, tuple):
+            value, form = _split(form)
+        elif kind is Multiple:
+            value, form = int(form.value), _multiple_form(type(form.value), form.factor)
+        values.append(value)
+        forms.append(form)
+    return tuple(values), tuple.__new__(type(tree), forms)
 
 
 def _interpreted(leaf: Any) -> Any:
     """The argument with the type that it has on a GPU, where the interpreter would guess one."""
     from triton.runtime.interpreter import TensorHandle
 
-    number = _number(leaf)
-    if number is None:
+    number = leaf.value if isinstance(leaf, Multiple) else leaf
+    if type(number) not in _NUMBERS:
         return None if leaf is None else tl.constexpr(leaf)
     dtype = getattr(tl, type(number).__name__)
     return tl.tensor(TensorHandle(np.array([number]), dtype), dtype)

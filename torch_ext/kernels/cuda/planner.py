@@ -17,6 +17,8 @@ from torch_ext.kernels.cuda.tiling import Tile, choose_tile, holds_vectors, tap_
 
 NARROW_LIMIT = 2**31 - 2**16  # for 32-bit offsets; leaves room for a tile that hangs over the end
 MAX_UNROLLED_TAPS = 16
+IDLE_SHARE = 32  # of `BUSY_PROGRAMS`, which leaves two programs for each processor of a large card
+MANY_STEPS = 8  # below this, the launch that adds up the parts costs more than it saves
 
 
 class Plan:
@@ -92,6 +94,11 @@ class Planner(Plan):
         reach += [batch * count, channels, 2 * max(images[0].shape[2:])]
         super().__init__(spec, samples.device, max(reach), like)
 
+        # Whether a program per tile of points would leave most of a card idle, for many steps.
+        few_points = batch * count * IDLE_SHARE <= BUSY_PROGRAMS * self.tile.points
+        many_steps = channels >= MANY_STEPS * self.tile.channels * self.tile.unroll
+        self.starved: bool = like.starved if like else few_points and many_steps
+
     def _sizes(self, image: Operand) -> Sequence[int]:
         return image.shape[2:]
 
@@ -105,8 +112,10 @@ class Planner(Plan):
             for strides in (self.samples.strides[2:], *(grid.strides[1:-1] for grid in grids))
         )
 
-    def job(self, *, split_channels: bool, summed_axes: int = 0) -> tuple[Job, tuple[int, int]]:
-        """The job and its grid of programs. A sum over channels must not split them.
+    def job(
+        self, *, split_channels: bool, summed_axes: int = 0, fewest_steps: int = 1
+    ) -> tuple[Job, tuple[int, int]]:
+        """The job and its grid of programs. A sum over channels that splits them comes in parts.
 
         The last `summed_axes` of the points get no threads, since the kernel loops over them.
         """
@@ -117,7 +126,7 @@ class Planner(Plan):
         steps = _ceil_div(channels, tile.channels) // tile.unroll
         # Two groups of channels make a small problem both split its steps and loop over them.
         groups = 2 if self._is_twin else _ceil_div(BUSY_PROGRAMS, point_tiles)
-        steps_per_program = _ceil_div(steps, groups) if split_channels else steps
+        steps_per_program = max(_ceil_div(steps, groups), fewest_steps) if split_channels else steps
         job = Job(
             pixel=self.source.pixel,
             adjoint=self.source.adjoint,

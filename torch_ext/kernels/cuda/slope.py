@@ -1,13 +1,16 @@
 """The backward of pull: the grid's gradient and, in the same pass, the image's."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from torch_ext.call.shapes import dense
 from torch_ext.call.spec import Operand, Spec
 from torch_ext.kernels.backend import Launcher
 from torch_ext.kernels.cuda.buffers import repack
@@ -29,12 +32,18 @@ def plan(
     atomics = first_dtype(image_grad, deterministic) if image_grad else None
     planner = Planner(spec, images, [grid, grid_grad], samples, atomics, like)
     layout = planner.tile.layout(image)
-    repacks, in_parts = layout is not image, planner.one_entry
+    repacks, in_parts = layout is not image, planner.one_entry or planner.starved
     scatter = image_grad and Scatter(
         planner, image_grad, deterministic, partial(plan_pass, planner)
     )
-    job, programs = planner.job(split_channels=False)
-    parts = _one_matrix_per_program(planner, programs[0]) if in_parts else grid_grad
+    job, programs = planner.job(split_channels=planner.starved, fewest_steps=2)
+    parts = _one_part(planner, programs[0]) if in_parts else grid_grad
+    all_parts = (
+        programs[1],
+        grid_grad.shape[0],
+        parts.shape[0] // grid_grad.shape[0],
+        *parts.shape[1:],
+    )
     pointers = [planner.pointer(layout), planner.pointer(samples)]
     pointers += [Pointer(grid.dtype), Pointer(parts.dtype)]
     kernel = planner.kernel(
@@ -46,6 +55,7 @@ def plan(
         planner.image_strides(layout),
         planner.sample_strides(),
         planner.grid_strides(parts),
+        np.int64(math.prod(parts.shape)) if planner.starved else None,
         fill_of(spec, image.dtype).outside,
     )
 
@@ -53,7 +63,7 @@ def plan(
         image: Tensor, samples: Tensor, grid: Tensor, grid_grad: Tensor, image_grad: Tensor
     ) -> None:
         image = repack(image, layout) if repacks else image
-        gradient = grid.new_empty(parts.shape, dtype=parts.dtype) if in_parts else grid_grad
+        gradient = grid.new_empty(all_parts, dtype=parts.dtype) if in_parts else grid_grad
         if scatter is None:
             kernel(image, samples, grid, gradient)
         else:
@@ -61,15 +71,18 @@ def plan(
             kernel(image, samples, grid, gradient, target)
             scatter.finish((samples, grid), target, image_grad)
         if in_parts:  # a sum without atomics, so it is reproducible
-            grid_grad.copy_(gradient.unflatten(0, (len(grid_grad), -1)).sum(1))
+            grid_grad.copy_(gradient.sum((0, 2)))
 
     return launch, planner
 
 
-def _one_matrix_per_program(planner: Planner, programs: int) -> Operand:
-    _, rows, columns = planner.grid.shape
-    shape, strides = (programs, rows, columns), (rows * columns, columns, 1)
-    return Operand(shape, strides, planner.real, planner.grid.device)
+def _one_part(planner: Planner, point_tiles: int) -> Operand:
+    """The gradient from one group of channels. Each of its programs has a matrix of its own."""
+    batch, *rest = planner.grid.shape
+    return dense(
+        planner.grid._replace(dtype=planner.real),
+        (point_tiles if planner.one_entry else batch, *rest),
+    )
 
 
 @triton.jit
@@ -84,6 +97,7 @@ def _slope(
     image_strides: Strides,
     sample_strides: Strides,
     gradient_strides: GridStrides,
+    part_stride: tl.tensor,
     outside: tl.tensor,
 ) -> None:
     dtype: tl.constexpr = sum_type(image.dtype.element_ty)
@@ -111,4 +125,6 @@ def _slope(
     slopes = ()
     for axis in tl.static_range(job.rank):
         slopes += (tl.where(kept, tl.sum(totals[axis], 0, keep_dims=True), 0),)
+    if part_stride is not None:
+        gradient += tl.program_id(1) * part_stride
     job.adjoint(gradient, gradient_strides, grid, job, points, slopes)

@@ -109,8 +109,13 @@ def _level_taps(
         x = load_component(locations, job, axis, points)
         size = _of_level(levels, position[2], 2 + axis)
         length = size.to(x.dtype)
-        line = Axis("constant", 0, False, size, length, None, length - 1, None, None, None)
-        along, reaches = taps_at(x * length - 0.5, line, job.mode, dtype)
+        along, reaches = taps_at(
+            x * length - 0.5,
+            # Triton lets a call take a tuple that holds a string, but no variable.
+            Axis("constant", 0, False, size, length, None, length - 1, None, None, None),
+            job.mode,
+            dtype,
+        )
         start = _of_level(levels, position[2], 1) if axis == 0 else 0
         placed = ()
         for k in tl.static_range(len(along)):

@@ -83,6 +83,11 @@ def test_a_launch_has_the_stream_and_a_thread_for_each_point(launches):
     assert launch.programs == (235, 1, 1)
 
 
+def test_a_backward_of_few_points_and_many_channels_fills_the_card(launches):
+    (launch,) = launches(90, Variant(channels=256), "backward", 32, 1)
+    assert launch.programs == (8, 32, 1)
+
+
 def test_wide_fills_arrive_exactly(launches):
     row = Variant(rank=1, channels=1)
     (launch,) = launches(90, row._replace(dtype=torch.float64, fill=0.1), "pull")

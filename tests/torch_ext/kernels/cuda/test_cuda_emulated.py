@@ -31,6 +31,7 @@ SAMPLE = [
     (NEW, Case(channels=36, layouts=LAST, padding_mode="border"), "", BOTH),
     (OLD, Case(channels=16, layouts=LAST, dtypes=BRAIN, coords="pixel"), "", BOTH),
     (NEW, Case(points=(1, 37), channels=12), "repack", BOTH),
+    (OLD, Case(channels=11), "", BOTH),  # the backward splits these among programs
     (OLD, Case("warp", (3, 4, 5), padding_mode="circular", channels=1, dtypes=HALF), "", BOTH),
     (NEW, Case(sizes=(9,), mode="bicubic", padding_mode="constant", dtypes=DOUBLE), "", BOTH),
     (OLD, Case(mode="nearest", channels=19, layouts=LAST), "", "_copy_nearest _push"),

@@ -45,7 +45,7 @@ def weighted():
 
 def attention(dtype=torch.float32):
     def call(value, *rest):
-        return deformable_attention(value, [(5, 6), (1, 1), (3, 2)], *rest, points=[3, 0, 2])
+        return deformable_attention(value, [(5, 6), (1, 1), (3, 2)], *rest, points=[2, 1, 2])
 
     return call, [pixels(2, 37, 3, 32, dtype=dtype), places(2, 7, 3, 5, 2), pixels(2, 7, 3, 5)]
 

@@ -145,6 +145,15 @@ def test_each_branch(name, backend, jobs):
 
 
 @on_triton
+@pytest.mark.parametrize("function", ["grid_sample", "warp", "affine_sample"])
+def test_a_backward_of_few_points_splits_its_channels(function, backend, monkeypatch, jobs):
+    monkeypatch.setattr(planner, "BUSY_PROGRAMS", 64)
+    check(Case(function, channels=11, dtypes=(torch.float32, torch.float16)), backend)
+    _, (_, groups) = jobs[1]
+    assert groups == 6
+
+
+@on_triton
 @pytest.mark.parametrize("function", ["grid_sample", "splat"])
 def test_a_repacked_image(function, backend, monkeypatch, jobs):
     monkeypatch.setattr(tiling, "REPACK_MIN_SAMPLES", 0)

@@ -107,7 +107,8 @@ def test_a_small_problem_reaches_the_kernels_of_any_call(on_card):
 def test_the_proofs_coordinates_are_exact(source):
     """Or a sound kernel could round a tie another way than the reference, and be refused."""
     for rank, align_corners in itertools.product((1, 2, 3), (False, True)):
-        family, spec, tensors = Variant(rank, source=source).call("pull")
+        mode = "label" if source == "homography" else "linear"  # only a vote needs exact quotients
+        family, spec, tensors = Variant(rank, mode, source=source).call("pull")
         spec, operands = spec._replace(align_corners=align_corners), operands_of(tensors)
         _, large = family.plan(spec, operands, False)
         _, (image, grid, samples), _ = proof.small_problem(family, operands, False, large)
