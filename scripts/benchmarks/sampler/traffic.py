@@ -5,9 +5,9 @@ python -m scripts.benchmarks.sampler.traffic --capability 90
 
 import argparse
 import math
-from collections import Counter
 from dataclasses import replace
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -16,6 +16,7 @@ from tests.support.ptx import card
 from tests.support.ptx.variants import operands_of
 from torch_ext.call.shapes import grid_grad_of, image_of, samples_of
 from torch_ext.call.spec import Spec
+from torch_ext.kernels.cuda import planner
 from torch_ext.kernels.cuda.families import PULL, SLOPE
 
 POINTS = 4096  # about so many are emulated
@@ -32,10 +33,10 @@ def fewer_points(row: Workload) -> Workload:
     return replace(row, shape=(max(POINTS // count, 1), *row.shape[1:]), points=points)
 
 
-def count(row: Workload) -> dict[str, Counter]:
-    """Per point, on the kernels that the row gets at its full size."""
+def per_point(row: Workload) -> dict[str, dict[str, float]]:
+    """The counts, with the work shared out as it is at the row's full size."""
     small = fewer_points(row)
-    if row.pattern == "smooth":  # one channel's worth of grid, and then a strip from its middle
+    if row.pattern == "smooth":  # a strip of the full grid, away from its edges
         grid = make_tensors(replace(small, shape=(1, 1, *row.size)), "cpu")[1]
         lines = grid.flatten(1, -3)
         start, length = lines.shape[1] // 2 + row.size[-2] // 4, -(-POINTS // row.size[-1])
@@ -43,18 +44,21 @@ def count(row: Workload) -> dict[str, Counter]:
     else:
         grid = make_tensors(small, "cpu")[1]
     full_grid = torch.empty(row.shape[0], *row.output_shape[2:], row.rank, device="meta")
+    points = grid[..., 0].numel()
+    busy = math.ceil(planner.BUSY_PROGRAMS * points / full_grid[..., 0].numel())
 
     counts = {}
     for name, family in (("forward", PULL), ("backward", SLOPE)):
         spec, tensors = _call(row, name, full_grid)
         _, large = family.plan(spec, operands_of(tensors), False)
         spec, tensors = _call(small, name, grid)
-        launch, _ = family.plan(spec, operands_of(tensors), False, large)
+        same_tile = mock.Mock(return_value=large.tile)
+        with mock.patch.multiple(planner, choose_tile=same_tile, BUSY_PROGRAMS=busy):
+            launch, _ = family.plan(spec, operands_of(tensors), False)
         card.records.clear()
         launch(*tensors)
         (record,) = card.records
-        points = grid[..., 0].numel()
-        counts[name] = Counter({key: total / points for key, total in record.counts.items()})
+        counts[name] = {key: record.counts[key] / points for key in COLUMNS[name]}
     return counts
 
 
@@ -79,7 +83,7 @@ def main() -> None:
     columns = [(name, key) for name, keys in COLUMNS.items() for key in keys]
     print("| row |", " | ".join(map(" ".join, columns)), "|")
     for row in rows("cuda").values():
-        counts = count(row)
+        counts = per_point(row)
         cells = (f"{counts[name][key]:.3g}" for name, key in columns)
         print(f"| {row.name} |", " | ".join(cells), "|", flush=True)
 

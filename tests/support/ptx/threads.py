@@ -6,6 +6,7 @@ import numpy as np
 from tests.support.ptx.program import Fault
 
 WARP = 32
+PARAMETER_BYTES = 8
 POISON = 0xFFF7_FFF7_FFF7_FFF7  # NaN in every float type, and far out of bounds as an offset
 TYPES = {
     "pred": np.dtype(bool),
@@ -71,6 +72,8 @@ class Threads:
         return self.read(register, "s64") + int(offset or "0", 0)
 
     def _unwritten(self, operand):
+        if "_param_" in operand:  # a parameter's address
+            operand = str(PARAMETER_BYTES * int(operand.rpartition("_")[2]))
         if operand[0] not in "-0123456789":
             if "." in operand:
                 raise Fault(f"unknown special register {operand}")

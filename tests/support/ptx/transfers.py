@@ -4,7 +4,6 @@
 `launch` has the `threads`, their `memory` and the `counts`.
 """
 
-import re
 from functools import partial
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from tests.support.ptx.arithmetic import ANY, flush_subnormals
 from tests.support.ptx.memory import sectors
 from tests.support.ptx.program import Fault
-from tests.support.ptx.threads import TYPES, WARP
+from tests.support.ptx.threads import PARAMETER_BYTES, TYPES, WARP
 
 SHARED = r"shared(::cta)?"
 ELEMENTS = rf"(\.v[248])?\.{ANY}"
@@ -34,9 +33,12 @@ def _locate(launch, kind, modifiers, address, width):
 
 
 def _load_parameter(launch, modifiers, result, address):
-    number, offset = re.fullmatch(r"\[\w+_param_(\d+)(?:\+(\d+))?\]", address).groups("0")
-    bits = launch.memory.parameters[int(number)] >> 8 * int(offset)
-    launch.threads.write(result, launch.threads.read(str(bits), modifiers[-1]))
+    """By its name, or through a register, with which each thread may choose another."""
+    threads, parameters = launch.threads, np.array(launch.memory.parameters, np.uint64)
+    number, offset = np.divmod(threads.address(address), PARAMETER_BYTES)
+    bits = parameters[np.where(threads.active, number, 0)] >> (8 * offset).astype(np.uint64)
+    dtype = TYPES[modifiers[-1]]
+    threads.write(result, bits.astype(f"u{dtype.itemsize}").view(dtype))
 
 
 def _load(launch, modifiers, results, address):

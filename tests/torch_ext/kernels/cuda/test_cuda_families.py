@@ -1,4 +1,4 @@
-"""The Triton kernels for attention, correlation and fills: their small problems, scatters and limits."""
+"""Attention, correlation and fills in Triton: their small problems, scatters and limits."""
 
 import math
 
