@@ -1,6 +1,7 @@
 """The public functions."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch_ext.call.arguments import check_tensors, show
 from torch_ext.call.options import Fill, as_tuple, check_counts, check_options, check_size
 from torch_ext.dispatch import fused_calls  # noqa: F401 (it registers ops)
 from torch_ext.dispatch.eager import Call, call_op, sample, sample_by_op
+from torch_ext.dispatch.torch_private import tracer_paused
 
 
 def grid_sample(
@@ -119,7 +121,8 @@ def resample(
     check_tensors(input=input, matrix=matrix)
     size, counts = check_size(size), check_counts("supersample", supersample, least=1)
     batched, rank = matrix[None] if matrix.dim() == 2 else matrix, input.dim() - 2
-    shape = tuple(map(int, batched.shape[1:]))
+    with tracer_paused() if torch.jit.is_tracing() else nullcontext():
+        shape = tuple(map(int, batched.shape[1:]))
     if rank == len(size) and shape not in ((rank, rank + 1), (rank + 1, rank + 1)):
         raise ValueError(
             f"matrix must be (N, {rank}, {rank + 1}) or (N, {rank + 1}, {rank + 1}), with or "

@@ -36,7 +36,7 @@ def _about(sampler: Sampler, target: Target, opset: int) -> Iterator[tuple[Sever
             "unfused",
             f"{limit}, so this runs its standard form",
         )
-    if not form.native:
+    if sampler.grid and not form.native:
         what = "splat" if sampler.scatters else "sampler"
         constant = "constant" if spec.fill else "zeros"
         names = (constant if name == "constant" else name for name in spec.padding)
@@ -52,7 +52,8 @@ def _about(sampler: Sampler, target: Target, opset: int) -> Iterator[tuple[Sever
         ("values", sampler.data, form.values),
         ("coordinates", sampler.grid, form.coordinates),
     ):
-        assert value.dtype is not None
+        if value is None or value.dtype is None:
+            continue
         given = to_torch_dtype(value.dtype)
         if computed == torch.int64 and not target.has_int64:
             computes = f"{target.name} computes {type_name(given)} {role} in int32"

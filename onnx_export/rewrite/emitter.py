@@ -60,7 +60,7 @@ class Emitter:
             array = np.array(value).astype(from_torch_dtype(dtype).numpy())
         key = (dtype, array.shape, array.tobytes())
         attributes = {"value": ir.tensor(array)}
-        return self._write(key, "Constant", [], dtype, [array.shape], attributes)[0]
+        return self._write(key, "Constant", [], [dtype], [array.shape], attributes)[0]
 
     def vector(self, sizes: Sequence[Size]) -> Symbol:
         if all(isinstance(size, int) for size in sizes):
@@ -71,20 +71,20 @@ class Emitter:
     def node(
         self, op: str, inputs: Sequence[Symbol], dtype: torch.dtype, shape: Any, **attributes: Any
     ) -> Symbol:
-        return self.nodes(op, inputs, dtype, [shape], **attributes)[0]
+        return self.nodes(op, inputs, [dtype], [shape], **attributes)[0]
 
     def nodes(
-        self, op: str, inputs: Sequence[Symbol], dtype: torch.dtype, shapes: Any, **attributes: Any
+        self, op: str, inputs: Sequence[Symbol], dtypes: Any, shapes: Any, **attributes: Any
     ) -> list[Symbol]:
         key = (op, *(each.value for each in inputs), *attributes.items())
-        return self._write(key, op, inputs, dtype, shapes, attributes)
+        return self._write(key, op, inputs, dtypes, shapes, attributes)
 
     def _write(
         self,
         key: Hashable,
         op: str,
         inputs: Sequence[Symbol],
-        dtype: torch.dtype,
+        dtypes: Sequence[torch.dtype],
         shapes: Sequence[Sequence[Size]],
         attributes: dict[str, Any],
     ) -> list[Symbol]:
@@ -96,7 +96,7 @@ class Emitter:
                     type=ir.TensorType(from_torch_dtype(dtype)),
                     shape=ir.Shape([n if isinstance(n, int) else n.label for n in shape]),
                 )
-                for index, shape in enumerate(shapes)
+                for index, (dtype, shape) in enumerate(zip(dtypes, shapes, strict=True))
             ]
             values = [each.value for each in inputs]
             domain = attributes.pop("domain", "")
@@ -105,7 +105,7 @@ class Emitter:
             self._nodes.append(node)
             self._written[key] = [
                 Symbol(self, value, dtype, tuple(shape))
-                for value, shape in zip(outputs, shapes, strict=True)
+                for value, dtype, shape in zip(outputs, dtypes, shapes, strict=True)
             ]
         return self._written[key]
 

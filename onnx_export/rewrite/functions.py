@@ -7,14 +7,25 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_export.rewrite.samplers import DOMAIN, VERSION, Sampler
+from torch_ext.call.spec import Spec
 
 MOST_FUSED_BODIES = 128  # per op: the names that the library registers
+
+_SAMPLING = ("mode", "padding", "align_corners", "source", "order", "derivative")
+_ATTRIBUTES = {
+    "Pull": (*_SAMPLING, "components_first", "fill"),
+    "Push": (*_SAMPLING, "components_first", "sum_batch"),
+    "Weigh": (*_SAMPLING, "fill"),
+    "Attend": ("points",),
+    "Correlate": ("padding", "order", "radius"),
+    "Prefilter": ("padding", "align_corners"),
+}
 
 
 def attributes_of(sampler: Sampler, components_first: bool) -> dict[str, Any]:
     """All that the library knows of a call, since it never reads the body."""
     spec = sampler.spec
-    attributes = {
+    known = {
         "mode": spec.mode,
         "padding": ",".join(spec.padding),
         "align_corners": int(spec.align_corners),
@@ -22,10 +33,19 @@ def attributes_of(sampler: Sampler, components_first: bool) -> dict[str, Any]:
         "order": spec.order,
         "derivative": spec.derivative,
         "components_first": int(components_first),
+        "fill": _fill(spec),
+        "sum_batch": int(sampler.sums_batch),
+        "points": sampler.counts,
+        "radius": sampler.counts,
     }
-    if sampler.scatters:
-        return attributes | {"sum_batch": int(sampler.sums_batch)}
-    return attributes | {"fill": ir.tensor(np.array(spec.fill))}
+    attributes = {name: known[name] for name in _ATTRIBUTES[sampler.op]}
+    return attributes | {"supersample": spec.supersample} if spec.supersample else attributes
+
+
+def _fill(spec: Spec) -> ir.TensorProtocol:
+    if all(isinstance(each, int) for each in spec.fills):
+        return ir.tensor(np.array(spec.fill, np.int64 if max(spec.fills) < 2**63 else np.uint64))
+    return ir.tensor(np.array(spec.fill, np.float64))
 
 
 class Functions:

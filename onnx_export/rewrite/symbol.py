@@ -140,7 +140,8 @@ class Symbol:
         parts = [self]
         if count > 1:
             inputs, shapes = [self, self.emitter.constant([1] * count)], [(*outer, 1)] * count
-            parts = self.emitter.nodes("Split", inputs, self.dtype, shapes, axis=len(outer))
+            types = [self.dtype] * count
+            parts = self.emitter.nodes("Split", inputs, types, shapes, axis=len(outer))
         return [part.squeeze_last() for part in parts]
 
     def transpose(self, first: int, second: int) -> Symbol:
@@ -155,7 +156,20 @@ class Symbol:
         shape = (*self.shape[:dim], *self.shape[dim + 1 :])
         return self._then("ReduceSum", shape, self.emitter.constant([dim]), keepdims=0)
 
-    def narrow(self, dim: int, start: int, length: Size) -> Symbol:
+    def cumsum(self, dim: int) -> Symbol:
+        return self._then("CumSum", self.shape, self.emitter.constant(dim))
+
+    def argmax(self, dim: int, keepdim: bool) -> Symbol:
+        shape = (*self.shape[:dim], *[1] * keepdim, *self.shape[dim + 1 :])
+        return self.emitter.node(
+            "ArgMax", [self], torch.int64, shape, axis=dim, keepdims=int(keepdim)
+        )
+
+    def index_select(self, dim: int, index: Symbol) -> Symbol:
+        shape = (*self.shape[:dim], *index.shape, *self.shape[dim + 1 :])
+        return self._then("Gather", shape, index, axis=dim)
+
+    def narrow(self, dim: int, start: Size, length: Size) -> Symbol:
         bounds = (self.emitter.vector([each]) for each in (start, length + start, dim))
         return self._then("Slice", (*self.shape[:dim], length, *self.shape[dim + 1 :]), *bounds)
 
@@ -190,6 +204,24 @@ def _stack_last(first: Symbol, *others: Symbol) -> Symbol:
     axis = len(first.shape)
     head, *tail = (each.unsqueeze(axis) for each in (first, *others))
     return head._then("Concat", (*first.shape, 1 + len(tail)), *tail, axis=axis)
+
+
+@primitives.concatenate.register
+def _concatenate(first: Symbol, others: Sequence[Symbol], dim: int) -> Symbol:
+    length = sum(each.shape[dim] for each in (first, *others))
+    shape = (*first.shape[:dim], length, *first.shape[dim + 1 :])
+    return first._then("Concat", shape, *others, axis=dim) if others else first
+
+
+@primitives.sort_last.register
+def _sort_last(x: Symbol) -> list[Symbol]:
+    inputs, types = [x, x.emitter.vector(x.shape[-1:])], [x.dtype, torch.int64]
+    return x.emitter.nodes("TopK", inputs, types, [x.shape] * 2, largest=0)
+
+
+@primitives.numbers.register
+def _numbers(like: Symbol, values: Sequence[float]) -> Symbol:
+    return like.emitter.constant([primitives.signed(x, like.dtype) for x in values], like.dtype)
 
 
 @primitives.positions.register

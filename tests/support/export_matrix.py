@@ -17,8 +17,10 @@ import torch
 import onnx_export
 import torch_ext
 
+SAMPLERS = ("grid_sample", "warp", "affine_sample", "splat")
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 LABELS = ("bool", "uint8", "int8", "int16", "int32", "int64")
+PIXELS = ("uint8", "int8", "uint16", "int16")  # the integers that every mode takes
 PADDINGS = ("zeros", "border", "reflection", "circular", "constant", "nan", "mixed")
 SIZES = (
     {"batch": 2, "image": (4, 5, 6), "points": (3, 4, 7), "size": (3, 6, 5)},
@@ -39,47 +41,81 @@ class Case(NamedTuple):
     order: str
     dtype: str
     shared: str = "neither"  # which operand has a batch of 1
+    supersample: int = 1
 
     def __str__(self):
         return "-".join(map(str, self))
 
     @property
+    def is_rounded(self):
+        """Whether the result is a sum that is rounded to an integer."""
+        picks = self.mode == "label" or (self.mode == "nearest" and self.supersample == 1)
+        return self.dtype not in FLOATS and not picks
+
+    @property
     def is_valid(self):
+        frame, floats = (self.align_corners, self.coords), self.dtype in FLOATS
+        unfilled = self.padding not in ("constant", "nan", "channels")
         fixed = {
-            "warp": (self.align_corners, self.coords) == (True, "pixel"),
+            "warp": frame == (True, "pixel"),
             "affine_sample": (self.coords, self.order) == ("normalized", "xy"),
-            "splat": self.padding not in ("constant", "nan") and self.dtype in FLOATS,
+            "splat": unfilled and floats,
+            # Under a homography, whether two labels tie depends on rounding.
+            "resample": self.align_corners and (self.mode, self.coords) != ("label", "homography"),
+            "weighted": floats,
+            "correlate": (self.mode, *frame) == ("bilinear", True, "pixel") and unfilled and floats,
+            "deformable_attention": floats
+            and self[2:7] == ("bilinear", "zeros", False, "normalized", "xy"),
+            "spline_coefficients": (self.mode, self.coords, self.shared)
+            == ("bspline", "pixel", "neither")
+            and floats,
         }
-        labels_fit = self.mode == "nearest" and self.padding != "nan"
+        if floats:
+            type_fits = self.mode != "label"
+        else:
+            type_fits = self.padding != "nan" and (self.dtype in PIXELS or not self.is_rounded)
         return (
             fixed.get(self.function, True)
-            and (self.dtype in FLOATS or labels_fit)
+            and type_fits
             and (self.padding != "mixed" or self.rank > 1)
+            and (self.function == "resample") == (self.coords in ("matrix", "homography"))
+            and (self.function == "resample" or self.supersample == 1)
         )
 
     @property
     def options(self):
+        if self.function == "deformable_attention":
+            return {}
+        unfilled = self.function in ("splat", "correlate")
+        outside = "zeros" if self.function == "correlate" else "constant"
         padding = {
             "nan": "constant",
-            "mixed": ("circular", "constant", "reflection")[: self.rank],
+            "channels": "constant",
+            "mixed": ("circular", outside, "reflection")[: self.rank],
         }.get(self.padding, self.padding)
-        options = {"mode": self.mode, "padding_mode": padding}
-        if self.function != "splat" and self.padding in ("constant", "nan", "mixed", "border"):
+        options = {"padding_mode": padding}
+        if self.function not in ("correlate", "spline_coefficients"):
+            options["mode"] = self.mode
+        if not unfilled and self.padding in ("constant", "nan", "channels", "mixed", "border"):
             labels = {"bool": 1, "int64": 2**40 + 1}.get(self.dtype, 100)
             number = 0.1 if self.dtype in FLOATS else labels
-            options["fill"] = math.nan if self.padding == "nan" else number
-        if self.function != "warp":
+            if self.function == "spline_coefficients":  # torch's exporter makes its fill a float32
+                number = 0.125
+            options["fill"] = {"nan": math.nan, "channels": (0, number)}.get(self.padding, number)
+        if self.function not in ("warp", "resample", "correlate"):
             options["align_corners"] = self.align_corners
         if self.function != "affine_sample":
             options["order"] = self.order
-        if self.function in ("grid_sample", "splat"):
+        if self.function in ("grid_sample", "splat", "weighted"):
             options["coords"] = self.coords
+        if self.supersample > 1:
+            options["supersample"] = (self.supersample, 1, self.supersample)[: self.rank]
         return options
 
 
 def all_cases(shared=("neither",), dtypes=FLOATS + LABELS):
     axes = (
-        ("grid_sample", "warp", "affine_sample", "splat"),
+        SAMPLERS,
         (1, 2, 3),
         ("bilinear", "nearest", "bicubic"),
         PADDINGS,
@@ -89,13 +125,39 @@ def all_cases(shared=("neither",), dtypes=FLOATS + LABELS):
         dtypes,
         shared,
     )
-    return [case for case in map(Case._make, product(*axes)) if case.is_valid]
+    cases = (Case(*values) for values in product(*axes))
+    return [case for case in cases if case.is_valid and not case.is_rounded]
+
+
+def further_cases(shared=("neither",)):
+    """What torch's sampler has nothing like: the other functions, modes, fills and integers."""
+    axes = (
+        (
+            *SAMPLERS,
+            "resample",
+            "weighted",
+            "correlate",
+            "deformable_attention",
+            "spline_coefficients",
+        ),
+        (1, 2, 3),
+        ("bilinear", "nearest", "bicubic", "bspline", "label"),
+        (*PADDINGS, "channels"),
+        (False, True),
+        ("normalized", "pixel", "matrix", "homography"),
+        ("xy", "ij"),
+        (*FLOATS, *LABELS, "uint16"),
+    )
+    usual = set(all_cases())
+    cases = (Case(*values, "neither", k) for values in product(*axes) for k in (1, 2))
+    further = [case for case in cases if case.is_valid and case not in usual]
+    return [x for case in further for each in shared if (x := case._replace(shared=each)).is_valid]
 
 
 @cache
-def pairwise_cases():
+def pairwise_cases(among=all_cases):
     """Few cases in which every two option values that can meet do meet."""
-    cases = all_cases(shared=("neither", "data", "grid"))
+    cases = among(shared=("neither", "data", "grid"))
     random.Random(0).shuffle(cases)
     missing, chosen = set().union(*map(_pairs, cases)), []
     for least in (30, 24, 18, 12, 8, 5, 3, 2, 1):  # first those that cover most
@@ -113,15 +175,17 @@ def in_32_bits(cases):
 
 
 def _pairs(case):
-    return combinations(enumerate(case), 2)
+    fields = enumerate(case if case.function == "resample" else case[:-1])
+    return combinations(fields, 2)
 
 
 class Samplers(torch.nn.Module):
     """One output per case. All cases have one rank."""
 
-    def __init__(self, cases):
+    def __init__(self, cases, *, rounds=True):
+        """Without `rounds`, an integer image is sampled in float64 if its sums would be rounded."""
         super().__init__()
-        self.cases = cases
+        self.cases, self.rounds = cases, rounds
 
     def forward(self, image, values, grid, pixels, flow, theta, canvas):
         return tuple(
@@ -131,19 +195,56 @@ class Samplers(torch.nn.Module):
 
     def _call(self, case, image, values, grid, pixels, flow, theta, size):
         dtype = getattr(torch, case.dtype)
-        data = values if case.function == "splat" else image
-        if case.dtype in LABELS:
-            data = data > 0 if dtype == torch.bool else (data.abs() * 32).to(dtype)
-            data = data + 2**40 if dtype == torch.int64 else data
-        where = {"warp": flow, "affine_sample": theta}.get(
-            case.function, pixels if case.coords == "pixel" else grid
-        )
-        data, where = data.to(dtype), where.to(dtype if case.dtype in FLOATS else torch.float32)
+        data = _typed(values if case.function == "splat" else image, case)
+        data = data.double() if case.is_rounded and not self.rounds else data
+        by_coords = {"pixel": pixels, "normalized": grid}.get(case.coords, theta)
+        where = {"warp": flow, "affine_sample": theta}.get(case.function, by_coords)
+        if case.coords == "homography":
+            slope = (theta[:, :1, :-1] > 0) / 4
+            where = torch.cat([theta, torch.nn.functional.pad(slope, (0, 1), value=-0.5)], 1)
+        where = where.to(dtype if case.dtype in FLOATS else torch.float32)
         data = data[:1] if case.shared == "data" else data
         where = where[:1] if case.shared == "grid" else where
-        sizes = [size] if case.function in ("affine_sample", "splat") else []
-        result = getattr(torch_ext, case.function)(data, where, *sizes, **case.options)
+
+        function, options = getattr(torch_ext, case.function, None), case.options
+        if case.function == "weighted":
+            result = torch_ext.grid_sample(data, where, weights=values[:, 0].to(dtype), **options)
+        elif case.function == "correlate":
+            result = function(values.to(dtype), data, where, (1, 0, 1)[: case.rank], **options)
+        elif case.function == "deformable_attention":
+            result = _attention(data.float(), values, where.float(), dtype)
+        elif case.function == "spline_coefficients":
+            result = function(data, **options)
+        else:
+            sizes = [size] if case.function in ("affine_sample", "splat", "resample") else []
+            result = function(data, where, *sizes, **options)
         return result.float() if dtype == torch.bfloat16 else result  # numpy has no bfloat16
+
+
+def _typed(data, case):
+    """Numbers from -2 to 2 in the case's type: a few labels, or pixels whose sums saturate."""
+    dtype = getattr(torch, case.dtype)
+    if case.dtype in FLOATS or dtype == torch.bool:
+        return data > 0 if dtype == torch.bool else data.to(dtype)
+    if case.is_rounded:
+        return (data * 63 if dtype.is_signed else data.abs() * 127).to(dtype)
+    data = (data.abs() * (2 if case.mode == "label" else 32)).to(dtype)
+    return data + {"int32": 2**30, "int64": 2**40}[case.dtype] if dtype.itemsize > 2 else data
+
+
+def _attention(image, values, grid, dtype):
+    """Two heads of two channels, with two points in the level `image` and one in `values`."""
+    levels = image, values[: image.shape[0]]
+    value = torch.cat([level.flatten(2) for level in levels], 2).transpose(1, 2)
+    points = torch.stack([grid.flatten(1, -2) * scale for scale in (1, 0.5, 0.25)], 2)
+    shares = values.flatten(2).transpose(1, 2)
+    return torch_ext.deformable_attention(
+        torch.stack([value, -value], 2).to(dtype),
+        [level.shape[2:] for level in levels],
+        torch.stack([points, 1 - points], 2).to(dtype),
+        torch.stack([shares, shares / 2, 1 - shares], 3).to(dtype),
+        points=(2, 1),
+    )
 
 
 def make_inputs(rank, sizes, *, finite=False):
@@ -193,10 +294,16 @@ def wrong_cases(cases, run, *, finite=False, sizes=SIZES):
     for size in sizes:
         inputs = make_inputs(cases[0].rank, size, finite=finite)
         results = run({name: x.numpy() for name, x in inputs.items()})
-        for case, actual, expected in zip(cases, results, Samplers(cases)(**inputs), strict=True):
+        eager = Samplers(cases, rounds=False)(**inputs)
+        for case, actual, expected in zip(cases, results, eager, strict=True):
             tolerance = TOLERANCES.get(case.dtype, 0)
             try:
-                if tolerance:
+                if case.is_rounded:  # a sum of exactly a half may be computed as either side of it
+                    limits = np.iinfo(case.dtype)
+                    assert (actual.dtype, actual.shape) == (case.dtype, expected.shape)
+                    sums = expected.clamp(limits.min, limits.max).numpy()
+                    np.testing.assert_allclose(actual, sums, rtol=0, atol=0.501)
+                elif tolerance:
                     np.testing.assert_allclose(
                         actual, expected.numpy(), tolerance, tolerance, strict=True
                     )

@@ -122,9 +122,13 @@ def with_batch(*tensors: Tensor) -> list[Tensor]:
     if all(single):
         return list(tensors)
     batch = tensors[single.index(False)].shape[0]
-    return [
-        x.expand(batch, *x.shape[1:]) if one else x for x, one in zip(tensors, single, strict=True)
-    ]
+    return [_expanded(x, batch) if one else x for x, one in zip(tensors, single, strict=True)]
+
+
+def _expanded(tensor: Tensor, batch: int) -> Tensor:
+    if tensor.dtype == torch.bfloat16 and wants_stock_ops():  # onnxruntime cannot expand that type
+        return _expanded(tensor.float(), batch).to(tensor.dtype)
+    return tensor.expand(batch, *tensor.shape[1:])
 
 
 def splat(

@@ -1,6 +1,7 @@
 """The weighted sum, deformable attention, the correlation lookup and the prefilter, on a pull."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from functools import reduce
 from operator import add
@@ -29,11 +30,15 @@ from torch_ext.stock.taps import fold_index
 def weigh(
     spec: Spec, image: Tensor, grid: Tensor, weights: Tensor, runtime: Capabilities
 ) -> Tensor:
-    samples = pull(image.to(_real(image, runtime)), grid, grid.shape[1:-1], spec, runtime)
-    weights = weights.to(samples.dtype).unsqueeze(1)
-    terms = samples * weights
-    if runtime.guard or not spec.has_finite_fill:
-        terms = where(weights.eq(0), 0.0, terms)
+    pixels = image.to(_real(image, runtime))
+    grid, weights = grid.to(_real(grid, runtime)), weights.to(pixels.dtype)
+    if runtime.guard and spec.has_finite_fill:
+        # A weight of zero adds nothing, even from a NaN pixel. Sending its point to the fill is
+        # cheaper than masking every channel of the samples.
+        grid = where(weights.eq(0).unsqueeze(3), math.nan, grid)
+    terms = pull(pixels, grid, grid.shape[1:-1], spec, runtime) * weights.unsqueeze(1)
+    if not spec.has_finite_fill:
+        terms = where(weights.eq(0).unsqueeze(1), 0.0, terms)
     return terms.sum(3).to(image.dtype)
 
 
@@ -45,7 +50,8 @@ def attend(
     points: Sequence[int],
     runtime: Capabilities,
 ) -> Tensor:
-    (batch, _, heads, channels), (_, queries, _, count, rank) = value.shape, locations.shape
+    (batch, _, heads, channels), queries = value.shape, locations.shape[1]
+    count, rank = sum(points), len(sizes) // len(points)
     rows, spec = batch * heads, level_spec(rank, "normalized")
     pixels = value.to(_real(value, runtime)).permute(0, 2, 3, 1)
     grid = locations.to(_real(locations, runtime)).transpose(1, 2) * 2.0 - 1.0
@@ -56,8 +62,9 @@ def attend(
     for level in levels_of(sizes, points):
         length = product(level.sizes)
         image = pixels.narrow(3, first_pixel, length).reshape(rows, channels, *level.sizes)
-        own = (each.narrow(2, first_point, level.points) for each in (grid, shares))
-        parts.append(weigh(spec, image, next(own), next(own), runtime))
+        if level.points or not count:
+            places, own = (each.narrow(2, first_point, level.points) for each in (grid, shares))
+            parts.append(weigh(spec, image, places, own, runtime))
         first_pixel, first_point = first_pixel + length, first_point + level.points
     sums = reduce(add, parts).reshape(batch, heads, channels, queries)
     return sums.permute(0, 3, 1, 2).to(value.dtype)

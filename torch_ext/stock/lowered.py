@@ -1,6 +1,5 @@
 """Pull and push as gathers and scatters, for any rank, mode and padding."""
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import add, or_
@@ -15,6 +14,7 @@ from torch_ext.stock.primitives import (
     Size,
     common_batch,
     frame,
+    numbers,
     product,
     stack_last,
     surely_equal,
@@ -36,11 +36,8 @@ def pull(
     axes = _axes(grid, image.shape[2:], points, flat, spec, runtime)
 
     # A NaN or infinite fill cannot be weighted, so it is selected afterwards.
-    weighable = MODES[spec.mode].rounds or math.isfinite(spec.fill)
-    if any(axis.framed for axis in axes):
-        image = frame(image, [axis.framed for axis in axes], spec.fill if weighable else 0)
-    pixels = image.reshape(image.shape[0], channels, product([axis.size for axis in axes]))
-    pixels = with_batch(pixels, rows)
+    weighable = MODES[spec.mode].rounds or spec.has_finite_fill
+    pixels = with_batch(_flat_pixels(image, axes, spec if weighable else spec.without_fill()), rows)
 
     def interpolate(axes: Sequence[Axis], index: Tensor | None) -> Tensor:
         if not axes and index is not None:
@@ -51,7 +48,7 @@ def pull(
     samples = interpolate(axes, None)
     filled = _lost(axes) + ([] if weighable else _touching_frame(axes))
     if filled:
-        samples = where(reduce(or_, filled), spec.fill, samples)
+        samples = _filled(samples, reduce(or_, filled), spec)
     if shared:
         return samples.reshape(channels, batch, *points).transpose(0, 1)
     return samples.reshape(batch, channels, *points)
@@ -64,19 +61,18 @@ def ballots(
     batch, channels = common_batch(image.shape[0], grid.shape[0]), image.shape[1]
     count = product(points)
     axes = _axes(grid, image.shape[2:], points, (grid.shape[0], 1, count), spec, runtime)
-    if any(axis.framed for axis in axes):
-        image = frame(image, [axis.framed for axis in axes], spec.fill)
-    pixels = image.reshape(image.shape[0], channels, product([axis.size for axis in axes]))
+    pixels = with_batch(_flat_pixels(image, axes, spec), batch)
 
     taps: list[tuple[Any, Any]] = [(None, None)]
     for axis in axes:
         taps = [
-            (i, _weigh(own, weight)) for outer, weight in taps for i, own in _steps(axis, outer)
-        ]  # type: ignore[arg-type]
-    pixels = with_batch(pixels, batch)
+            (index, own if weight is None else weight * own)
+            for outer, weight in taps
+            for index, own in _steps(axis, outer)
+        ]
     labels = stack_last(*(pixels.gather(2, i.expand(batch, channels, count)) for i, _ in taps))
     if lost := _lost(axes):
-        labels = where(reduce(or_, lost).unsqueeze(3), spec.fill, labels)
+        labels = _filled(labels, reduce(or_, lost).unsqueeze(3), spec)
     weights = stack_last(*(weight for _, weight in taps))
     return (
         labels.reshape(batch, channels, *points, len(taps)),
@@ -123,6 +119,26 @@ def _axes(
         axis_taps(x.reshape(*flat), size, axis, spec, runtime)
         for axis, (x, size) in enumerate(zip(coordinates, sizes, strict=True))
     ]
+
+
+def _flat_pixels(image: Tensor, axes: Sequence[Axis], spec: Spec) -> Tensor:
+    """`(N, C, pixels)`, with a frame of the fill where the axes have one."""
+    framed = [axis.framed for axis in axes]
+    if any(framed) and len(spec.fills) > 1:
+        outside = frame(image.new_zeros((1, 1, *image.shape[2:])), framed, 1).eq(1)
+        image = _filled(frame(image, framed, 0), outside, spec)
+    elif any(framed):
+        image = frame(image, framed, spec.fill)
+    return image.reshape(*image.shape[:2], product([axis.size for axis in axes]))
+
+
+def _filled(values: Tensor, chosen: Tensor, spec: Spec) -> Tensor:
+    """`values` `(N, C, ...)`, with each channel's fill in the `chosen` places."""
+    fills = numbers(values, spec.fills).reshape(len(spec.fills), *[1] * (len(values.shape) - 2))
+    if values.dtype.is_floating_point:
+        return where(chosen, fills, values)
+    # OpenVINO's Where may pass integers through float32, which rounds the large ones.
+    return values * (~chosen).to(values.dtype) + fills * chosen.to(values.dtype)
 
 
 def _steps(axis: Axis, outer: Tensor | None) -> Iterator[tuple[Tensor, Tensor | None]]:

@@ -95,6 +95,18 @@ def concatenate(first: Array, others: Sequence[Array], dim: int) -> Array:
 
 
 @singledispatch
+def sort_last(x: Array) -> Sequence[Array]:
+    """The values along the last axis, smallest first, and the place that each had."""
+    return x.sort(-1)
+
+
+@singledispatch
+def numbers(like: Array, values: Sequence[float]) -> Array:
+    """A vector in the type of `like`."""
+    return torch.stack([_constant(value, like) for value in values])
+
+
+@singledispatch
 def positions(like: Array, count: Size) -> Array:
     """0, 1, ... in the type of `like`."""
     return torch.arange(count, device=like.device).to(like.dtype)
@@ -119,7 +131,10 @@ def grid_sample(image: Array, grid: Array, spec: Spec) -> Array:
     return torch.ops.aten.grid_sampler(image, grid, mode, padding, spec.align_corners)
 
 
+def signed(value: float, dtype: torch.dtype) -> float:
+    """uint64 travels as int64."""
+    return value - 2**64 if value >= 2**63 and not dtype.is_floating_point else value
+
+
 def _constant(value: float, like: Tensor) -> Tensor:
-    if value >= 2**63 and not like.dtype.is_floating_point:
-        value -= 2**64  # uint64 travels as int64
-    return like.new_full((), value)
+    return like.new_full((), signed(value, like.dtype))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from onnx_export.exporter.capture.translate import torch_spec
+from onnx_export.exporter.capture.placeholders import torch_spec
 from torch_ext.call.shapes import known
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Spec, coordinate_dtype, decode, widened

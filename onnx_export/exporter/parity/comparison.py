@@ -26,6 +26,7 @@ from onnx_export.report.text import at_sizes
 from onnx_export.report.tolerance import Tolerance
 from onnx_export.rewrite.samplers import Sampler
 from onnx_export.rewrite.targets import Target
+from torch_ext.call.sources import SOURCES
 
 
 def compare(
@@ -124,9 +125,8 @@ def _require_accepted(example: Example, signature: Signature, feed: Feed) -> Non
 
 def _grid_inputs(samplers: Sequence[Sampler]) -> Iterator[str]:
     """The graph's inputs that are a sampler's coordinates."""
-    for sampler in samplers:
-        value = sampler.grid
+    for value in (x.grid for x in samplers if x.grid and SOURCES[x.spec.source].per_point):
         while (node := value.producer()) and node.op_type in REARRANGING_OPS and node.inputs[0]:
             value = node.inputs[0]
-        if value.is_graph_input() and value.name and sampler.spec.source != "affine":
+        if value.is_graph_input() and value.name:
             yield value.name

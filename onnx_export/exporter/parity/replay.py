@@ -6,9 +6,6 @@ change to torch's own operands explains it. A wrong result is not adopted, and s
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
-from itertools import product
-from operator import or_
 from typing import Any
 
 import onnx
@@ -21,7 +18,9 @@ from onnx_export.checker.evidence.gathering import Settings
 from onnx_export.checker.evidence.sessions import Sessions
 from onnx_export.checker.inputs.signature import Feed
 from onnx_export.exporter.capture.example import Example
-from onnx_export.exporter.capture.translate import torch_spec
+from onnx_export.exporter.capture.placeholders import torch_spec
+from onnx_export.exporter.parity import rounding
+from onnx_export.exporter.parity.rounding import Test, between, margin, slack
 from onnx_export.model.arrays import Array
 from onnx_export.model.rebuild import build_program
 from onnx_export.model.staging import stage
@@ -29,11 +28,16 @@ from onnx_export.rewrite.dtypes import to_tensor
 from onnx_export.rewrite.samplers import Sampler
 from onnx_export.runtime.outcomes import Result
 from onnx_export.runtime.process import WorkerProcess
-from torch_ext.call.spec import Spec, decode
+from torch_ext.call.spec import decode
+from torch_ext.patching.attention import routed
 
-HAIR = 2.0**-17  # 64 roundings in float32, relative to the size of a coordinate or a value
-
-aten = torch.ops.aten
+aten, ours = torch.ops.aten, torch.ops.gridwarp
+_SAMPLING: dict[Any, Callable[..., Test]] = {
+    ours.pull.default: rounding.of_pull,
+    ours.weigh.default: rounding.of_weigh,
+    ours.attend.default: rounding.of_attend,
+    ours.lookup.default: rounding.of_lookup,
+}
 
 
 def replay(
@@ -46,8 +50,8 @@ def replay(
     """Per feed, each output from onnxruntime and from torch; None if onnxruntime fails."""
     nodes, outputs = model.graph.node, [value.name for value in model.graph.output]
     steps = {
-        "pull": [str(each.result.name) for each in samplers if not each.scatters],
-        "push": [str(each.grid.name) for each in samplers if each.scatters],
+        "pull": [str(each.result.name) for each in samplers if each.grid and not each.scatters],
+        "push": [str(each.grid.name) for each in samplers if each.grid and each.scatters],
         "rank": [node.output[1] for node in nodes if node.op_type == "TopK"],
         "best": [node.output[0] for node in nodes if node.op_type in ("ArgMax", "ArgMin")],
     }
@@ -71,7 +75,7 @@ def replay(
                 kind: [to_tensor(ir.Tensor(seen[name])) for name in names if name in visible]
                 for kind, names in steps.items()
             }
-            with _Adopting(theirs):
+            with routed(), _Adopting(theirs):  # with the same calls as were captured
                 expected = example(*(feed[value.name] for value in model.graph.input))
             yield {name: (seen[name], x) for name, x in zip(outputs, expected, strict=False)}
 
@@ -83,21 +87,22 @@ class _Adopting(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if op is torch.ops.gridwarp.push.default:
+        if op is ours.push.default:
             values, grid, shape, spec = args
-            slack = _slack(grid, shape[2:], decode(spec))
-            grid = self._adopt("push", grid, lambda x: bool(_between(x, grid, grid, slack).all()))
+            room = slack(grid, shape[2:], decode(spec))
+            grid = self._adopt("push", grid, lambda x: bool(between(x, grid, grid, room).all()))
             return op(values, grid, shape, spec)
         own = op(*args, **kwargs)
-        if op is torch.ops.gridwarp.pull.default:
-            return self._pull(own, args[0], args[1], decode(args[3]))
+        if op in _SAMPLING:
+            return self._adopt("pull", own, _SAMPLING[op](own, *args))
         if op in (
             aten.grid_sampler_2d.default,
             aten.grid_sampler_3d.default,
             aten.cudnn_grid_sampler.default,
         ):
-            options = args[2:] or (0, 0, True)
-            return self._pull(own, args[0], args[1], torch_spec(args[0].dim() - 2, *options))
+            image, grid, *options = args
+            spec = torch_spec(image.dim() - 2, *options or (0, 0, True)).encode()
+            return self._adopt("pull", own, rounding.of_pull(own, image, grid, own.shape[2:], spec))
         if op in (aten.topk.default, aten.sort.default, aten.sort.stable):
             position = 2 if op is aten.topk.default else 1
             dim = args[position] if len(args) > position else kwargs.get("dim", -1)
@@ -106,7 +111,7 @@ class _Adopting(TorchDispatchMode):
             return self._best(own, *args[:2])
         return own
 
-    def _adopt(self, kind: str, own: Tensor, is_explained: Callable[[Tensor], bool]) -> Tensor:
+    def _adopt(self, kind: str, own: Tensor, is_explained: Test) -> Tensor:
         """The first of onnxruntime's results that rounding could make of `own`, or else `own`."""
         results = self._theirs[kind]
         for index, theirs in enumerate(results):
@@ -116,23 +121,6 @@ class _Adopting(TorchDispatchMode):
                 results.append(results.pop(index))  # kept: equal steps may share one value
                 return torch.empty_like(own).copy_(theirs)
         return own
-
-    def _pull(self, own: Tensor, image: Tensor, grid: Tensor, spec: Spec) -> Tensor:
-        slack = _slack(grid, image.shape[2:], spec)
-        nearby = [own]
-        for signs in product((-1, 1), repeat=spec.rank):
-            direction = slack.new_tensor(signs)
-            moved = grid + slack * (direction[:, None] if spec.source == "affine" else direction)
-            nearby.append(torch.ops.gridwarp.pull(image, moved, own.shape[2:], spec.encode()))
-        margin = _margin(own)
-
-        def is_explained(theirs: Tensor) -> bool:
-            if spec.mode == "nearest":
-                return bool(reduce(or_, (_between(theirs, x, x, margin) for x in nearby)).all())
-            low, high = reduce(torch.fmin, nearby), reduce(torch.fmax, nearby)
-            return bool((_between(theirs, low, high, margin) | _between(theirs, own, own, 0)).all())
-
-        return self._adopt("pull", own, is_explained)
 
     def _best(self, own: Tensor, scores: Tensor, dim: int | None = None) -> Tensor:
         rows = scores.reshape(1, -1) if dim is None else scores.movedim(dim, -1)
@@ -144,7 +132,7 @@ class _Adopting(TorchDispatchMode):
             if ((theirs < 0) | (theirs >= rows.shape[-1])).any():
                 return False
             best = score(own)
-            return bool(_between(score(theirs), best, best, _margin(best)).all())
+            return bool(between(score(theirs), best, best, margin(best)).all())
 
         return self._adopt("best", own, is_explained)
 
@@ -153,35 +141,8 @@ class _Adopting(TorchDispatchMode):
             if not theirs.numel() or theirs.min() < 0 or theirs.max() >= scores.shape[dim]:
                 return False
             distinct = (theirs.sort(dim).values.diff(dim=dim) != 0).all()
-            alike = _between(scores.gather(dim, theirs), values, values, _margin(values))
+            alike = between(scores.gather(dim, theirs), values, values, margin(values))
             return bool(distinct and alike.all())
 
         indices = self._adopt("rank", indices, is_explained)
         return scores.gather(dim, indices), indices
-
-
-def _hair(dtype: torch.dtype) -> float:
-    return max(HAIR, 2 * torch.finfo(dtype).eps)
-
-
-def _slack(grid: Tensor, sizes: Sequence[int], spec: Spec) -> Tensor:
-    """How far rounding may have moved each entry of a grid, a flow or theta's last column."""
-    size = grid.to(torch.promote_types(grid.dtype, torch.float32)).abs().nan_to_num(0, 0)
-    if spec.source == "affine":
-        shift = _hair(grid.dtype) * size.sum(-1, keepdim=True) + HAIR
-        return torch.nn.functional.pad(shift, (spec.rank, 0))
-    return _hair(grid.dtype) * size + HAIR * (1 if spec.source == "normalized" else max(sizes) / 2)
-
-
-def _margin(values: Tensor) -> Any:
-    """How far rounding may have moved the values themselves."""
-    if not values.is_floating_point() or not values.numel():
-        return 0
-    size = values.float().abs().nan_to_num(0, 0)
-    return 8 * _hair(values.dtype) * (size + size.median())
-
-
-def _between(x: Tensor, low: Tensor, high: Tensor, margin: Any) -> Tensor:
-    if not x.is_floating_point():
-        return x == low
-    return ((x >= low - margin) & (x <= high + margin)) | (x.isnan() & low.isnan())

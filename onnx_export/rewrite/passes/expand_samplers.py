@@ -42,7 +42,7 @@ def _as_call(
         arguments[1] = untransposed
 
     body = Emitter(node, opset)
-    inputs = list(map(_parameter, OPERANDS[sampler.op], arguments))
+    inputs = list(map(_parameter, OPERANDS[sampler.op].names, arguments))
     tensors: list[Any] = [body.input(value, dims_of(value)) for value in inputs]
     if untransposed is not None:
         tensors[1] = tensors[1].permute(0, *range(2, len(tensors[1].shape)), 1)
@@ -74,7 +74,9 @@ def _parameter(name: str, argument: ir.Value) -> ir.Value:
 
 
 def _tensors(node: ir.Node, sampler: Sampler) -> list[ir.Value]:
-    tensors = [value for value in node.inputs[: len(OPERANDS[sampler.op])] if value is not None]
+    tensors = [
+        value for value in node.inputs[: len(OPERANDS[sampler.op].names)] if value is not None
+    ]
     if sampler.scatters and dims_of(sampler.grid)[0] == dims_of(sampler.result)[0]:
         tensors[0] = _unexpanded(tensors[0])
     return tensors
@@ -82,17 +84,21 @@ def _tensors(node: ir.Node, sampler: Sampler) -> list[ir.Value]:
 
 def _sizes(node: ir.Node, sampler: Sampler) -> list[tuple[ir.Value, Any]]:
     """The scalars that the tensors' shapes do not tell, each with its length or its name."""
+    scalars = [value for value in node.inputs[len(OPERANDS[sampler.op].names) :] if value]
+    if sampler.op == "Attend":
+        constants = map(ir.convenience.get_const_tensor, scalars)
+        dims = [ir.SymbolicDim(None) if x is None else x.numpy().item() for x in constants]
+        return list(zip(scalars, dims, strict=True))
     if not sampler.scatters and SOURCES[sampler.spec.source].per_point:
         return []
-    scalars = [value for value in node.inputs[len(OPERANDS[sampler.op]) :] if value is not None]
     return list(zip(scalars, dims_of(sampler.result)[2:], strict=True))
 
 
 def _components_first(sampler: Sampler) -> ir.Value | None:
     """A pull's grid before a Transpose moved its components last, which the library can skip."""
-    node, axes = sampler.grid.producer(), len(dims_of(sampler.grid))
     if sampler.op != "Pull" or not SOURCES[sampler.spec.source].per_point:
         return None
+    node, axes = sampler.grid.producer() if sampler.grid else None, len(dims_of(sampler.grid))
     if node is None or (node.domain, node.op_type) != ("", "Transpose"):
         return None
     source, order = node.inputs[0], node.attributes.get_ints("perm", ())

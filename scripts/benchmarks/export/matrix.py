@@ -1,9 +1,10 @@
 """Exports the sampler's option matrix, and compares a runtime with eager results at three sizes.
 
-python -m scripts.benchmarks.export.matrix [--cases all|pairwise] [--target NAME] [--opset N]
+python -m scripts.benchmarks.export.matrix [--cases NAME] [--target NAME] [--opset N] [--library]
 
 By default it runs every option in float32, and in the other types every function, rank, mode and
-padding. `--stock` shows what F.grid_sample and torch.onnx.export manage instead.
+padding. `further` takes the calls that torch's sampler has nothing like, pair by pair.
+`--stock` shows what F.grid_sample and torch.onnx.export manage instead.
 """
 
 import argparse
@@ -13,10 +14,12 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import onnx
+import onnx.inliner
 import torch
 from tqdm import tqdm
 
@@ -33,16 +36,18 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--cases", choices=("usual", "all", "pairwise"), default="usual")
+    parser.add_argument("--cases", choices=("usual", "all", "pairwise", "further"), default="usual")
     parser.add_argument(
         "--exporter", choices=("gridwarp", "dynamo", "torchscript"), default="gridwarp"
     )
     parser.add_argument("--target", default="onnxruntime")
     parser.add_argument("--opset", type=int)
+    parser.add_argument("--library", action="store_true", help="run with the operator library")
     parser.add_argument("--stock", action="store_true")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     choices = {"usual": _usual_cases, "all": matrix.all_cases, "pairwise": matrix.pairwise_cases}
+    choices["further"] = partial(matrix.pairwise_cases, matrix.further_cases)
     cases = choices[arguments.cases]()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "matrix.onnx"
@@ -70,9 +75,11 @@ def _ours(cases: list[Case], path: Path, arguments: argparse.Namespace) -> int:
     options = {"opset": arguments.opset}
     if arguments.exporter == "gridwarp":
         options["target"] = arguments.target
-    runner = onnxruntime_runner
+    runner = partial(onnxruntime_runner, library=arguments.library)
     if arguments.target == "openvino":
         runner, cases = openvino_runner, matrix.in_32_bits(cases)
+    if arguments.exporter == "torchscript":  # it has no such type
+        cases = [case for case in cases if case.dtype != "uint16"]
     passed, native = [], []
     for group in tqdm(list(_models(cases)), unit="model", disable=None):
         matrix.export_cases(group, path, arguments.exporter, **options)
@@ -86,7 +93,7 @@ def _ours(cases: list[Case], path: Path, arguments: argparse.Namespace) -> int:
 
 
 def _are_native(path: Path) -> list[bool]:
-    graph = onnx.load(path).graph
+    graph = onnx.inliner.inline_local_functions(onnx.load(path)).graph
     sampled: set[str] = set()
     for node in graph.node:
         if node.op_type == "GridSample" or (node.op_type != "Shape" and sampled & set(node.input)):

@@ -31,6 +31,17 @@ LOWERED = [
     Case("grid_sample", 2, "nearest", "constant", False, "pixel", "ij", "int64"),
     Case("splat", 2, "bilinear", "zeros", False, "pixel", "xy", "float32", "grid"),
 ]
+#: One or two of each call that torch's sampler has nothing like.
+FURTHER = [
+    Case("weighted", 2, "bilinear", "zeros", False, "pixel", "xy", "float32", "data"),
+    Case("deformable_attention", 2, "bilinear", "zeros", False, "normalized", "xy", "float32"),
+    Case("resample", 2, "label", "constant", True, "matrix", "ij", "int32", supersample=2),
+    Case("spline_coefficients", 2, "bspline", "mixed", True, "pixel", "xy", "float64"),
+    Case("correlate", 2, "bilinear", "border", True, "pixel", "ij", "bfloat16", "data"),
+    Case("resample", 2, "bicubic", "zeros", True, "matrix", "xy", "uint8", supersample=2),
+    Case("resample", 2, "nearest", "channels", True, "homography", "xy", "int32"),
+    Case("warp", 2, "bspline", "channels", True, "pixel", "xy", "float64"),
+]
 
 
 def opset_of(path):
@@ -63,6 +74,35 @@ def test_targets_and_opsets(tmp_path, target, opset, natives):
     kinds = {finding.kind for finding in report.findings}
     assert ("untested-target" in kinds) == (target == "tensorrt")
     assert any("float16 values are cast to float32" in each.message for each in report.findings)
+
+
+@pytest.mark.parametrize("way", ["onnxruntime", "openvino", "torchscript"])
+def test_further_calls(tmp_path, way):
+    cases = matrix.in_32_bits(FURTHER) if way == "openvino" else FURTHER
+    options = {"exporter": way} if way == "torchscript" else {"target": way, "opset": 16}
+    matrix.export_cases(cases, path := tmp_path / "m.onnx", **options)
+    onnx.checker.check_model(path, full_check=True)
+    runner = openvino_runner if way == "openvino" else onnxruntime_runner
+    assert matrix.wrong_cases(cases, runner(path)) == {}
+    if way == "onnxruntime":
+        assert len(onnx.load(path).functions) == len(cases)
+        assert matrix.wrong_cases(cases, runner(path, library=True)) == {}
+
+
+@pytest.mark.slow
+def test_further_calls_with_torchs_default_exporter(tmp_path):
+    cases = matrix.in_32_bits(FURTHER)  # it rounds the splines' constants to float32
+    matrix.export_cases(cases, path := tmp_path / "m.onnx", "dynamo")
+    assert matrix.wrong_cases(cases, onnxruntime_runner(path)) == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_every_pair_of_further_options(tmp_path, rank):
+    cases = [case for case in matrix.pairwise_cases(matrix.further_cases) if case.rank == rank]
+    matrix.export_cases(cases, path := tmp_path / "m.onnx")
+    for library in (False, True):
+        assert matrix.wrong_cases(cases, onnxruntime_runner(path, library=library)) == {}
 
 
 def test_openvino_keeps_a_slice_before_the_gather_and_is_told_of_casts(tmp_path):

@@ -33,13 +33,14 @@ def reach(dtype: torch.dtype) -> int:
 
 def sharpen(extended: Any, dim: int, size: Any) -> Any:
     """The `size` coefficients of a line that goes on for `reach` pixels at both ends."""
-    margin, shift = reach(extended.dtype), 1
+    margin, shift, gain = reach(extended.dtype), 1, -6 * POLE
     while margin:
         length, z = size + 2 * (margin - shift), POLE**shift
         before, here, after = (extended.narrow(dim, i * shift, length) for i in range(3))
-        extended = here * (1 + z * z) + (before + after) * z
+        # The factors go into one gain: onnxruntime would drop one that rounds to 1 in float32.
+        extended, gain = here + (before + after) * (z / (1 + z * z)), gain * (1 + z * z)
         margin, shift = margin - shift, shift * 2
-    return extended * (-6 * POLE)
+    return extended * gain
 
 
 def _extension(

@@ -2,7 +2,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from onnx_export.exporter.capture.translate import torch_spec
+from onnx_export.exporter.capture.placeholders import torch_spec
 from onnx_export.rewrite.passes.expand_samplers import expand_samplers
 from onnx_export.rewrite.targets import TARGETS
 from tests.support.onnx_models import model
