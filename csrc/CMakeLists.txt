@@ -48,7 +48,7 @@ function(add_kernels name vector_bytes index)
     return()
   endif()
   add_library(${name} OBJECT kernels/kernels.cpp kernels/integers.cpp kernels/labels.cpp
-              kernels/quads.cpp kernels/recursion.cpp kernels/supersample.cpp)
+              kernels/locate_pixels.cpp kernels/quads.cpp kernels/recursion.cpp kernels/supersample.cpp)
   target_include_directories(${name} PRIVATE .)
   target_sources(${name} PRIVATE kernels/fused/kernels.cpp)
   target_compile_definitions(${name} PRIVATE GRIDWARP_ISA=${name}

@@ -38,6 +38,15 @@ inline Ahead grid_chunk(const Pass& pass, const View& view, char* data, int64_t 
   return {address_of(view, data, entry, 0, point), second, step};
 }
 
+// The pixels to which a chunk's staged samples will be written.
+inline Ahead tile_rows(const Pass& pass, char* data, int64_t entry, int64_t point) {
+  const View& view = pass.problem.samples;
+  if (!view.has_pixels()) return nothing_ahead(pass);
+  const int64_t pixel = view.point_stride * view.item;
+  return {address_of(view, data, entry, 0, point), view.sizes[view.rank - 1] * pixel,
+          pass.width * pixel};
+}
+
 // A chunk of samples that will be transposed, for kernels with channels in the lanes.
 inline Ahead sample_planes(const Pass& pass, char* data, int64_t entry, int64_t channel,
                            int64_t point) {

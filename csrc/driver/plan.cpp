@@ -73,7 +73,7 @@ Pass make_pass(const Problem& problem, const Isa& isa) {
   pass.geometry = make_geometry(problem, pass.target.strides);
   pass.kernels = isa.kernels({problem.rank(), problem.mode.taps, strategy.lanes,
                               strategy.copies_image ? sum : image.dtype, problem.coordinate, sum,
-                              problem.averages(), problem.mode.votes});
+                              problem.averages(), problem.mode.votes, problem.is_plain()});
   pass.read_grid = isa.mover(problem.grid.dtype, problem.coordinate);
   pass.write_grid_grad = isa.mover(sum, problem.grid.dtype);
   pass.read_matrix = isa.mover(problem.grid.dtype, Dtype::float64);
@@ -92,8 +92,8 @@ Pass make_pass(const Problem& problem, const Isa& isa) {
   }
   pass.pitch = strategy.chunk + MAX_LANES;
   const bool whole_vectors = !strategy.packs() || image.channels % pass.width == 0;
-  pass.stages = samples.dtype != sum || strategy.columns || strategy.lanes == Lanes::quads ||
-                problem.averages() || problem.mode.votes ||
+  pass.stages = samples.dtype != sum || strategy.lanes == Lanes::quads || problem.averages() ||
+                problem.mode.votes ||
                 !(by_pixel ? samples.has_pixels() && whole_vectors : samples.has_planes());
   // A smooth warp repeats itself a few rows further down.
   const int64_t row = problem.rank() > 1 ? image.sizes[problem.rank() - 1] : 1;

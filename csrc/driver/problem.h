@@ -41,6 +41,13 @@ struct Problem {
   int64_t subsamples() const { return supersample[0] * supersample[1] * supersample[2]; }
   bool averages() const { return subsamples() > 1 && !mode.votes; }
   bool copies_bits() const { return is_nearest() && pulls() && !averages(); }
+  // See Variant. Reflection about an outer edge rounds even the coordinates that are inside.
+  bool is_plain() const {
+    bool plain = pulls() && source->units == Units::pixels;
+    for (int a = 0; a < rank(); ++a)
+      plain &= !derivative[a] && (align_corners || padding[a] != Padding::reflection);
+    return plain;
+  }
   int64_t scratch_budget() const { return any_image().bytes() + samples.bytes(); }
   // The type in which the kernels hold samples, and weights.
   Dtype sum() const {

@@ -4,8 +4,9 @@
 namespace gridwarp {
 namespace {
 
-constexpr int64_t PIXEL_CHUNK = 512;      // so that a chunk of staged samples fits the first cache
-constexpr int64_t PLANE_CHUNK = 1024;     // so that a chunk's taps fit it
+constexpr int64_t PIXEL_CHUNK = 512;   // so that a chunk of staged samples fits the first cache
+constexpr int64_t PLANE_CHUNK = 1024;  // so that a chunk's taps fit it
+constexpr int64_t TILE_SIDE = 32;
 constexpr int64_t CACHED_PLANE = 200000;  // bytes that stay in the second cache beside the taps
 constexpr double COPY_CYCLES = 0.45;      // per element that changes layout
 
@@ -50,9 +51,9 @@ class Rule {
 
  private:
   Strategy votes() const {
-    constexpr int64_t CACHED_BALLOTS = 1024;
+    constexpr int64_t CACHED_BALLOTS = 4096;
     const int64_t ballots = problem_.taps() * problem_.subsamples();
-    const int64_t limit = std::max<int64_t>(CACHED_BALLOTS / ballots, MAX_LANES);
+    const int64_t limit = std::clamp<int64_t>(CACHED_BALLOTS / ballots, MAX_LANES, PIXEL_CHUNK / 2);
     const int64_t chunk = even_chunk(problem_.samples.points, limit);
     return {Lanes::points, false, false, channels_, 1, 1, chunk, locate_, 2.0 * problem_.taps()};
   }
@@ -63,20 +64,20 @@ class Rule {
     const bool is_half = image_.dtype == Dtype::float16 || image_.dtype == Dtype::bfloat16;
     return problem_.pulls() && !problem_.is_nearest() && problem_.rank() == 2 && item_ == 4 &&
            !is_half && image_.channel_stride == 1 && channels_ <= 4 &&
-           std::all_of(image_.strides, image_.strides + 2, apart);
+           std::all_of(image_.strides, image_.strides + 2, apart) && image_.strides[1] <= 4;
   }
 
   Strategy quads() const {
-    const int64_t chunk = even_chunk(problem_.samples.points, PIXEL_CHUNK);
-    return {Lanes::quads,
-            false,
-            false,
-            channels_,
-            channels_,
-            channels_,
-            chunk,
-            locate_ + problem_.taps(),
-            0};
+    const View& samples = problem_.samples;
+    Strategy strategy = {Lanes::quads, false, false, channels_, channels_, channels_, 0, 0, 0};
+    strategy.chunk = even_chunk(samples.points, PLANE_CHUNK);
+    strategy.point_cycles = locate_ + problem_.taps();
+    // A matrix may turn the image, and then a row of samples crosses more than the cache holds.
+    if (problem_.has_matrix() && std::min(samples.sizes[0], samples.sizes[1]) >= 2 * TILE_SIDE) {
+      strategy.columns = TILE_SIDE;
+      strategy.chunk = TILE_SIDE * TILE_SIDE;
+    }
+    return strategy;
   }
 
   Strategy pixels_in_place() const {
@@ -158,24 +159,10 @@ class Rule {
   const double vector_cycles_;  // for one point and one vector of channels
 };
 
-// A matrix may turn the image, and then a row of samples crosses more of it than the cache holds.
-void cut_into_tiles(Strategy& strategy, const Problem& problem) {
-  constexpr int64_t COLUMNS = 64;
-  const View& samples = problem.samples;
-  const int64_t row = samples.sizes[samples.rank - 1];
-  if (!problem.pulls() || !problem.has_matrix() || row < 4 * COLUMNS || samples.points < 2 * row ||
-      strategy.chunk < 2 * COLUMNS || strategy.step < strategy.group)
-    return;
-  strategy.columns = COLUMNS;
-  strategy.chunk = strategy.chunk / COLUMNS * COLUMNS;
-}
-
 }  // namespace
 
 Strategy choose_strategy(const Problem& problem, const Isa& isa) {
-  Strategy strategy = Rule(problem, isa).choose();
-  cut_into_tiles(strategy, problem);
-  return strategy;
+  return Rule(problem, isa).choose();
 }
 
 }  // namespace gridwarp

@@ -40,14 +40,17 @@ void Worker::vote(const Chunk& chunk) {
   Poll poll = {nullptr, pass_.geometry.fill_bits, subsamples * problem_.taps(),
                scratch_ + pass_.scratch.ballots, scratch_ + pass_.scratch.tallies};
   const Matrix stage = {scratch_ + pass_.scratch.stage, 0, 1};
+  if (subsamples == 1) locate(chunk);
   for (int64_t c = 0; c < length(group_.channels); ++c) {
     poll.plane = image.at(source_, 0, c);
     if (const Fill* fill = fills(c)) poll.fill_bits = fill->bits;
-    for (int64_t number = 0; number < subsamples; ++number) {
-      if (c == 0 || subsamples > 1) locate_subsample(chunk, number);
-      pass_.kernels.cast_ballots(pass_.geometry, taps_, poll, number);
+    if (subsamples > 1 || !pass_.kernels.vote(pass_.geometry, taps_, poll, stage.data)) {
+      for (int64_t number = 0; number < subsamples; ++number) {
+        if (subsamples > 1) locate_subsample(chunk, number);
+        pass_.kernels.cast_ballots(pass_.geometry, taps_, poll, number);
+      }
+      pass_.kernels.count_ballots(pass_.geometry, taps_, poll, stage.data);
     }
-    pass_.kernels.count_ballots(pass_.geometry, taps_, poll, stage.data);
     write_samples(chunk, c, 1, stage, image.item);
   }
 }

@@ -237,11 +237,18 @@ void Worker::write_samples(const Chunk& chunk, int64_t channel, int64_t count, c
                            int64_t item) const {
   const View& view = problem_.samples;
   char* data = view.at(data_.samples, chunk.entry, group_.channels.begin + channel);
+  const int64_t columns = length(chunk.points);
+  if (chunk.rows > 1 && view.has_dense_pixels() && stage.point_stride == view.channels) {
+    // One call moves the whole tile, with its rows in the role of channels.
+    const Matrix tile = {data + chunk.points.begin * count * view.item,
+                         view.sizes[view.rank - 1] * count, 1};
+    return pass_.write_values({stage.data, columns * count, 1}, tile, chunk.rows, columns * count);
+  }
   for (int64_t row = 0; row < chunk.rows; ++row) {
     const int64_t down = row * view.sizes[view.rank - 1];
     write(pass_.write_values, view, data, count,
           {chunk.points.begin + down, chunk.points.end + down},
-          from_point(stage, row * length(chunk.points), item), item);
+          from_point(stage, row * columns, item), item);
   }
 }
 
@@ -271,6 +278,8 @@ void Worker::sweep(const Chunk& chunk, Range span, bool only_push) {
 
 Ahead Worker::ahead(const Chunk& chunk, const Block& block, int64_t item, Range span,
                     bool is_slope) const {
+  if (pass_.strategy.lanes == Lanes::quads)
+    return tile_rows(pass_, data_.samples, chunk.entry, chunk.points.begin);
   if (pass_.strategy.lanes == Lanes::channels) {
     const int64_t point = problem_.pulls() ? chunk.points.begin : chunk.points.end;
     return sample_planes(pass_, data_.samples, chunk.entry, group_.channels.begin, point);

@@ -74,6 +74,9 @@ Kernels choose_kernels(const Variant& variant) {
   kernels.stack = stack_corners;
   if (variant.lanes == Lanes::quads) kernels.pull = quad_pull(variant);
   else if (is_integer(variant.image)) kernels.pull = integer_pull(variant);
+  if (variant.plain && variant.rank > 1 && variant.taps_per_axis > 1 &&
+      variant.sum == Dtype::float32)
+    kernels.locate = pixel_locator(variant);
   if (variant.averages) add_averaging(kernels, variant);
   if (variant.votes) add_voting(kernels, variant);
   return kernels;

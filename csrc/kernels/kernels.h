@@ -99,7 +99,8 @@ struct Matrix {
 
 // Memory to prefetch while a kernel runs. With points in the lanes, each vector prefetches the
 // lines at `address` and `address + second`, then moves on by `step`. With channels in the lanes,
-// MAX_LANES points prefetch a line each, `second` apart, before moving on.
+// MAX_LANES points prefetch a line each, `second` apart, before moving on. With quads the
+// lines are those of a tile's rows, which are `second` apart.
 struct Ahead {
   std::uintptr_t address;
   int64_t second, step;  // in bytes
@@ -150,6 +151,7 @@ struct Stack {
   int64_t images, points, stride;  // the last two are per image
 };
 
+using Locate = void (*)(const Geometry&, const Taps&);
 using Kernel = void (*)(const Geometry&, const Taps&, const Block&);
 using Move = void (*)(const Matrix& from, const Matrix& to, int64_t channels, int64_t points);
 // Filters `count` neighbouring lines, along each of which elements are `stride` apart.
@@ -181,7 +183,7 @@ struct Source {
 };
 
 struct Kernels {
-  void (*locate)(const Geometry&, const Taps&);  // from coordinates to taps
+  Locate locate;  // from coordinates to taps
   void (*stack)(const Geometry&, const Taps&, const Stack&, int64_t first, const char* image,
                 int64_t item);
   void (*sort)(const Geometry&, Taps&, Range owned);  // sets the lists
@@ -192,7 +194,8 @@ struct Kernels {
   // For the mean of subsamples. The count is a multiple of MAX_LANES.
   void (*add_samples)(const void* samples, double* totals, int64_t count);
   void (*take_means)(const double* totals, void* samples, int64_t count, double divisor);
-  // In place of pull, for a mode that votes.
+  // In place of pull, for a mode that votes. `vote` is for one subsample, and may decline.
+  bool (*vote)(const Geometry&, const Taps&, const Poll&, void* labels);
   void (*cast_ballots)(const Geometry&, const Taps&, const Poll&, int64_t subsample);
   void (*count_ballots)(const Geometry&, const Taps&, const Poll&, void* labels);
 };
@@ -206,6 +209,7 @@ struct Variant {
   Lanes lanes;
   Dtype image, coordinate, sum;
   bool averages, votes;
+  bool plain;  // a pull with no derivative, whose coordinates are pixels as they stand
 };
 
 struct Isa {

@@ -1,23 +1,26 @@
 // The mode "label". Each tap casts a ballot, which is its label and its weight, and the label with
 // the most weight wins. Weights are multiplied and added in the reference's order, for its ties.
 #include "cell.h"
+#include "simd/shuffle.h"
 #include "units.h"
 
 namespace gridwarp::GRIDWARP_ISA {
 namespace {
 
-// For labels that are stored as the unsigned type U.
+// Labels are stored as the unsigned type U. A key is a label with these bits flipped, so that keys
+// have the order of the labels. One that holds only a label's lower half has that half's sign.
+template <class U, class Key>
+INLINE Key flipped_bits(const Geometry& geometry) {
+  using Bits = std::conditional_t<(sizeof(U) > sizeof(Key)), std::make_unsigned_t<Key>, U>;
+  return geometry.signed_labels != (sizeof(Bits) == sizeof(Key)) ? Key(Bits(~Bits{}) / 2 + 1) : 0;
+}
+
 template <class U, class Real>
 struct Ballot {
   using Key = std::conditional_t<sizeof(U) == 8, std::int64_t, std::int32_t>;
   static constexpr int POINTS = sizeof(U) == 8 ? LANES<double> : LANES<Real>;
   using Keys = Vec<Key, POINTS>;
   using Weights = Vec<Real, POINTS>;
-
-  // A key is a label with these bits flipped, so that keys have the order of the labels.
-  static INLINE Key flip(const Geometry& geometry) {
-    return geometry.signed_labels != (sizeof(U) == sizeof(Key)) ? Key(U(~U{}) / 2 + 1) : 0;
-  }
 
   // The ballots of the vector of points from i on, by tap and then by subsample.
   static INLINE Ballot* of(const Poll& poll, int64_t i) {
@@ -28,43 +31,106 @@ struct Ballot {
   Weights weights;
 };
 
+template <int R, class V>
+INLINE void weigh_taps(const Table<Element<V>, 2>& table, int64_t i, V (&products)[TAPS<R, 2>]) {
+  V weights[R][2];
+  UNROLL for (int a = 0; a < R; ++a) {
+    weights[a][1] = load<V>(table.weights(a, 1) + i);
+    weights[a][0] = 1 - weights[a][1];
+  }
+  UNROLL for (int tap = 0; tap < TAPS<R, 2>; ++tap) {
+    products[tap] = weights[0][tap_along<R, 2>(tap, 0)];
+    UNROLL for (int a = 1; a < R; ++a) products[tap] *= weights[a][tap_along<R, 2>(tap, a)];
+  }
+}
+
+// Calls take(tap, labels) for the points from i on. read(pixels, offsets) gathers the labels.
+template <int R, class U, class Real, class Keys, class Read, class Take>
+INLINE void read_labels(const Geometry& geometry, const Table<Real, 2>& table, const U* plane,
+                        int64_t i, Keys fill, Read read, Take take) {
+  using I = Indices<Keys>;
+  if (all(load<I>(table.states + i) == WHOLE)) {
+    int64_t corners[WIDTH<I>];
+    UNROLL for (int lane = 0; lane < WIDTH<I>; ++lane) corners[lane] = table.corners[i + lane];
+    NO_UNROLL for (int tap = 0; tap < TAPS<R, 2>; ++tap)
+        take(tap, read(plane + geometry.tap_offsets[tap], corners));
+    return;
+  }
+  NO_UNROLL for (int tap = 0; tap < TAPS<R, 2>; ++tap) {
+    const I offsets = tap_offset<R, I>(geometry, table, i, tap);
+    Index places[WIDTH<I>];
+    store(places, max(offsets, I{}));
+    take(tap, select(offsets < 0, fill, read(plane, places)));
+  }
+}
+
+// With a few ballots, each one's total is found without a branch. Keys here are as wide as weights,
+// so it declines if a 64-bit label does not fit one.
+template <class U, class Real, int R>
+bool vote(const Geometry& geometry, const Taps& taps, const Poll& poll, void* labels) {
+  using V = Vec<Real>;
+  using Keys = Mask<V>;
+  using Key = Element<Keys>;
+  constexpr int N = TAPS<R, 2>;
+  constexpr bool HALVES = sizeof(U) > sizeof(Key);
+  const Table<Real, 2> table(taps);
+  const Key flip = flipped_bits<U, Key>(geometry), fill = U(poll.fill_bits);
+  Keys misfits = splat<Keys>(HALVES && (U(fill) != poll.fill_bits));
+  const auto read = [&](const U* pixels, const auto* offsets) INLINED {
+    if constexpr (HALVES) {
+      const auto part = [&](int skip) INLINED {
+        return Keys(generate<Vec<U>>(
+            [&](int k) INLINED { return pixels[offsets[k / 2 * 4 + k % 2 + skip]]; }));
+      };
+      const Keys first = part(0), second = part(2), low = shuffle<Unzip<4, 0>>(first, second);
+      misfits |= shuffle<Unzip<4, 1>>(first, second) ^ (low >> 31);
+      return low;
+    } else {
+      return generate<Keys>([&](int lane) INLINED { return pixels[offsets[lane]]; });
+    }
+  };
+
+  for (int64_t i = 0; i < table.count; i += WIDTH<V>) {
+    Keys keys[N], differences = {};
+    read_labels<R>(geometry, table, static_cast<const U*>(poll.plane), i, splat<Keys>(fill), read,
+                   [&](int tap, Keys each) INLINED { keys[tap] = each ^ flip; });
+    UNROLL for (Keys key : keys) differences |= key ^ keys[0];
+    Keys winner = keys[0];
+    if (!all(differences == 0)) {
+      V weights[N], most = {};
+      weigh_taps<R>(table, i, weights);
+      NO_UNROLL for (Keys candidate : keys) {
+        V total = {};
+        UNROLL for (int tap = 0; tap < N; ++tap) total +=
+            keep(keys[tap] == candidate, weights[tap]);
+        winner = (total > most) | ((total == most) & (candidate < winner)) ? candidate : winner;
+        most = max(total, most);
+      }
+    }
+    store(static_cast<U*>(labels) + i, convert<U>(winner ^ flip));
+  }
+  return all(misfits == 0);
+}
+
 template <class U, class Real, int R>
 void cast_ballots(const Geometry& geometry, const Taps& taps, const Poll& poll, int64_t subsample) {
   using B = Ballot<U, Real>;
   using Keys = typename B::Keys;
-  using V = typename B::Weights;
-  using I = Indices<V>;
   constexpr int N = TAPS<R, 2>;
   const Table<Real, 2> table(taps);
-  const U* const plane = static_cast<const U*>(poll.plane);
-  const Keys flip = splat<Keys>(B::flip(geometry)), fill = splat<Keys>(U(poll.fill_bits));
+  const auto flip = flipped_bits<U, typename B::Key>(geometry);
   const int64_t subsamples = poll.ballots_per_point / N;
-  for (int64_t i = 0; i < table.count; i += WIDTH<V>) {
+  const auto read = [](const U* pixels, const auto* offsets) INLINED {
+    return generate<Keys>([&](int lane) INLINED { return pixels[offsets[lane]]; });
+  };
+  for (int64_t i = 0; i < table.count; i += B::POINTS) {
     B* const ballots = B::of(poll, i) + subsample;
-    V weights[R][2];
-    UNROLL for (int a = 0; a < R; ++a) {
-      weights[a][1] = load<V>(table.weights(a, 1) + i);
-      weights[a][0] = 1 - weights[a][1];
-    }
-    UNROLL for (int tap = 0; tap < N; ++tap) {
-      V weight = weights[0][tap_along<R, 2>(tap, 0)];
-      UNROLL for (int a = 1; a < R; ++a) weight *= weights[a][tap_along<R, 2>(tap, a)];
-      ballots[tap * subsamples].weights = weight;
-    }
-
-    const bool whole = all(load<I>(table.states + i) == WHOLE);
-    NO_UNROLL for (int tap = 0; tap < N; ++tap) {
-      Keys labels;
-      if (whole) {
-        const U* const pixels = plane + geometry.tap_offsets[tap];
-        labels = generate<Keys>([&](int lane) INLINED { return pixels[table.corners[i + lane]]; });
-      } else {
-        const I offsets = tap_offset<R, I>(geometry, table, i, tap), places = max(offsets, I{});
-        labels = generate<Keys>([&](int lane) INLINED { return plane[places[lane]]; });
-        labels = select(offsets < 0, fill, labels);
-      }
-      ballots[tap * subsamples].keys = labels ^ flip;
-    }
+    typename B::Weights weights[N];
+    weigh_taps<R>(table, i, weights);
+    read_labels<R>(geometry, table, static_cast<const U*>(poll.plane), i,
+                   splat<Keys>(U(poll.fill_bits)), read, [&](int tap, Keys each) INLINED {
+                     ballots[tap * subsamples] = {each ^ flip, weights[tap]};
+                   });
   }
 }
 
@@ -128,7 +194,8 @@ template <class U, class Real>
 void count_ballots(const Geometry& geometry, const Taps& taps, const Poll& poll, void* labels) {
   using B = Ballot<U, Real>;
   for (int64_t i = 0; i < taps.count; i += B::POINTS)
-    store(static_cast<U*>(labels) + i, convert<U>(elect(poll, B::of(poll, i)) ^ B::flip(geometry)));
+    store(static_cast<U*>(labels) + i,
+          convert<U>(elect(poll, B::of(poll, i)) ^ flipped_bits<U, typename B::Key>(geometry)));
 }
 
 template <class U, class Real>
@@ -136,6 +203,7 @@ void add_voting(Kernels& kernels, int rank) {
   kernels.cast_ballots = rank == 1   ? cast_ballots<U, Real, 1>
                          : rank == 2 ? cast_ballots<U, Real, 2>
                                      : cast_ballots<U, Real, 3>;
+  kernels.vote = rank == 1 ? vote<U, Real, 1> : rank == 2 ? vote<U, Real, 2> : vote<U, Real, 3>;
   kernels.count_ballots = count_ballots<U, Real>;
 }
 

@@ -15,7 +15,9 @@ int64_t move_rows(const From* from, int64_t from_stride, To* to, int64_t to_stri
                   int64_t length) {
   constexpr int W = LANES<Sum<From>>;
   for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
-    for (int64_t i = 0; i + W <= length; i += W) store_values(to + i, load_values(from + i));
+    int64_t i = 0;
+    if constexpr (std::is_same_v<To, UInt8>) i = pack_bytes(from, to, length);
+    for (; i + W <= length; i += W) store_values(to + i, load_values(from + i));
   }
   return length / W * W;
 }

@@ -71,6 +71,48 @@ NOINLINE void read_any_cells(const Geometry& geometry, const Taps& taps, const T
   }
 }
 
+// Reads folded cells of four taps a row at a time, from an image whose last axis is contiguous. A
+// row's taps are among four neighbours unless they wrap around. If they do, or if those neighbours
+// would pass the image's end at `span`, it declines.
+template <int R>
+NOINLINE bool read_folded_rows(const Geometry& geometry, const Taps& taps, const float* plane,
+                               Index span, int64_t i, Floats outside, Floats* cells) {
+  using I = Indices<Floats>;
+  const Table<float, 4> table(taps);
+  const I states = load<I>(table.states + i), corners = load<I>(table.corners + i);
+  I offsets[R][4], farthest = corners, wraps = {};
+  UNROLL for (int a = 0; a < R; ++a) {
+    I most = {};
+    UNROLL for (int k = 0; k < 4; ++k) {
+      const I whole = states == WHOLE ? splat<I>(k * geometry.axes[a].stride) : splat<I>(-1);
+      offsets[a][k] = states == FOLDED ? load<I>(table.offsets(a, k) + i) : whole;
+      most = max(most, offsets[a][k]);
+    }
+    if (a < R - 1) farthest += most;
+    else wraps = most > 3;
+  }
+  if (sign_bits(wraps | (farthest > span - 4))) return false;
+
+  NO_UNROLL for (int row = 0; row < TAPS<R, 4> / 4; ++row) {
+    I start = corners, absent = {};
+    UNROLL for (int a = 0; a < R - 1; ++a) {
+      const I along = offsets[a][tap_along<R, 4>(4 * row, a)];
+      start += max(along, I{});
+      absent |= along;
+    }
+    Index places[WIDTH<I>];
+    store(places, start);
+    Floats near[4];
+    gather_fours(plane, places, near);
+    UNROLL for (int k = 0; k < 4; ++k) {
+      const I which = offsets[R - 1][k], odd = which << 31;
+      const Floats low = odd < 0 ? near[1] : near[0], high = odd < 0 ? near[3] : near[2];
+      cells[4 * row + k] = (absent | which) < 0 ? outside : which << 30 < 0 ? high : low;
+    }
+  }
+  return true;
+}
+
 // Calls visit(samples, c, i, cell, edge) for each channel and each vector of points from i on.
 // cell(tap) gives that tap's pixels. Only with `edge` may points be lost, or the vector not full.
 template <class T, int R, int K, class Visit>
@@ -83,6 +125,7 @@ INLINE void for_each_cell(const Geometry& geometry, const Taps& taps, const Bloc
   const bool adjacent = TUNED && geometry.tap_offsets[1] == 1;
   constexpr bool FAST_PATHS = TUNED && K == 2 && !IS_HALF<T>;
   const bool masks_edges = FAST_PATHS && adjacent && geometry.boxed;
+  constexpr bool FOURS = TUNED && K == 4 && std::is_same_v<T, float>;
   Walker<R> walker(geometry, taps, block);
 
   for_each_plane<const T, Real>(block, [&](const T* plane, Real* samples, int64_t c) INLINED {
@@ -92,6 +135,7 @@ INLINE void for_each_cell(const Geometry& geometry, const Taps& taps, const Bloc
         [&](int row) INLINED { rows[row] = plane + (row ? geometry.tap_offsets[row * K] : 0); });
     const auto read_pairs = [&](int64_t i, V* cells) INLINED {
       repeat<N / K, SMALL<R, K>>([&](int row) INLINED {
+        if constexpr (FOURS) return gather_fours(rows[row], table.corners + i, cells + row * K);
         UNROLL for (int k = 0; k < K; k += 2) {
           gather_pairs(rows[row] + k, table.corners + i, cells[row * K + k],
                        cells[row * K + k + 1]);
@@ -135,6 +179,11 @@ INLINE void for_each_cell(const Geometry& geometry, const Taps& taps, const Bloc
     }
     NO_UNROLL for (int edges = adjacent || FAST_PATHS; edges < 2; ++edges) {
       walk(edges ? taps.edges : taps.wholes, true, [&](int64_t i, V* cells) INLINED {
+        if constexpr (FOURS) {
+          if (adjacent &&
+              read_folded_rows<R>(geometry, taps, plane, block.owned.end, i, splat<V>(fill), cells))
+            return;
+        }
         read_any_cells<T, R, K>(geometry, taps, plane, i, splat<V>(fill), cells);
       });
     }

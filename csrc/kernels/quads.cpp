@@ -16,12 +16,16 @@ struct Spread {
   static constexpr int source(int lane, int) { return lane / 4 * 4 + Turn; }
 };
 
+template <int Q>
+struct TakeQuad {
+  static constexpr int source(int lane, int width) { return lane + (lane / 4 == Q) * width; }
+};
+
 // The vector whose quad q is that of whole(q).
-template <class Whole>
+template <int Q = QUADS - 1, class Whole>
 INLINE Words join_quads(Whole whole) {
-  Words joined = whole(0);
-  UNROLL for (int q = 1; q < QUADS; ++q) joined = iota<Ints>() >= 4 * q ? whole(q) : joined;
-  return joined;
+  if constexpr (Q == 0) return whole(0);
+  else return shuffle<TakeQuad<Q>>(join_quads<Q - 1>(whole), whole(Q));
 }
 
 struct PairUp {
@@ -45,8 +49,54 @@ INLINE Floats load_quads(Pixel pixel) {
   }
 }
 
-// Calls cell(point, tap) for the pixels of the points from i on, and stores their samples. Each
-// store runs over into the next point's place, so they go in order.
+// Reads the pixels of whole cells. Where bytes can be shuffled, two integer pixels that lie side
+// by side take one load, of PAIR elements.
+template <class T>
+class PairReader {
+ public:
+  static constexpr int PAIR = 8;
+
+  INLINE explicit PairReader(int step) : step_(step) {
+    constexpr unsigned BYTES = sizeof(T) == 1 ? 0x80808000 : 0x80800100;
+    UNROLL for (int side = 0; side < 2; ++side) {
+      const Words first = (iota<Words>() % 4 + unsigned(side * step)) * unsigned(sizeof(T));
+      picks_[side] = first * (sizeof(T) == 1 ? 1 : 0x101) + BYTES;
+    }
+  }
+
+  // From each left(q), that pixel's quad, or with a `side` of 1 the next one's.
+  template <class Pixel>
+  INLINE Floats read(Pixel left, int side) const {
+#if defined(__AVX512BW__) || (defined(__AVX2__) && GRIDWARP_VECTOR_BYTES == 32)
+    if constexpr (IS_NARROW<T>) {
+      Words bytes;
+      if constexpr (sizeof(T) == 1) {
+        bytes = join_quads([&](int q) INLINED {
+          return Words(splat<Vec<std::uint64_t>>(load<std::uint64_t>(left(q))));
+        });
+      } else {
+        bytes = Words(load_groups<Floats>(
+            [&](int q) INLINED { return reinterpret_cast<const float*>(left(q)); }));
+      }
+#ifdef __AVX512BW__
+      const Words values = Words(_mm512_shuffle_epi8(__m512i(bytes), __m512i(picks_[side])));
+#else
+      const Words values = Words(_mm256_shuffle_epi8(__m256i(bytes), __m256i(picks_[side])));
+#endif
+      return std::is_signed_v<std::underlying_type_t<T>> ? widen<T>(values)
+                                                         : convert<float>(Ints(values));
+    }
+#endif
+    return load_quads<T>([&](int q) INLINED { return left(q) + side * step_; });
+  }
+
+ private:
+  int64_t step_;
+  Words picks_[2];  // which byte of a pair each byte of a quad takes, or 0x80 for none
+};
+
+// Blends cell(turn, tap) for the points from i on, and stores their samples. Each store runs over
+// into the next point's place, so they go in order.
 template <class T, int K, class Cell, class Finish>
 INLINE void blend_points(Weights<Floats, 2, K>& weights, const Table<float, K>& table, int64_t i,
                          float* samples, int64_t channels, Cell cell, Finish finish) {
@@ -54,9 +104,7 @@ INLINE void blend_points(Weights<Floats, 2, K>& weights, const Table<float, K>& 
     const auto spread = [](auto x) INLINED { return shuffle<Spread<decltype(turn)::value>>(x, x); };
     weights.read_with(table,
                       [&](const float* row) INLINED { return spread(load<Floats>(row + i)); });
-    const auto quads = [&](int tap) INLINED {
-      return load_quads<T>([&](int q) INLINED { return cell(4 * q + turn, tap); });
-    };
+    const auto quads = [&](int tap) INLINED { return cell(turn, tap); };
     return finish(weights.blend(quads), spread);
   };
   using std::integral_constant;
@@ -101,12 +149,63 @@ NOINLINE void pull_edge(const Geometry& geometry, const Taps& taps, const Block&
   Weights<Floats, 2, K> weights(geometry);
   blend_points<T>(
       weights, table, i, samples, block.channels,
-      [&](int point, int tap) INLINED { return pixels[tap][point]; },
+      [&](int turn, int tap) INLINED {
+        return load_quads<T>([&](int q) INLINED { return pixels[tap][4 * q + turn]; });
+      },
       [&](Floats sample, auto spread) INLINED { return spread(lost) ? substitutes.lost : sample; });
 }
 
+// Fetches pixels before they are read, and the lines that the staged samples will be written to.
+template <class T>
+class Prefetcher {
+ public:
+  INLINE Prefetcher(const Geometry& geometry, const Taps& taps, const Block& block)
+      : image_(static_cast<const T*>(block.image)),
+        corners_(static_cast<const Index*>(taps.corners)),
+        count_(taps.count),
+        columns_(taps.columns ? taps.columns : count_),
+        reach_(geometry.reach),
+        // The next tile's pixels lie as far on as this tile's first row is long.
+        lead_(reach_ + (taps.columns ? corners_[columns_ - 1] - corners_[0] : block.lead)),
+        row_(block.ahead),
+        written_(row_.address) {
+    const auto far = [&](int64_t point) INLINED {
+      return point < count_ && abs<int64_t>(corners_[point] - corners_[0]) > 3 * reach_;
+    };
+    sparse_ = far(1) || far(columns_);
+  }
+
+  // For each vector of points in turn.
+  INLINE void step(int64_t i) {
+    prefetch(written_);
+    if (sizeof(T) == 4) prefetch(written_ + 64);
+    written_ += row_.step;
+    if ((column_ += POINTS) >= columns_) column_ = 0, written_ = row_.address += row_.second;
+
+    constexpr int SOON = 32;  // points
+    if (!sparse_) {
+      UNROLL for (int p = 0; p < POINTS; p += 2) prefetch(image_ + corners_[i + p], lead_);
+    } else if (i + SOON + POINTS <= count_) {
+      UNROLL for (int p = SOON; p < SOON + POINTS; ++p) {
+        prefetch(image_, corners_[i + p]);
+        prefetch(image_, corners_[i + p] + reach_);
+      }
+    }
+  }
+
+ private:
+  const T* const image_;
+  const Index* const corners_;
+  const int64_t count_, columns_, reach_, lead_;
+  Ahead row_;
+  std::uintptr_t written_;
+  int64_t column_ = 0;
+  bool sparse_;  // neighbouring points share no lines, so no guess would hit theirs
+};
+
 // The samples are staged, with room after them. Every stride of the image is 0 or at least the
-// number of channels, so only its last pixel is within a quad of its end.
+// number of channels, so only its last pixel is within a quad of its end. Along a row it is at most
+// 4, so that one load holds a pair.
 template <class T, int K>
 void pull_quads(const Geometry& geometry, const Taps& taps, const Block& block) {
   using I = Indices<Floats>;
@@ -123,18 +222,27 @@ void pull_quads(const Geometry& geometry, const Taps& taps, const Block& block) 
   }
 
   Weights<Floats, 2, K> weights(geometry);
-  const T* starts[K * K];
-  UNROLL for (int tap = 0; tap < K * K; ++tap) starts[tap] = image + geometry.tap_offsets[tap];
-  const Index limit = last - geometry.reach;
+  const T* starts[K * K / 2];
+  UNROLL for (int tap = 0; tap < K * K; tap += 2) starts[tap / 2] =
+      image + geometry.tap_offsets[tap];
+  const PairReader<T> reader(geometry.tap_offsets[1]);
+  const Index limit = last - geometry.reach - reader.PAIR;
+  Prefetcher<T> prefetcher(geometry, taps, block);
   float* samples = static_cast<float*>(block.samples.data);
   for (int64_t i = 0; i < table.count; i += POINTS, samples += POINTS * channels) {
+    prefetcher.step(i);
     if (!all((load<I>(table.states + i) == WHOLE) & (load<I>(table.corners + i) < limit))) {
       pull_edge<T, K>(geometry, taps, block, substitutes, i, samples);
       continue;
     }
     blend_points<T>(
         weights, table, i, samples, channels,
-        [&](int point, int tap) INLINED { return starts[tap] + table.corners[i + point]; },
+        [&](int turn, int tap) INLINED {
+          const auto left = [&](int q) INLINED {
+            return starts[tap / 2] + table.corners[i + 4 * q + turn];
+          };
+          return reader.read(left, tap % 2);
+        },
         [](Floats sample, auto) INLINED { return sample; });
   }
 }

@@ -17,15 +17,16 @@ INLINE V polynomial(const double (&coefficients)[4], V t) {
 
 // Stores one axis's weights for the points from i on. t is the fractional part of the coordinates,
 // and `gain` their change in pixels per unit of the grid.
-template <class Real, int K, class V>
+template <bool WithRates = true, class Real, int K, class V>
 INLINE void store_weights(const Table<Real, K>& table, int a, const Axis& axis, int64_t i, V t,
                           V gain) {
-  if constexpr (K > 1) store(table.gains(a) + i, convert<Real>(gain));
+  if constexpr (K > 1 && WithRates) store(table.gains(a) + i, convert<Real>(gain));
   if constexpr (K == 2) store(table.weights(a, 1) + i, convert<Real>(t));
   if constexpr (K == 4) {
     for (int k = 0; k < K; ++k) {
       store(table.weights(a, k) + i, convert<Real>(polynomial(axis.weight[k], t)));
-      if (table.rate_rows) store(table.rates(a, k) + i, convert<Real>(polynomial(axis.rate[k], t)));
+      if (WithRates && table.rate_rows)
+        store(table.rates(a, k) + i, convert<Real>(polynomial(axis.rate[k], t)));
     }
   }
 }
@@ -122,19 +123,25 @@ NOINLINE void locate_folded(const Geometry& geometry, const Taps& taps, int64_t 
   store(table.states + i, state);
 }
 
+// Kernels read whole vectors, so the last point is repeated to fill the last vector.
+template <class Coord>
+INLINE Coord* repeat_last_point(const Taps& taps, int rank) {
+  Coord* const coordinates = static_cast<Coord*>(taps.coordinates);
+  for (int a = 0; a < rank; ++a) {
+    Coord* end = coordinates + a * taps.pitch + taps.count;
+    const auto last = splat<Vec<Coord>>(end[-1]);
+    for (int i = 0; i < LANES<float>; i += LANES<Coord>) store(end + i, last);
+  }
+  return coordinates;
+}
+
 template <class Coord, class Real, int R, int K>
 void locate(const Geometry& geometry, const Taps& taps) {
   using V = Vec<Coord>;
   const Table<Real, K> table(taps);
-  Coord* const coordinates = static_cast<Coord*>(taps.coordinates);
+  const Coord* const coordinates = repeat_last_point<Coord>(taps, R);
   Ruler<V, K> rulers[R];
-  UNROLL for (int a = 0; a < R; ++a) {
-    rulers[a].set(geometry, geometry.axes[a]);
-    // Kernels read whole vectors, so the last point is repeated to fill the last vector.
-    Coord* end = coordinates + a * table.pitch + table.count;
-    const V last = splat<V>(end[-1]);
-    for (int i = 0; i < LANES<float>; i += WIDTH<V>) store(end + i, last);
-  }
+  UNROLL for (int a = 0; a < R; ++a) rulers[a].set(geometry, geometry.axes[a]);
 
   // torch fuses the multiply with the add in 2-D and not in 3-D. Ties depend on it.
   const bool rounds_once = R < 3 && geometry.rounds_once, ties_up = geometry.axes[0].ties_up;

@@ -26,6 +26,9 @@ INLINE bool is_integer(Dtype dtype) { return dtype >= Dtype::uint8; }
 Kernel integer_pull(const Variant&);
 Move integer_mover(Dtype from, Dtype to);  // to float32, or from it
 
+// locate_pixels.cpp
+Locate pixel_locator(const Variant&);
+
 // quads.cpp
 Kernel quad_pull(const Variant&);
 

@@ -47,4 +47,19 @@ INLINE void gather_pairs(const T* pixels, const Offset* offsets, V& left, V& rig
   }
 }
 
+// The pixel at each offset and the three after it, with one load for all four.
+template <class Offset>
+INLINE void gather_fours(const float* pixels, const Offset* offsets, Floats* fours) {
+  forget(offsets);
+  Floats rows[4];
+  UNROLL for (int row = 0; row < 4; ++row) {
+    rows[row] = load_groups<Floats>([&](int g) INLINED { return pixels + offsets[4 * g + row]; });
+  }
+  exchange<2>(rows[0], rows[2]);
+  exchange<2>(rows[1], rows[3]);
+  exchange<1>(rows[0], rows[1]);
+  exchange<1>(rows[2], rows[3]);
+  UNROLL for (int k = 0; k < 4; ++k) fours[k] = rows[k];
+}
+
 }  // namespace gridwarp::GRIDWARP_ISA

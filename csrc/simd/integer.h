@@ -55,4 +55,21 @@ INLINE void store_integers(void* to, Words words) {
   store(to, convert<std::make_unsigned_t<Integer>>(convert<std::uint16_t>(words)));
 }
 
+// Converts the leading values that fill whole vectors of bytes, and returns their number. Sums of
+// bytes fit an int32, so packing alone saturates them.
+INLINE int64_t pack_bytes([[maybe_unused]] const float* from, [[maybe_unused]] UInt8* to,
+                          [[maybe_unused]] int64_t count) {
+  int64_t i = 0;
+#ifdef __AVX2__
+  for (; i + 32 <= count; i += 32) {
+    const auto whole = [&](int k)
+                           INLINED { return _mm256_cvtps_epi32(_mm256_loadu_ps(from + i + k)); };
+    const __m256i bytes = _mm256_packus_epi16(_mm256_packs_epi32(whole(0), whole(8)),
+                                              _mm256_packs_epi32(whole(16), whole(24)));
+    store(to + i, _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+  }
+#endif
+  return i;
+}
+
 }  // namespace gridwarp::GRIDWARP_ISA

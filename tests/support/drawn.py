@@ -132,6 +132,8 @@ def draw_integers(lot, shape, dtype):
     """Of the type's whole range: a few values, many, or patches of one."""
     count = math.prod(shape)
     palette = torch.randint(256, (lot.choice((2, 5, 5000)), 8), dtype=torch.uint8)
+    if lot.random() < 0.5:  # 64-bit labels that fit 32 bits take a shorter way
+        palette = palette.view(torch.int32)[:, :1].long().view(torch.uint8)
     palette = palette[:, 0] > 127 if dtype == torch.bool else palette.view(dtype)[:, 0]
     picks = torch.randint(len(palette), (count,)).repeat_interleave(lot.choice((1, 1, 40)))
     bits = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[dtype.itemsize]
@@ -158,7 +160,7 @@ def draw_pull(seed):
 
 
 def draw_picture(seed):
-    """A channels-last picture of a few channels, whose samples are wide enough to come in tiles."""
+    """A channels-last picture of a few channels, whose samples mostly come in tiles."""
     lot = random.Random(seed)
     torch.manual_seed(seed)
     mode, source = lot.choice(("linear", "linear", "cubic")), lot.choice((*MATRICES, "pixel"))
@@ -166,7 +168,7 @@ def draw_picture(seed):
     fill = lot.choice((7, tuple(range(channels)), math.nan if dtype.is_floating_point else 0))
     padding, last = tuple(lot.choices(PADDINGS, k=2)), lot.random() < 0.8
     spec = Spec(mode, padding, True, source, "xy", fill, (0, 0), last)
-    sizes, points = lot.choices((1, 2, 5, 40, 90), k=2), (lot.randint(1, 20), lot.randint(250, 600))
+    sizes, points = lot.choices((1, 2, 5, 40, 90), k=2), (lot.randint(50, 90), lot.randint(50, 110))
     shape = (1, *sizes, channels + lot.choice((0, 0, 1)))
     image = torch.randn(shape) if dtype.is_floating_point else draw_integers(lot, shape, dtype)
     grid = draw_grid(lot, spec, 2, sizes, points).to(lot.choice(FLOATS[2:]))

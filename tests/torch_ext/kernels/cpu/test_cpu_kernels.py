@@ -144,6 +144,8 @@ def test_many_more_drawn_problems(first):
 def test_offsets_past_two_to_the_31(seed):
     lot, spec, image, samples, grid = draw_problem(seed)
     check(lot, spec, stretched(image), samples, grid)
+    lot, spec, image, grid, points = draw_pull(seed)
+    check_pull(lot, spec, stretched(image), grid, points)
 
 
 @pytest.mark.parametrize("padding", PADDINGS)
