@@ -95,9 +95,11 @@ Pass make_pass(const Problem& problem, const Isa& isa) {
   pass.stages = samples.dtype != sum || strategy.lanes == Lanes::quads || problem.averages() ||
                 problem.mode.votes ||
                 !(by_pixel ? samples.has_pixels() && whole_vectors : samples.has_planes());
-  // A smooth warp repeats itself a few rows further down.
+  // A smooth warp repeats itself a few rows further down. Under a matrix that turns the image, a
+  // vector of points spans several rows, so the guess must be farther on.
+  const int64_t turns = problem.has_matrix() && strategy.lanes == Lanes::points ? 4 : 1;
   const int64_t row = problem.rank() > 1 ? image.sizes[problem.rank() - 1] : 1;
-  const int64_t lead = round_up(by_pixel ? 64 : 256, row);
+  const int64_t lead = turns * round_up(by_pixel ? 64 : 256, row);
   pass.lead = image.points > 4096 && !problem.stack ? lead * pass.target.pixel_stride : 0;
   pass.scratch = lay_out_scratch(pass, isa);
   pass.copy_bytes = round_up(strategy.group * image.points * pass.item, CACHE_LINE);

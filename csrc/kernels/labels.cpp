@@ -1,7 +1,7 @@
 // The mode "label". Each tap casts a ballot, which is its label and its weight, and the label with
 // the most weight wins. Weights are multiplied and added in the reference's order, for its ties.
 #include "cell.h"
-#include "simd/shuffle.h"
+#include "simd/gather.h"
 #include "units.h"
 
 namespace gridwarp::GRIDWARP_ISA {
@@ -64,7 +64,58 @@ INLINE void read_labels(const Geometry& geometry, const Table<Real, 2>& table, c
   }
 }
 
-// With a few ballots, each one's total is found without a branch. Keys here are as wide as weights,
+// A shorter way to the keys of whole cells, for 64-bit labels in halves: one load holds two taps.
+template <int R, class U, class Real, class Keys>
+INLINE bool read_pairs(const Geometry& geometry, const Table<Real, 2>& table, const U* plane,
+                       int64_t i, Element<Keys> flip, Keys* keys, Keys& misfits) {
+  if constexpr (sizeof(U) > sizeof(Real)) {
+    if (!all(load<Indices<Keys>>(table.states + i) == WHOLE)) return false;
+    int64_t halves[WIDTH<Keys>];
+    UNROLL for (int lane = 0; lane < WIDTH<Keys>; ++lane) halves[lane] =
+        2 * table.corners[i + lane];
+    UNROLL for (int tap = 0; tap < TAPS<R, 2>; tap += 2) {
+      Floats fours[4];
+      gather_fours(reinterpret_cast<const float*>(plane + geometry.tap_offsets[tap]), halves,
+                   fours);
+      UNROLL for (int side = 0; side < 2; ++side) {
+        const Keys low = Keys(fours[2 * side]);
+        misfits |= Keys(fours[2 * side + 1]) ^ (low >> 31);
+        keys[tap + side] = low ^ flip;
+      }
+    }
+  }
+  return sizeof(U) > sizeof(Real);
+}
+
+// Most points near a boundary have just two candidates. Otherwise each tap's total is found.
+template <int R, class Real, class Keys>
+INLINE Keys elect_among_taps(const Table<Real, 2>& table, int64_t i,
+                             const Keys (&keys)[TAPS<R, 2>]) {
+  using V = Vec<Real>;
+  Keys low = keys[0], high = low, two = ~Keys{};
+  UNROLL for (Keys key : keys) low = min(low, key), high = max(high, key);
+  if (all(low == high)) return low;
+  V weights[TAPS<R, 2>];
+  weigh_taps<R>(table, i, weights);
+  const auto total_for = [&](Keys candidate) INLINED {
+    V total = keep(keys[0] == candidate, weights[0]);
+    UNROLL for (int tap = 1; tap < TAPS<R, 2>; ++tap) total +=
+        keep(keys[tap] == candidate, weights[tap]);
+    return total;
+  };
+  UNROLL for (Keys key : keys) two &= (key == low) | (key == high);
+  if (all(two)) return total_for(high) > total_for(low) ? high : low;
+
+  V totals[TAPS<R, 2>], most = {};
+  NO_UNROLL for (int tap = 0; tap < TAPS<R, 2>; ++tap) most =
+      max(totals[tap] = total_for(keys[tap]), most);
+  Keys winner = high;
+  UNROLL for (int tap = 0; tap < TAPS<R, 2>; ++tap) winner =
+      min(winner, totals[tap] == most ? keys[tap] : high);
+  return winner;
+}
+
+// With one subsample the ballots stay in registers. Keys here are as wide as weights,
 // so it declines if a 64-bit label does not fit one.
 template <class U, class Real, int R>
 bool vote(const Geometry& geometry, const Taps& taps, const Poll& poll, void* labels) {
@@ -75,6 +126,8 @@ bool vote(const Geometry& geometry, const Taps& taps, const Poll& poll, void* la
   constexpr bool HALVES = sizeof(U) > sizeof(Key);
   const Table<Real, 2> table(taps);
   const Key flip = flipped_bits<U, Key>(geometry), fill = U(poll.fill_bits);
+  const U* const plane = static_cast<const U*>(poll.plane);
+  const bool pairs_up = geometry.tap_offsets[1] == 1;
   Keys misfits = splat<Keys>(HALVES && (U(fill) != poll.fill_bits));
   const auto read = [&](const U* pixels, const auto* offsets) INLINED {
     if constexpr (HALVES) {
@@ -91,23 +144,11 @@ bool vote(const Geometry& geometry, const Taps& taps, const Poll& poll, void* la
   };
 
   for (int64_t i = 0; i < table.count; i += WIDTH<V>) {
-    Keys keys[N], differences = {};
-    read_labels<R>(geometry, table, static_cast<const U*>(poll.plane), i, splat<Keys>(fill), read,
-                   [&](int tap, Keys each) INLINED { keys[tap] = each ^ flip; });
-    UNROLL for (Keys key : keys) differences |= key ^ keys[0];
-    Keys winner = keys[0];
-    if (!all(differences == 0)) {
-      V weights[N], most = {};
-      weigh_taps<R>(table, i, weights);
-      NO_UNROLL for (Keys candidate : keys) {
-        V total = {};
-        UNROLL for (int tap = 0; tap < N; ++tap) total +=
-            keep(keys[tap] == candidate, weights[tap]);
-        winner = (total > most) | ((total == most) & (candidate < winner)) ? candidate : winner;
-        most = max(total, most);
-      }
-    }
-    store(static_cast<U*>(labels) + i, convert<U>(winner ^ flip));
+    Keys keys[N];
+    if (!(pairs_up && read_pairs<R>(geometry, table, plane, i, flip, keys, misfits)))
+      read_labels<R>(geometry, table, plane, i, splat<Keys>(fill), read,
+                     [&](int tap, Keys each) INLINED { keys[tap] = each ^ flip; });
+    store(static_cast<U*>(labels) + i, convert<U>(elect_among_taps<R>(table, i, keys) ^ flip));
   }
   return all(misfits == 0);
 }
