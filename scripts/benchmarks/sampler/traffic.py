@@ -50,7 +50,7 @@ def per_point(row: Workload) -> dict[str, dict[str, float]]:
     counts = {}
     for name, family in (("forward", PULL), ("backward", SLOPE)):
         spec, tensors = _call(row, name, full_grid)
-        _, large = family.plan(spec, operands_of(tensors), False)
+        large: Any = family.plan(spec, operands_of(tensors), False)[1]
         spec, tensors = _call(small, name, grid)
         same_tile = mock.Mock(return_value=large.tile)
         with mock.patch.multiple(planner, choose_tile=same_tile, BUSY_PROGRAMS=busy):

@@ -79,6 +79,14 @@ def _shuffle(launch, modifiers, result, source, lane, clamp, members):
     threads.write(result, threads.read(source, "b32")[partner])
 
 
+def _largest_in_warp(launch, modifiers, result, source, members):
+    threads = launch.threads
+    if (threads.read(members, "b32")[threads.active] != 2**WARP - 1).any():
+        raise Fault("unknown instruction: a reduction within part of a warp")
+    _check_whole_warps(threads)
+    threads.write(result, threads.read(source, modifiers[-1]).reshape(-1, WARP).max(1).repeat(WARP))
+
+
 def _move_matrices(launch, modifiers, first, second, *, loads):
     """A register holds two of the 8x8 halves of a matrix, whose rows eight lanes point to."""
     threads = launch.threads
@@ -120,6 +128,7 @@ INSTRUCTIONS = {
     rf"st\.(global|{SHARED}){ELEMENTS}": _store,
     rf"(atom|red)\.global\.gpu\.relaxed\.(add|max){ELEMENTS}": _atomic,
     r"shfl\.sync\.(idx|bfly)\.b32": _shuffle,
+    r"redux\.sync\.max\.[su]32": _largest_in_warp,
     f"ldmatrix{_MATRICES}": partial(_move_matrices, loads=True),
     f"stmatrix{_MATRICES}": partial(_move_matrices, loads=False),
     r"bar(\.warp)?\.sync": _barrier,

@@ -112,7 +112,13 @@ def plan_backward(
     unblend = (queries_grad or image_grad) and planner.plan_blend(grad, scalars, adjoint=True)
     to_queries = queries_grad and weigh.forward(planner, layout, by_query, queries_grad)
     to_image_and_dots = (image_grad or centres_grad) and weigh.backward(
-        planner, layout, queries, unblend and by_query, image_grad, None, centres_grad and by_query
+        planner,
+        layout,
+        queries,
+        by_query if unblend else None,
+        image_grad,
+        None,
+        centres_grad and by_query,
     )
     to_centres = centres_grad and planner.plan_centre_slopes(grad, centres_grad)
 

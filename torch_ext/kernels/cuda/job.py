@@ -67,6 +67,6 @@ class Job(NamedTuple):
     steps: Any  # each covers `unroll` tiles of channels; None is 1, which leaves no loop
     steps_per_program: Any
     lattice: Lattice
-    block: tuple[Divisor, ...] | None  # the shape of a pixel's supersamples, or of a window
+    block: Any  # a `Divisor` per axis of a pixel's supersamples or of a window, or None
     axes: tuple[Axis, ...]
     grid: GridStrides

@@ -60,7 +60,7 @@ class Multiple:
     factor: int
 
 
-_multiple_form = functools.cache(Multiple)
+_multiple_form: Any = functools.cache(Multiple)
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Kernel:
         if active.get_current_device() != self.device:
             with torch.cuda.device(self.device):
                 return self(*tensors)
-        addresses = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
+        addresses: list[Any] = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
         for position in self._vectorized:
             if addresses[position] % VECTOR_BYTES:
                 aligned = _aligned_copy(tensors[position])

@@ -60,7 +60,9 @@ def _plan_axis(passes: Plan, axis: int, source: Operand, target: Operand) -> Ker
     size, reads, writes = target.shape[dim], steps_of(source), steps_of(target)
     period, turn, sign = _symmetry(passes.options, axis, size)
     line = Line(
-        *map(index, (size, reads[dim], writes[dim])),
+        index(size),
+        index(reads[dim]),
+        index(writes[dim]),
         passes.divisor(period),
         index(-reach(dtype) % period),
         index(turn),

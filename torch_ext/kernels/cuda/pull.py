@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import triton
@@ -47,6 +48,7 @@ def plan(
     job, programs = planner.job(split_channels=True)
     count = planner.index(math.prod(spec.supersample)) if spec.supersample else None
 
+    fills: list[Any]
     if mode.votes:
         fills = bits_of(spec, dtype)
         function, rest = vote, (fills[0], count)

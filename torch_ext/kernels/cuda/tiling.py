@@ -38,7 +38,9 @@ def choose_tile(
     """The tile for a kernel that indexes `image`, and scatters in the type `atomics` if at all."""
     channels, votes = image.shape[1], MODES[spec.mode].votes
     lanes, vector = 1, 1
-    if channels >= MANY_CHANNELS and (image.strides[1] == 1 or _repack_pays(spec, image, samples)):
+    if channels >= MANY_CHANNELS and (
+        image.strides[1] == 1 or _repack_pays(spec, image, samples, atomics is not None)
+    ):
         vector = 1 if votes else _vector(image, atomics)
         lanes = min(1 << (channels // vector - 1).bit_length(), 8 if vector > 1 else 16)
 
@@ -80,14 +82,15 @@ def _vector(image: Operand, atomics: torch.dtype | None) -> int:
     return vector if holds_vectors(_channels_last(image), vector) else 1
 
 
-def _repack_pays(spec: Spec, image: Operand, samples: Operand) -> bool:
+def _repack_pays(spec: Spec, image: Operand, samples: Operand, scatters: bool) -> bool:
     """Whether to copy to channels-last, so that a scattered point's channels share sectors."""
     if not SOURCES[spec.source].any_points or math.prod(samples.shape) < REPACK_MIN_SAMPLES:
         return False
     points_per_pixel = math.prod(samples.shape) / math.prod(image.shape)
     if _is_picture(samples.shape[2:], spec.rank):
         return points_per_pixel >= 8
-    return points_per_pixel * tap_count(spec) >= 2
+    # The cache serves a gather's neighbouring taps, but each atomic goes to its sector alone.
+    return points_per_pixel * tap_count(spec) >= (0.5 if scatters else 2)
 
 
 def _is_picture(points: Sequence[int], rank: int) -> bool:

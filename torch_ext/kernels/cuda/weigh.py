@@ -131,7 +131,7 @@ def backward(
     ) -> None:
         image = layout and (repack(image, layout) if repacks_image else image)
         inputs = repack(sums, packed) if repacks_sums else sums, grid, weights
-        target = scatter and scatter.begin(image_grad)
+        target: Any = scatter and scatter.begin(image_grad)
         kernel(image, *grads, *inputs, target, None)
         if scatter:
             scatter.finish((*nothing, *inputs), target, image_grad)

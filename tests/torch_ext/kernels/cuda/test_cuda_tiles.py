@@ -92,6 +92,12 @@ def test_an_image_is_repacked_for_many_scattered_points(shape, points, repacks):
     assert (tile_for(shape, points).channels > 1) == repacks
 
 
+@pytest.mark.parametrize(("queries", "repacks"), [(500, True), (200, False)])
+def test_a_scatter_repacks_for_fewer_points(queries, repacks):
+    tile = tile_for((64, 24, 100, 100), (queries, 4), atomics=torch.int32)
+    assert (tile.channels > 1) == repacks
+
+
 # Each case, with the fields of the forward's job, and its programs, that show the branch.
 BRANCHES = {
     "two points a thread": (Case(points=(13, 11), channels=1), {"tile_points": 256, "steps": None}),
