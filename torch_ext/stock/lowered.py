@@ -48,7 +48,8 @@ def pull(
     samples = interpolate(axes, None)
     filled = _lost(axes) + ([] if weighable else _touching_frame(axes))
     if filled:
-        samples = _filled(samples, reduce(or_, filled), spec)
+        lost = spec.without_fill() if any(spec.derivative) else spec  # the fill has no slope
+        samples = _filled(samples, reduce(or_, filled), lost)
     if shared:
         return samples.reshape(channels, batch, *points).transpose(0, 1)
     return samples.reshape(batch, channels, *points)

@@ -30,6 +30,7 @@ _ROUNDING_OPS = (
     *("Greater", "Less", "GreaterOrEqual", "LessOrEqual"),
 )
 _MOST_QUANTIZER_CHANGE = 0.25  # of an output's norm; many layers compound their flipped steps
+_ALIKE = 10  # the factor within which two changes are of one size
 _MOST_FLIPPED = 1e-3  # the share of elements that may sit on a threshold
 
 _Expected = dict[Site, list[Array]]
@@ -129,7 +130,32 @@ class Outputs:
                     finding = _softened(
                         finding, "these few may have crossed a threshold by rounding"
                     )
+                elif self._amplifies_rounding(run, mismatch):
+                    finding = _softened(finding, "rounding the inputs changes it about as much")
+                    finding = replace(finding, fix="pass real inputs (--inputs file.npz)")
             yield finding
+
+    def _amplifies_rounding(self, run: Run, mismatch: _Mismatch) -> bool:
+        """True if made-up inputs, nudged in their last bits, move the unoptimized output alike."""
+        floats = {
+            k: x for k, x in run.feed.items() if isinstance(x, np.ndarray) and x.dtype.kind == "f"
+        }
+        if not (run.made_up and floats) or self._sessions.open_bare() is not None:
+            return False
+        nudged = {
+            k: np.asarray(x * (1 + 4 * np.finfo(x.dtype).eps), x.dtype) for k, x in floats.items()
+        }
+        result = self._sessions.run(run.feed | nudged)
+        if not isinstance(result, Result) or mismatch.expected is None:
+            return False
+        groups, own = {mismatch.site: [mismatch.expected]}, mismatch.difference.details
+        return any(
+            all(
+                _ALIKE * (other.difference.details.get(key) or 0) >= (own.get(key) or np.inf)
+                for key in ("wrong_elements", "passing_atol")
+            )
+            for other in self._mismatches(result, groups, self._optimizer_tolerance)
+        )
 
     def agree(self, result: Result, unoptimized: Result) -> bool:
         """True if optimizing changed no output."""

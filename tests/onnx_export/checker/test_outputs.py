@@ -146,3 +146,11 @@ def test_a_bfloat16_output_of_strings_is_observed_but_not_compared():
     report = check(parse, reference=lambda x: x.astype(float))
     assert report.ok
     assert kinds(report) == ["unobserved"]
+
+
+def test_rounding_that_made_up_inputs_amplify_is_no_error():
+    """The optimizer turns `1 / a * b` into `b / a`, and the sine blows up the last bit."""
+    text = """g (float[99] a, float[99] b) => (float[99] y) <float one = {1}, float big = {1e7}> {
+        r = Div(one, a)  q = Mul(r, b)  t = Tanh(q)  p = Mul(t, big)  y = Sin(p) }"""
+    report = check(model(text))
+    assert report.ok and kinds(report, "warning") == ["optimization-mismatch"]
