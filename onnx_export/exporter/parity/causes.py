@@ -49,7 +49,7 @@ def _traced_only_for(
     sizes = finding.details["sizes"]
     names = dynamic.names | {str(symbol): name for name, symbol in dynamic.numbers.items()}
     conditions = " and ".join(each.show(names) for each in causes[:2])
-    if finding.kind == "frozen-size" and not trials.runs_at(sizes):
+    if finding.kind == "frozen-size" and trials.frozen_in_torch():
         cause, message = "layer", f"the code{causes[0].where} needs {conditions}, in torch too"
     else:
         cause, message = "branch", f"the code{causes[0].where} was traced only for {conditions}"
