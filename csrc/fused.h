@@ -2,7 +2,8 @@
 // and torch_ext/kernels/reference/ defines what they compute.
 //
 // All operands are floats, each of any type unless said. A gradient has its operand's shape and
-// type, and is left out if it is not wanted. Results have the same bits at any count of threads.
+// type, and is left out if it is not wanted. Results have the same bits at any count of threads,
+// but for a correlation's gradient for its queries, which repeats at one count.
 #pragma once
 
 #include <array>

@@ -20,6 +20,13 @@ struct Arena {
   }
 };
 
+// Reads an input from `outer` into scratch memory, or writes a result the other way.
+inline void move_field(const Job& job, Role role, const Matrix& outer, const Matrix& inner,
+                       int64_t channels, int64_t points) {
+  if (role < IMAGE_GRAD) job.fields[role].move(outer, inner, channels, points);
+  else job.fields[role].move(inner, outer, channels, points);
+}
+
 // Some queries of one batch entry and head, and the image that they sample.
 struct Chunk {
   const Job& job;

@@ -39,8 +39,7 @@ Field field_of(const FusedCall& call, const Argument& argument, const Isa& isa, 
           stride('c'),
           stride('k'),
           stride('d'),
-          isa.mover(dtype, held),
-          isa.mover(held, dtype)};
+          argument.role < IMAGE_GRAD ? isa.mover(dtype, held) : isa.mover(held, dtype)};
 }
 
 // One head of an image.
@@ -101,6 +100,7 @@ Access access_to(const FusedCall& call, const Job& job, const Argument& image) {
     const Problem problem = pull_from(call, 1, level.sizes);
     Chart chart = {make_geometry(problem, (numbered ? *problem.image : access.view).strides)};
     Geometry& geometry = chart.geometry;
+    chart.small = (numbered ? *problem.image : access.view).span() <= INT32_MAX;
     chart.before = geometry.normalized;
     chart.after = geometry.normalized && !geometry.align_corners ? -0.5 : 0;
     if (!call.levels.empty()) {  // an attention's locations have 0 and 1 at the outer edges

@@ -51,7 +51,7 @@ struct Field {
   Dtype dtype;
   int64_t item, bytes;
   int64_t batch, head, query, channel, point, component;
-  Move read, write;  // to and from the type in which the kernels hold it
+  Move move;  // an input to the type in which the kernels hold it, or a result from that
 
   explicit operator bool() const { return slot >= 0; }
 };

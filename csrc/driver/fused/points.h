@@ -2,6 +2,8 @@
 // one level at a time, and for no more of its points than keep the lists in the first cache.
 #pragma once
 
+#include <cstring>
+
 #include "chunk.h"
 
 namespace gridwarp {
@@ -9,15 +11,15 @@ namespace gridwarp {
 template <class Real>
 class PointLists {
  public:
-  static int64_t most_queries(const Job&) { return 32; }
+  static int64_t most_queries(const Job&) { return 64; }
 
   PointLists(const Job& job, int64_t queries, Arena& arena) : job_(job) {
-    int64_t most_points = 0, all_points = 0;
+    int64_t most_points = 0;
     for (const Level& level : job.levels) {
       most_points = std::max(most_points, level.points);
-      all_points += level.points;
+      all_points_ += level.points;
     }
-    cell_ = job.taps / all_points;
+    cell_ = job.taps / all_points_;
     most_part_ = std::clamp<int64_t>(ENTRIES / cell_ / queries, 1, most_points);
     const int64_t pitch = round_up(most_part_ * queries, MAX_LANES), rows = job.rank() * 4;
     const auto take = [&](int64_t count) { return arena.take<Real>(count * pitch); };
@@ -32,13 +34,17 @@ class PointLists {
                take(1),
                take(job.rank())};
     lists_ = {0, 0, arena.take<int64_t>(cell_ * pitch), take(cell_)};
+    for (Role role : {COORDINATES, WEIGHTS, COORDINATES_GRAD, WEIGHTS_GRAD}) {
+      if (is_staged(role))
+        staged_[role] = arena.take<char>(all_points_ * components(role) * queries * item(role));
+    }
   }
 
-  // Calls use(pixels, lists, vectors) until each query has had all its taps and their shares.
-  void weigh(const Chunk& chunk, ListKernels::Kernel use, bool reads_fill) {
+  // Runs the gather or the scatter on all of each query's taps.
+  void weigh(const Chunk& chunk, const Weigher& kernels, bool reads_fill) {
     for_each_part(chunk, false, [&](const Chart& chart, const Pixels& pixels, int64_t) {
       if (reads_fill && job_.fills) weigh_fill(chart.geometry);
-      use(pixels, lists_, chunk.vectors);
+      kernels.each(pixels, lists_, chunk.vectors);
     });
   }
 
@@ -46,15 +52,17 @@ class PointLists {
   void dot(const Chunk& chunk) {
     for_each_part(chunk, true, [&](const Chart& chart, const Pixels& pixels, int64_t point) {
       for (int64_t query = 0; query < chunk.count; ++query) {
-        const void* vector = static_cast<Real*>(chunk.vectors.data) + query * chunk.vectors.pitch;
+        void* vector = static_cast<Real*>(chunk.vectors.data) + query * chunk.vectors.pitch;
         chunk.access.kernels.dot[0](pixels, &vector, lists_.offsets + query, lists_.taps,
                                     chunk.count, values() + query, chunk.count);
       }
       if (job_.fills) scale_outside(chart.geometry.outside);
       job_.points.finish(chart, points_, lists_);
-      transfer(chunk, WEIGHTS_GRAD, point, points_.dots, 1, sizeof(Real));
-      transfer(chunk, COORDINATES_GRAD, point, points_.slopes, job_.rank(), sizeof(Real));
+      transfer(chunk, WEIGHTS_GRAD, point, points_.dots);
+      transfer(chunk, COORDINATES_GRAD, point, points_.slopes);
     });
+    move_staged(chunk, WEIGHTS_GRAD);
+    move_staged(chunk, COORDINATES_GRAD);
   }
 
  private:
@@ -65,6 +73,8 @@ class PointLists {
   template <class Visit>
   void for_each_part(const Chunk& chunk, bool dots, Visit visit) {
     int64_t point = 0;
+    move_staged(chunk, COORDINATES);
+    move_staged(chunk, WEIGHTS);
     for (size_t level = 0; level < job_.levels.size(); ++level) {
       const Chart& chart = chunk.access.charts[level];
       Pixels pixels = chunk.pixels;
@@ -75,9 +85,8 @@ class PointLists {
         points_.count = part_ * chunk.count;
         lists_.queries = chunk.count;
         lists_.taps = part_ * cell_;
-        transfer(chunk, COORDINATES, point, points_.coordinates, job_.rank(),
-                 item_size(job_.coordinate));
-        transfer(chunk, WEIGHTS, point, points_.weights, 1, sizeof(Real));
+        transfer(chunk, COORDINATES, point, points_.coordinates);
+        transfer(chunk, WEIGHTS, point, points_.weights);
         job_.points.locate(chart, points_, dots);
         job_.points.list(chart, points_, lists_, dots);
         visit(chart, pixels, point);
@@ -85,21 +94,47 @@ class PointLists {
     }
   }
 
-  // Reads an input into `rows`, one row per component, or writes a result from them.
-  void transfer(const Chunk& chunk, Role role, int64_t point, void* rows, int components,
-                int64_t item) const {
+  int components(Role role) const { return role % IMAGE_GRAD == COORDINATES ? job_.rank() : 1; }
+  int64_t item(Role role) const {
+    return role == COORDINATES ? item_size(job_.coordinate) : sizeof(Real);
+  }
+
+  // A level's few points fill no vector. So where a query's numbers for all the levels are
+  // adjacent, they are transposed at once, to rows of [point][component][query].
+  bool is_staged(Role role) const {
     const Field& field = job_.fields[role];
-    for (int component = 0; component < components && field; ++component) {
-      Matrix outer = {chunk.at(role, 0, point * field.point + component * field.component),
-                      field.point, field.query};
-      Matrix inner = {static_cast<char*>(rows) + component * points_.pitch * item, chunk.count, 1};
-      int64_t channels = part_, points = chunk.count;
-      if (channels > 8 * points) {  // a mover's inner loop is over its points
-        std::swap(channels, points);
-        for (Matrix* each : {&outer, &inner}) std::swap(each->channel_stride, each->point_stride);
+    return field && all_points_ <= 64 && field.point == components(role) &&
+           field.component == (components(role) > 1);
+  }
+
+  void move_staged(const Chunk& chunk, Role role) const {
+    if (is_staged(role))
+      move_field(job_, role, {chunk.at(role), 1, job_.fields[role].query},
+                 {staged_[role], chunk.count, 1}, all_points_ * components(role), chunk.count);
+  }
+
+  // Reads the present part of an input into `rows`, one per component, or writes that of a result.
+  void transfer(const Chunk& chunk, Role role, int64_t point, void* rows) const {
+    const Field& field = job_.fields[role];
+    const int64_t bytes = chunk.count * item(role);
+    for (int component = 0; component < components(role) && field; ++component) {
+      char* row = static_cast<char*>(rows) + component * points_.pitch * item(role);
+      if (is_staged(role)) {
+        for (int64_t k = point; k < point + part_; ++k, row += bytes) {
+          char* staged = staged_[role] + (k * components(role) + component) * bytes;
+          if (role < IMAGE_GRAD) std::memcpy(row, staged, bytes);
+          else std::memcpy(staged, row, bytes);
+        }
+        continue;
       }
-      if (role < IMAGE_GRAD) field.read(outer, inner, channels, points);
-      else field.write(inner, outer, channels, points);
+      char* first = chunk.at(role, 0, point * field.point + component * field.component);
+      // A mover's inner loop is over its points, so those are the longer side.
+      if (part_ > chunk.count)
+        move_field(job_, role, {first, field.query, field.point}, {row, 1, chunk.count},
+                   chunk.count, part_);
+      else
+        move_field(job_, role, {first, field.point, field.query}, {row, chunk.count, 1}, part_,
+                   chunk.count);
     }
   }
 
@@ -126,6 +161,8 @@ class PointLists {
   int64_t cell_;       // the taps of a point
   int64_t most_part_;  // the same for every chunk, since it sets the order of the sums
   int64_t part_ = 0;   // the points of each query that the lists now hold
+  int64_t all_points_ = 0;
+  char* staged_[ROLES] = {};
   Points points_;
   Lists lists_;
 };

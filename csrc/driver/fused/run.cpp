@@ -1,5 +1,5 @@
 // The weighted family's passes, and how threads share them. A pass that reads the image is cut by
-// queries, and the scatter by images and channels. So no sum's order depends on the thread count.
+// queries, and the scatter by images and channels. So no two threads add to the same number.
 #include <cstring>
 
 #include "driver/memory.h"
@@ -57,13 +57,7 @@ class Task {
         copy_(copy),
         spare_(spare) {}
 
-  void copy(int64_t image, Range pixels) const {
-    for_each_piece(pixels, BLOCK, [&](Range block) {
-      const Matrix to = scratch(copy_, block, job_.channels, true);
-      read(job_.fields[IMAGE].read, stage_.access.view, stage_.image_at(image, 0), job_.channels,
-           block, to, sizeof(Real));
-    });
-  }
+  void copy(int64_t image, Range pixels) const { move_pixels(image, pixels, {0, job_.channels}); }
 
   // The gather and the dot products, for some of an image's queries.
   void sweep(int64_t image, Range queries) {
@@ -88,10 +82,7 @@ class Task {
       move_vectors(chunk, VECTORS, channels);
       lists_.weigh(chunk, access.kernels.scatter, false);
     });
-    for_each_piece({0, access.copied ? access.view.points : 0}, BLOCK, [&](Range block) {
-      write(job_.fields[IMAGE_GRAD].write, access.view, stage_.image_at(image, channels.begin),
-            length(channels), block, scratch(copy_, block, length(channels), false), sizeof(Real));
-    });
+    if (access.copied) move_pixels(image, {0, access.view.points}, channels);
   }
 
  private:
@@ -105,14 +96,25 @@ class Task {
     return {data, 1, pitch_, stage_.access.wide};
   }
 
+  void move_pixels(int64_t image, Range pixels, Range channels) const {
+    for_each_piece(pixels, BLOCK, [&](Range block) {
+      const Matrix inner = scratch(copy_, block, length(channels), stage_.role == IMAGE);
+      stage_.access.view.for_each_run(stage_.image_at(image, channels.begin), block,
+                                      [&](const Matrix& outer, int64_t done, int64_t count) {
+                                        move_field(job_, stage_.role, outer,
+                                                   from_point(inner, done, sizeof(Real)),
+                                                   length(channels), count);
+                                      });
+    });
+  }
+
   void move_vectors(const Chunk& chunk, Role role, Range channels) const {
     const Field& field = job_.fields[role];
     for_each_piece({0, chunk.count}, BLOCK, [&](Range block) {
       const Matrix outer = {chunk.at(role, block.begin, channels.begin * field.channel),
                             field.channel, field.query};
       const Matrix inner = scratch(vectors_, block, length(channels), role == VECTORS);
-      if (role == VECTORS) field.read(outer, inner, length(channels), length(block));
-      else field.write(inner, outer, length(channels), length(block));
+      move_field(job_, role, outer, inner, length(channels), length(block));
     });
   }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+#include <cstring>
 #include <numeric>
 
 #include "box.h"
@@ -15,7 +16,7 @@ class WindowLists {
  public:
   // Enough to find neighbours in the rows above and below, where queries come row by row.
   static int64_t most_queries(const Job& job) {
-    return std::clamp<int64_t>((1 << 17) / job.taps, 1, 1024);
+    return std::clamp<int64_t>((1 << 17) / job.taps, 1, 512);
   }
 
   WindowLists(const Job& job, int64_t queries, Arena& arena)
@@ -31,7 +32,9 @@ class WindowLists {
         order_(arena.take<std::uint32_t>(2 * queries)),
         offsets_(arena.take<int64_t>(2 * job.taps)),
         values_(arena.take<Real>(2 * job.taps * MAX_SHARERS)),
-        boxes_(arena.take<Real>(job.dots() ? job.taps * queries : 0)) {
+        own_offsets_(arena.take<int64_t>((job.taps + 1) * MAX_SHARERS)),
+        own_shares_(arena.take<Real>((job.taps + 1) * MAX_SHARERS)),
+        boxes_(arena.take<Real>(job.taps * queries)) {
     for (Real*& rows : rows_) rows = arena.take<Real>(job.taps * batch_);
     for (int a = 0; a < MAX_RANK; ++a) {
       spans_[a] = a < skipped_ ? 1 : 2 * job.radius[a - skipped_] + 2;
@@ -39,40 +42,31 @@ class WindowLists {
     }
   }
 
-  // Calls use(pixels, lists, vectors) for each query, with the shares that its weights give its
-  // box.
-  void weigh(const Chunk& chunk, ListKernels::Kernel use, bool) {
+  // Runs the gather or the scatter, with the shares that each query's weights give its box.
+  void weigh(const Chunk& chunk, const Weigher& kernels, bool) {
     place(chunk);
     for_each_batch(chunk, [&](int64_t first, int64_t count) {
       read_weights(chunk, first, count, rows_[2]);
-      const Real* shares = filter(true, rows_[2], first, count);
-      for (int64_t query = first; query < first + count; ++query) {
-        const auto& [whole, inside] = places_[query];
-        if (!inside.volume()) continue;
-        list_box(inside, axes_, offsets_);
-        int64_t taps = 0, listed = 0;
-        inside.for_each_row([&, &whole = whole, &inside = inside](int64_t z, int64_t y) {
-          const Real* share = shares + whole.index(z, y, inside.begin[2]) * count + query - first;
-          for (int64_t x = inside.length(2); x > 0; --x, share += count) {
-            offsets_[taps] = offsets_[listed++];
-            values_[taps] = *share;
-            taps += *share != 0;
-          }
-        });
-        use(chunk.pixels, {1, taps, offsets_, values_}, {vector_of(chunk, query), 0});
-      }
+      job_.turn({filter(true, rows_[2], first, count), count, 1},
+                {boxes_ + first * job_.taps, 1, job_.taps}, job_.taps, count);
     });
+    for_each_group(chunk, [&](const Group& group) { weigh_group(chunk.pixels, kernels, group); });
   }
 
   // Writes the correlation, or the gradient for the centres.
   void dot(const Chunk& chunk) {
     place(chunk);
-    dot_boxes(chunk);
+    std::fill_n(boxes_, chunk.count * job_.taps, 0);
+    for_each_group(chunk, [&](const Group& group) {
+      chunk.access.kernels.dot[group.size - 1](chunk.pixels, group.vectors, offsets_,
+                                               group.box.volume(), 1, values_, group.size);
+      for_each_tap(group, [](Real& own, Real& listed) { own = listed; });
+    });
     for_each_batch(chunk, [&](int64_t first, int64_t count) {
       job_.turn({boxes_ + first * job_.taps, 1, job_.taps}, {rows_[2], count, 1}, job_.taps, count);
       if (const Field& result = job_.fields[WEIGHTS_GRAD]) {
-        result.write({filter(false, rows_[2], first, count), count, 1},
-                     {chunk.at(WEIGHTS_GRAD, first), result.point, result.query}, window_, count);
+        result.move({filter(false, rows_[2], first, count), count, 1},
+                    {chunk.at(WEIGHTS_GRAD, first), result.point, result.query}, window_, count);
       } else {
         write_slopes(chunk, first, count);
       }
@@ -83,6 +77,14 @@ class WindowLists {
   struct Place {
     Box whole;   // the pixels under a window
     Box inside;  // those of them that are not the fill
+  };
+
+  // Queries that share their loads, and the box around all of theirs.
+  struct Group {
+    int size;
+    int64_t queries[MAX_SHARERS];
+    void* vectors[MAX_SHARERS];
+    Box box;
   };
 
   static Real* vector_of(const Chunk& chunk, int64_t query) {
@@ -98,7 +100,7 @@ class WindowLists {
   // Finds each query's box, and how far between pixels its samples lie.
   void place(const Chunk& chunk) {
     const Field& field = job_.fields[COORDINATES];
-    field.read({chunk.at(COORDINATES), field.component, field.query}, {centres_, pitch_, 1},
+    field.move({chunk.at(COORDINATES), field.component, field.query}, {centres_, pitch_, 1},
                job_.rank(), chunk.count);
     std::fill_n(places_, chunk.count, Place{{{}, {1, 1, 1}}, {{}, {1, 1, 1}}});
     for (int a = skipped_; a < MAX_RANK; ++a) {
@@ -150,48 +152,76 @@ class WindowLists {
     return from;
   }
 
-  // Fills `boxes_` with each query's dot products. Neighbours take the box around all of theirs
-  // together, as long as the loads that they share save more than the extra products cost.
-  void dot_boxes(const Chunk& chunk) const {
+  // Calls visit(group), with its box listed in `offsets_`. Neighbours join as long as the loads
+  // that they share save more than the extra products cost, which keeps a box below twice a
+  // window's.
+  template <class Visit>
+  void for_each_group(const Chunk& chunk, Visit visit) const {
     const std::uint32_t* order = sort_queries(chunk.count);
     const int most = chunk.access.wide ? MAX_SHARERS : 1;
-    int64_t members[MAX_SHARERS];
-    int size = 0;
-    Box shared = {};
+    Group group = {};
+    const auto finish = [&] {
+      list_box(group.box, axes_, offsets_);
+      visit(group);
+      group.size = 0;
+    };
     for (int64_t i = 0; i < chunk.count; ++i) {
       const int64_t query = order[i] & 0xffff;
       const Box& own = places_[query].inside;
-      if (own.volume() < job_.taps) std::fill_n(boxes_ + query * job_.taps, job_.taps, 0);
       if (!own.volume()) continue;
-      const Box both = shared.around(own);
+      const Box both = group.box.around(own);
       // Per pixel, a load costs about as much as one query's product.
-      if (size && (size == most ||
-                   both.volume() * (size + 2) > shared.volume() * (size + 1) + own.volume() * 2)) {
-        dot_group(chunk, shared, members, size);
-        size = 0;
-      }
-      shared = size ? both : own;
-      members[size++] = query;
+      const double apart = group.box.volume() * (group.size + 1) + own.volume() * 2;
+      if (group.size && (group.size == most || both.volume() * (group.size + 2) > apart)) finish();
+      group.box = group.size ? both : own;
+      group.vectors[group.size] = vector_of(chunk, query);
+      group.queries[group.size++] = query;
     }
-    if (size) dot_group(chunk, shared, members, size);
+    if (group.size) finish();
   }
 
-  // The rule above keeps `shared` below twice a window's box.
-  void dot_group(const Chunk& chunk, const Box shared, const int64_t* members, int size) const {
-    const void* vectors[MAX_SHARERS];
-    for (int i = 0; i < size; ++i) vectors[i] = vector_of(chunk, members[i]);
-    list_box(shared, axes_, offsets_);
-    chunk.access.kernels.dot[size - 1](chunk.pixels, vectors, offsets_, shared.volume(), 1, values_,
-                                       size);
-    for (int i = 0; i < size; ++i) {
-      const Place place = places_[members[i]];
-      Real* box = boxes_ + members[i] * job_.taps;
+  // Calls visit(own, listed) on each tap of each query, as `boxes_` and as `values_` hold it.
+  template <class Visit>
+  void for_each_tap(const Group group, Visit visit) const {
+    for (int i = 0; i < group.size; ++i) {
+      const Place place = places_[group.queries[i]];
+      Real* box = boxes_ + group.queries[i] * job_.taps;
       const int64_t left = place.inside.begin[2], width = place.inside.length(2);
       place.inside.for_each_row([&](int64_t z, int64_t y) {
-        const Real* from = values_ + shared.index(z, y, left) * size + i;
-        Real* to = box + place.whole.index(z, y, left);
-        for (int64_t x = 0; x < width; ++x) to[x] = from[x * size];
+        Real* listed = values_ + group.box.index(z, y, left) * group.size + i;
+        Real* own = box + place.whole.index(z, y, left);
+        for (int64_t x = 0; x < width; ++x) visit(own[x], listed[x * group.size]);
       });
+    }
+  }
+
+  // A share of zero must add nothing, even to a NaN. So only the pixels in which all the queries
+  // have a share are taken together, and each query takes the rest of its own alone.
+  void weigh_group(const Pixels& pixels, const Weigher& kernels, const Group& group) const {
+    const int64_t taps = group.box.volume(), room = job_.taps + 1;
+    const int size = group.size;
+    std::fill_n(values_, taps * size, 0);
+    for_each_tap(group, [](Real& own, Real& listed) { listed = own; });
+    int64_t shared = 0, counts[MAX_SHARERS] = {};
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const Real* shares = values_ + tap * size;
+      bool all = size == MAX_SHARERS;
+      for (int i = 0; i < MAX_SHARERS; ++i) all &= shares[i] != 0;
+      if (all) {
+        std::memmove(values_ + shared * MAX_SHARERS, shares, sizeof(Real) * MAX_SHARERS);
+        offsets_[shared++] = offsets_[tap];
+        continue;
+      }
+      for (int i = 0; i < size; ++i) {
+        own_offsets_[i * room + counts[i]] = offsets_[tap];
+        own_shares_[i * room + counts[i]] = shares[i];
+        counts[i] += shares[i] != 0;
+      }
+    }
+    if (shared) kernels.shared(pixels, {size, shared, offsets_, values_}, group.vectors);
+    for (int i = 0; i < size; ++i) {
+      const Lists own = {1, counts[i], own_offsets_ + i * room, own_shares_ + i * room};
+      if (own.taps) kernels.each(pixels, own, {group.vectors[i], 0});
     }
   }
 
@@ -214,7 +244,7 @@ class WindowLists {
 
   void read_weights(const Chunk& chunk, int64_t first, int64_t count, Real* rows) const {
     const Field& field = job_.fields[WEIGHTS];
-    field.read({chunk.at(WEIGHTS, first), field.point, field.query}, {rows, count, 1}, window_,
+    field.move({chunk.at(WEIGHTS, first), field.point, field.query}, {rows, count, 1}, window_,
                count);
   }
 
@@ -232,7 +262,7 @@ class WindowLists {
         slopes[query] = total;
       }
       char* target = chunk.at(COORDINATES_GRAD, first, axes_[a].component * field.component);
-      field.write({slopes, 0, 1}, {target, 0, field.query}, 1, count);
+      field.move({slopes, 0, 1}, {target, 0, field.query}, 1, count);
     }
   }
 
@@ -247,8 +277,10 @@ class WindowLists {
   Real *lows_, *highs_;  // [axis][query], the weights of the pixels on either side of a sample
   Real* signs_;          // the same for a difference
   std::uint32_t* order_;
-  int64_t* offsets_;  // one list
-  Real* values_;
+  int64_t* offsets_;      // of a group's box
+  Real* values_;          // [tap][query] for that box
+  int64_t* own_offsets_;  // [query][tap], for what a group does not share
+  Real* own_shares_;
   Real* boxes_;    // [query][tap]
   Real* rows_[4];  // [tap][query], for a batch; `filter` works in the first two
 };

@@ -8,11 +8,13 @@ namespace {
 
 template <class Pixel, bool Scatters>
 ListKernels kernels_on() {
-  ListKernels kernels = {gather_lists<Pixel>};
-  if constexpr (Scatters) kernels.scatter = scatter_lists<Pixel>;
+  ListKernels kernels = {{gather_lists<Pixel>}};
+  if constexpr (Scatters) kernels.scatter.each = scatter_lists<Pixel>;
   if constexpr (Pixel::STEP == 1) {
     kernels.dot[0] = dot_lists<Pixel, 1, 4>;
   } else {
+    kernels.gather.shared = weigh_shared<Pixel, false>;
+    if constexpr (Scatters) kernels.scatter.shared = weigh_shared<Pixel, true>;
     // Twelve sums, with the operands that they need at once, fill AVX2's sixteen registers.
     kernels.dot[0] = dot_lists<Pixel, 1, 8>;
     kernels.dot[1] = dot_lists<Pixel, 2, 4>;

@@ -8,8 +8,7 @@
 
 namespace gridwarp {
 
-// The offset of a tap that has no pixel. A sum of one offset per axis stays negative if one is
-// this.
+// A tap that has no pixel has a negative offset. This one stays so when other axes add theirs.
 constexpr int64_t OUTSIDE = -(int64_t{1} << 60);
 
 // The most queries that one kernel takes against the same pixels.
@@ -40,6 +39,7 @@ struct Vectors {
 struct Chart {
   Geometry geometry;
   double before, after;
+  bool small;  // every offset is below 2^31
 };
 
 // Some points of some queries. Each array is rows of `pitch` entries, and each row [point][query].
@@ -62,13 +62,19 @@ struct RowFilter {
   const void *low, *high;
 };
 
+struct Weigher {
+  void (*each)(const Pixels&, const Lists&, const Vectors&);
+  // For MAX_SHARERS queries that have one offset per tap between them. Null unless channels are
+  // wide.
+  void (*shared)(const Pixels&, const Lists&, void* const* vectors);
+};
+
 struct ListKernels {
-  using Kernel = void (*)(const Pixels&, const Lists&, const Vectors&);
-  Kernel gather;   // adds to each vector its pixels times their shares
-  Kernel scatter;  // adds to each pixel its vector times its share; null for half types
+  Weigher gather;   // adds to each vector its pixels times their shares
+  Weigher scatter;  // adds to each pixel its vector times its share; null for half types
   // Entry n takes n + 1 vectors, which all have the `taps` pixels at `offsets`, `step` apart.
   // The products go to dots[tap * dots_step + vector]. Those past the first need whole vectors.
-  void (*dot[MAX_SHARERS])(const Pixels&, const void* const* vectors, const int64_t* offsets,
+  void (*dot[MAX_SHARERS])(const Pixels&, void* const* vectors, const int64_t* offsets,
                            int64_t taps, int64_t step, void* dots, int64_t dots_step);
 };
 

@@ -23,6 +23,12 @@ struct WidePixel {
     data = reinterpret_cast<T*>(inside ^ ((inside ^ address(pixels.spare)) & offset >> 63)) + first;
   }
 
+  static INLINE WidePixel inside(const Pixels& pixels, int64_t offset, int64_t first) {
+    WidePixel pixel;
+    pixel.data = static_cast<T*>(pixels.data) + first + pixels.unit * offset;
+    return pixel;
+  }
+
   INLINE Value get(int64_t c) const { return load_values(data + c); }
   INLINE void set(int64_t c, Value value) const { store(data + c, value); }
   static INLINE Value spread(Real x) { return splat<Value>(x); }
@@ -50,6 +56,19 @@ struct NarrowPixel {
   static INLINE Value add_product(Value a, Value b, Value sum) { return a * b + sum; }
 };
 
+// How far on in a list's arrays to prefetch: to a later query's pixel, or to a lone query's later
+// tap.
+constexpr int LEAD = 2;
+
+// The start of a pixel. The offset may be any number.
+template <class Pixel>
+INLINE void fetch_pixel(const Pixels& pixels, int64_t offset) {
+  const std::uintptr_t at =
+      std::uintptr_t(pixels.data) + sizeof(*Pixel::data) * pixels.unit * offset;
+  prefetch(at);
+  if (Pixel::STEP > 1) prefetch(at + 64);
+}
+
 // Calls visit(n, first) for blocks of n = 8, 4, 2 or 1 steps, which stay in registers.
 template <int Step, int N = 8, class Visit>
 INLINE void for_each_block(int64_t first, int64_t channels, Visit visit) {
@@ -73,6 +92,7 @@ void gather_lists(const Pixels& image, const Lists& lists, const Vectors& vector
       V sums[N];
       UNROLL for (int n = 0; n < N; ++n) sums[n] = load<V>(vector + n * Pixel::STEP);
       for (int64_t i = query; i < entries; i += queries) {
+        fetch_pixel<Pixel>(pixels, offsets[i + LEAD]);
         const Pixel pixel(pixels, offsets[i], first);
         const V share = Pixel::spread(shares[i]);
         UNROLL for (int n = 0; n < N; ++n) {
@@ -99,6 +119,7 @@ void scatter_lists(const Pixels& image, const Lists& lists, const Vectors& vecto
       V values[N];
       UNROLL for (int n = 0; n < N; ++n) values[n] = load<V>(vector + n * Pixel::STEP);
       for (int64_t i = query; i < entries; i += queries) {
+        fetch_pixel<Pixel>(pixels, offsets[i + LEAD]);
         if (offsets[i] < 0) continue;
         const Pixel pixel(pixels, offsets[i], first);
         const V share = Pixel::spread(shares[i]);
@@ -108,6 +129,40 @@ void scatter_lists(const Pixels& image, const Lists& lists, const Vectors& vecto
         }
       }
     }
+  });
+}
+
+// The gather or the scatter for several queries, with one load of each pixel for all of them.
+template <class Pixel, bool Scatters>
+void weigh_shared(const Pixels& image, const Lists& given, void* const* vectors) {
+  using Real = typename Pixel::Real;
+  using V = typename Pixel::Value;
+  constexpr int G = MAX_SHARERS, STEP = Pixel::STEP;
+  const Pixels pixels = image;
+  const Lists lists = given;
+  for_each_block<STEP, 2>(0, pixels.channels, [&](auto steps, int64_t first) INLINED {
+    constexpr int N = steps;
+    const auto place = [&](int i) INLINED {
+      return static_cast<Real*>(vectors[i / N]) + first + i % N * STEP;
+    };
+    V held[G * N];
+    UNROLL for (int i = 0; i < G * N; ++i) held[i] = load<V>(place(i));
+    const Real* shares = static_cast<const Real*>(lists.values);
+    for (int64_t tap = 0; tap < lists.taps; ++tap, shares += G) {
+      const Pixel pixel = Pixel::inside(pixels, lists.offsets[tap], first);
+      prefetch(pixel.data, 2 * N * STEP);
+      V values[N];
+      UNROLL for (int n = 0; n < N; ++n) values[n] = pixel.get(n * STEP);
+      UNROLL for (int i = 0; i < G * N; ++i) {
+        const V share = splat<V>(shares[i / N]);
+        if constexpr (Scatters) values[i % N] = multiply_add(share, held[i], values[i % N]);
+        else held[i] = multiply_add(share, values[i % N], held[i]);
+      }
+      if constexpr (Scatters) {
+        UNROLL for (int n = 0; n < N; ++n) pixel.set(n * STEP, values[n]);
+      }
+    }
+    UNROLL for (int i = 0; i < G * N * !Scatters; ++i) store(place(i), held[i]);
   });
 }
 
@@ -128,8 +183,8 @@ INLINE void add_lanes(const V (&sums)[N], Real* totals) {
 // G vectors against P pixels at a time, so that each load of a pixel serves G products. A product
 // has the same bits for any G and P.
 template <class Pixel, int G, int P>
-void dot_lists(const Pixels& image, const void* const* vectors, const int64_t* offsets,
-               int64_t taps, int64_t step, void* results, int64_t dots_step) {
+void dot_lists(const Pixels& image, void* const* vectors, const int64_t* offsets, int64_t taps,
+               int64_t step, void* results, int64_t dots_step) {
   using Real = typename Pixel::Real;
   using V = typename Pixel::Value;
   const Pixels pixels = image;
@@ -139,13 +194,19 @@ void dot_lists(const Pixels& image, const void* const* vectors, const int64_t* o
   for (int64_t tap = 0; tap < taps; tap += P) {
     Pixel block[P];
     UNROLL for (int p = 0; p < P; ++p) {
-      block[p] = Pixel(pixels, offsets[min(tap + p, taps - 1) * step], 0);
+      const int64_t* offset = offsets + min(tap + p, taps - 1) * step;
+      block[p] = Pixel(pixels, *offset, 0);
+      if (G == 1) fetch_pixel<Pixel>(pixels, offset[LEAD]);
     }
     V sums[P * G];
     UNROLL for (V& sum : sums) sum = V{};
     int64_t c = 0;
+    [[maybe_unused]] const auto* later =
+        Pixel(pixels, offsets[min(tap + 2 * P, taps - 1) * step], 0).data;
     do {
       V values[P];
+      // Along a row of a box, the pixels of a later round are adjacent.
+      if constexpr (G > 1) prefetch(later, P * c), prefetch(later, P * c + 2 * Pixel::STEP);
       UNROLL for (int p = 0; p < P; ++p) values[p] = block[p].get(c);
       UNROLL for (int g = 0; g < G; ++g) {
         const V query = load<V>(queries[g] + c);

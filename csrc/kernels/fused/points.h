@@ -23,13 +23,30 @@ INLINE V tap_weight(const Axis& axis, int k, V t, V gain) {
   }
 }
 
+// From indices along an axis, which are -1 outside.
+template <class I>
+INLINE void store_offsets(int64_t* to, I index, int64_t stride, bool small) {
+  if (small) {  // few instruction sets multiply 64-bit integers
+    const I offsets = index < 0 ? splat<I>(INT32_MIN) : index * Index(stride);
+    Index lanes[WIDTH<I>];
+    store(lanes, offsets);
+    constexpr int W = LANES<int64_t>;
+    UNROLL for (int i = 0; i < WIDTH<I>; i += W) {
+      store(to + i, generate<Vec<int64_t>>([&](int lane) INLINED { return lanes[i + lane]; }));
+    }
+  } else {
+    for (int lane = 0; lane < WIDTH<I>; ++lane)
+      to[lane] = index[lane] < 0 ? OUTSIDE : index[lane] * stride;
+  }
+}
+
 template <class Coord, class Real, int K>
 void locate_points(const Chart& chart, const Points& table, bool dots) {
   using V = Vec<Coord>;
   const Points points = table;
   const Geometry& geometry = chart.geometry;
   const bool rounds_once = geometry.normalized && geometry.rank < 3 && geometry.rounds_once;
-  const bool align_corners = geometry.align_corners;
+  const bool align_corners = geometry.align_corners, small = chart.small;
   const V before = splat<V>(chart.before), after = splat<V>(chart.after);
   const Real* weights = static_cast<const Real*>(points.weights);
   Real* lost = static_cast<Real*>(points.lost);
@@ -57,8 +74,7 @@ void locate_points(const Chart& chart, const Points& table, bool dots) {
       UNROLL for (int k = 0; k < K; ++k) {
         const int64_t at = (a * K + k) * points.pitch + i;
         const Indices<V> index = indices[k] | convert<Index>(~reaches);
-        store(points.offsets + at, convert<int64_t>(max(index, Indices<V>{})) * axis.stride +
-                                       (convert<int64_t>(index) & OUTSIDE));
+        store_offsets(points.offsets + at, index, axis.stride, small);
         store(static_cast<Real*>(points.tap_weights) + at,
               convert<Real>(tap_weight<K, false>(axis, k, t, gain)));
         if (dots)

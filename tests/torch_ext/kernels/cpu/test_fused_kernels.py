@@ -8,11 +8,12 @@ import random
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 from tests.support.drawn import PADDINGS, assert_agrees, draw_layout, stretched
 from tests.support.drawn_fused import DRAWS
 from tests.support.native import ISAS, fresh_plans
-from torch_ext import correlate, use_backend
+from torch_ext import correlate, grid_sample, use_backend
 from torch_ext.call.spec import Operand, Spec
 from torch_ext.call.weighted import Level, Window
 from torch_ext.dispatch import fused_plans
@@ -40,9 +41,13 @@ def check(lot, kernel, options, inputs):
     for isa in ISAS:
         print("on", isa)
         with fresh_plans(isa), use_backend("cpu"):
-            shared, alone = results(lot.choice((2, 3, 7))), results(1)
-        torch.testing.assert_close(shared, alone, rtol=0, atol=0, equal_nan=True)
-        for mine, exact in zip(alone, expected, strict=True):
+            threads = lot.choice((2, 3, 7))
+            shared, alone = results(threads), results(1)
+            same = list(alone)
+            if kernel == "correlate" and wanted[0]:  # which queries share loads orders their sums
+                same[1] = results(threads)[1]
+        torch.testing.assert_close(shared, same, rtol=0, atol=0, equal_nan=True)
+        for mine, exact in zip(shared + alone, 2 * expected, strict=True):
             assert_agrees(mine, exact, inputs)
 
 
@@ -80,6 +85,19 @@ def test_centres_of_every_magnitude_and_the_widest_window_give_pixels_or_zeros(p
             )
         least = 0 if padding == "constant" else 8
         assert [each.item() for each in dots.aminmax()] == pytest.approx([least, 8])
+
+
+@pytest.mark.parametrize("queries", [1, 70])
+def test_a_sum_of_many_points(queries):
+    torch.manual_seed(0)
+    shapes = (1, 5, 6, 7), (1, queries, 700, 2), (1, queries, 700)
+    image, grid, weights = tensors = [torch.randn(x).double().requires_grad_() for x in shapes]
+    expected = (F.grid_sample(image, grid, align_corners=False) * weights[:, None]).sum(-1)
+    with use_backend("cpu"):
+        sums = grid_sample(image, grid, align_corners=False, weights=weights)
+        torch.testing.assert_close(
+            *((x, *torch.autograd.grad(x.square().sum(), tensors)) for x in (sums, expected))
+        )
 
 
 def test_a_nan_reaches_only_the_windows_that_hold_it():
