@@ -55,7 +55,8 @@ inline Geometry make_geometry(const Problem& problem, const int64_t* strides) {
       geometry.tap_offsets[tap] += std::min<int64_t>(rest % per_axis, sizes[a] - 1) * strides[a];
   }
   geometry.reach = geometry.tap_offsets[problem.taps() - 1];
-  geometry.boxed = per_axis < 4 && !problem.mode.votes;  // mirrored cells would reorder a vote
+  // A lost subsample still votes, and only a folded cell has weights for it.
+  geometry.boxed = per_axis < 4 && !(problem.mode.votes && problem.subsamples() > 1);
   for (int a = 0; a < rank; ++a) {
     const bool wraps = problem.padding[a] == Padding::circular && per_axis > 1;
     geometry.boxed &= !wraps;

@@ -60,6 +60,8 @@ class Rule {
 
   // See kernels/quads.cpp.
   bool has_quads() const {
+    constexpr int64_t MOSTLY_EDGES = 4096;  // pixels, up to which a copy in planes is quicker
+    if (!converts_ && image_.points <= MOSTLY_EDGES) return false;
     const auto apart = [&](int64_t stride) { return stride == 0 || stride >= channels_; };
     const bool is_half = image_.dtype == Dtype::float16 || image_.dtype == Dtype::bfloat16;
     return problem_.pulls() && !problem_.is_nearest() && problem_.rank() == 2 && item_ == 4 &&

@@ -1,5 +1,6 @@
 // The mode "label". Each tap casts a ballot, which is its label and its weight, and the label with
-// the most weight wins. Weights are multiplied and added in the reference's order, for its ties.
+// the most weight wins. Weights are multiplied and added in the reference's order, for its ties;
+// only a cell that is mirrored at an edge swaps its taps with the fill's.
 #include "cell.h"
 #include "simd/gather.h"
 #include "units.h"
@@ -64,27 +65,21 @@ INLINE void read_labels(const Geometry& geometry, const Table<Real, 2>& table, c
   }
 }
 
-// A shorter way to the keys of whole cells, for 64-bit labels in halves: one load holds two taps.
-template <int R, class U, class Real, class Keys>
-INLINE bool read_pairs(const Geometry& geometry, const Table<Real, 2>& table, const U* plane,
-                       int64_t i, Element<Keys> flip, Keys* keys, Keys& misfits) {
-  if constexpr (sizeof(U) > sizeof(Real)) {
-    if (!all(load<Indices<Keys>>(table.states + i) == WHOLE)) return false;
-    int64_t halves[WIDTH<Keys>];
-    UNROLL for (int lane = 0; lane < WIDTH<Keys>; ++lane) halves[lane] =
-        2 * table.corners[i + lane];
-    UNROLL for (int tap = 0; tap < TAPS<R, 2>; tap += 2) {
-      Floats fours[4];
-      gather_fours(reinterpret_cast<const float*>(plane + geometry.tap_offsets[tap]), halves,
-                   fours);
-      UNROLL for (int side = 0; side < 2; ++side) {
-        const Keys low = Keys(fours[2 * side]);
-        misfits |= Keys(fours[2 * side + 1]) ^ (low >> 31);
-        keys[tap + side] = low ^ flip;
-      }
+// A shorter way to the keys of boxed cells, for 64-bit labels in halves: one load holds two taps.
+template <int R, class U>
+INLINE void read_pairs(const Geometry& geometry, const U* plane, const Index* corners, Ints states,
+                       Ints fill, Ints* labels, Ints& misfits) {
+  int64_t halves[WIDTH<Ints>];
+  UNROLL for (int lane = 0; lane < WIDTH<Ints>; ++lane) halves[lane] = 2 * corners[lane];
+  UNROLL for (int tap = 0; tap < TAPS<R, 2>; tap += 2) {
+    Floats fours[4];
+    gather_fours(reinterpret_cast<const float*>(plane + geometry.tap_offsets[tap]), halves, fours);
+    UNROLL for (int side = 0; side < 2; ++side) {
+      const Ints low = Ints(fours[2 * side]);
+      misfits |= Ints(fours[2 * side + 1]) ^ (low >> 31);
+      labels[tap + side] = (states & int(outside_bits<R, 2>(tap + side))) == 0 ? low : fill;
     }
   }
-  return sizeof(U) > sizeof(Real);
 }
 
 // Most points near a boundary have just two candidates. Otherwise each tap's total is found.
@@ -127,7 +122,7 @@ bool vote(const Geometry& geometry, const Taps& taps, const Poll& poll, void* la
   const Table<Real, 2> table(taps);
   const Key flip = flipped_bits<U, Key>(geometry), fill = U(poll.fill_bits);
   const U* const plane = static_cast<const U*>(poll.plane);
-  const bool pairs_up = geometry.tap_offsets[1] == 1;
+  const bool pairs_up = HALVES && geometry.boxed && geometry.tap_offsets[1] == 1;
   Keys misfits = splat<Keys>(HALVES && (U(fill) != poll.fill_bits));
   const auto read = [&](const U* pixels, const auto* offsets) INLINED {
     if constexpr (HALVES) {
@@ -145,9 +140,14 @@ bool vote(const Geometry& geometry, const Taps& taps, const Poll& poll, void* la
 
   for (int64_t i = 0; i < table.count; i += WIDTH<V>) {
     Keys keys[N];
-    if (!(pairs_up && read_pairs<R>(geometry, table, plane, i, flip, keys, misfits)))
+    if (!pairs_up) {
       read_labels<R>(geometry, table, plane, i, splat<Keys>(fill), read,
-                     [&](int tap, Keys each) INLINED { keys[tap] = each ^ flip; });
+                     [&](int tap, Keys each) INLINED { keys[tap] = each; });
+    } else if constexpr (HALVES) {
+      const Ints states = convert<std::int32_t>(load<Indices<V>>(table.states + i));
+      read_pairs<R>(geometry, plane, table.corners + i, states, splat<Keys>(fill), keys, misfits);
+    }
+    UNROLL for (Keys& key : keys) key ^= flip;
     store(static_cast<U*>(labels) + i, convert<U>(elect_among_taps<R>(table, i, keys) ^ flip));
   }
   return all(misfits == 0);

@@ -105,9 +105,11 @@ NOINLINE bool read_folded_rows(const Geometry& geometry, const Taps& taps, const
     Floats near[4];
     gather_fours(plane, places, near);
     UNROLL for (int k = 0; k < 4; ++k) {
-      const I which = offsets[R - 1][k], odd = which << 31;
+      const Ints which = convert<std::int32_t>(offsets[R - 1][k]), odd = which << 31;
       const Floats low = odd < 0 ? near[1] : near[0], high = odd < 0 ? near[3] : near[2];
-      cells[4 * row + k] = (absent | which) < 0 ? outside : which << 30 < 0 ? high : low;
+      cells[4 * row + k] = (convert<std::int32_t>(absent >> 31) | which) < 0 ? outside
+                           : which << 30 < 0                                 ? high
+                                                                             : low;
     }
   }
   return true;

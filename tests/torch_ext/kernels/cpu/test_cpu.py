@@ -45,6 +45,10 @@ BRANCHES = {
     "channels-last": (case(35, (20, 30), (40, 50), **ONE, **LAST), ["pixels, by points"] * 2),
     "channels-last pairs": (
         case(2, (20, 30), (70, 80), **ONE, **LAST),
+        ["planes copied, by points"] * 2,
+    ),
+    "channels-last picture": (
+        case(3, (70, 90), (120, 130), **ONE, **LAST),
         ["quads, by points", "planes copied, by points"],
     ),
     "half precision": (
