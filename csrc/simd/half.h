@@ -23,6 +23,8 @@ INLINE Floats from_float16(Halves halves) {
   return _mm512_cvtph_ps(__m256i(halves));
 #elif defined(__F16C__) && GRIDWARP_VECTOR_BYTES == 32
   return _mm256_cvtph_ps(__m128i(halves));
+#elif defined(__aarch64__)
+  return vcvt_f32_f16(float16x4_t(halves));
 #else
   const Words bits = convert<std::uint32_t>(halves), magnitude = bits & 0x7fff;
   const Words normal = (magnitude << 13) + ((127 - 15) << 23);
@@ -37,6 +39,8 @@ INLINE Halves to_float16(Floats x) {
   return Halves(_mm512_cvtps_ph(x, _MM_FROUND_NO_EXC));
 #elif defined(__F16C__) && GRIDWARP_VECTOR_BYTES == 32
   return Halves(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(__aarch64__)
+  return Halves(vcvt_f16_f32(x));
 #else
   const Words magnitude = Words(x) & 0x7fffffff;
   const Floats size = Floats(magnitude);

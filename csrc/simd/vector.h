@@ -7,6 +7,8 @@
 
 #ifdef __SSE2__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #ifdef __OPTIMIZE__
@@ -174,6 +176,12 @@ INLINE unsigned sign_bits(V x) {
   if constexpr (sizeof x == 16)
     return WIDE ? _mm_movemask_pd(__m128d(x)) : _mm_movemask_ps(__m128(x));
 #endif
+#ifdef __aarch64__
+  if constexpr (sizeof x == 16) {
+    const V bits = (x < 0) & generate<V>([](int lane) INLINED { return 1 << lane; });
+    return WIDE ? vaddvq_u64(uint64x2_t(bits)) : vaddvq_u32(uint32x4_t(bits));
+  }
+#endif
   unsigned bits = 0;
   UNROLL for (int lane = 0; lane < WIDTH<V>; ++lane) bits |= unsigned(x[lane] < 0) << lane;
   return bits;
@@ -196,6 +204,10 @@ INLINE V fused(V a, V b, V c) {
   if constexpr (sizeof a == 32 && SINGLE) return _mm256_fmadd_ps(a, b, c);
   if constexpr (sizeof a == 32 && !SINGLE) return _mm256_fmadd_pd(a, b, c);
 #endif
+#ifdef __aarch64__
+  if constexpr (sizeof a == 16 && SINGLE) return vfmaq_f32(c, a, b);
+  if constexpr (sizeof a == 16 && !SINGLE) return vfmaq_f64(c, a, b);
+#endif
   return generate<V>([&](int i) INLINED {
     return SINGLE ? __builtin_fmaf(a[i], b[i], c[i]) : __builtin_fma(a[i], b[i], c[i]);
   });
@@ -204,7 +216,7 @@ INLINE V fused(V a, V b, V c) {
 // a * b + c in the quickest way.
 template <class V>
 INLINE V multiply_add(V a, V b, V c) {
-#ifdef __FMA__
+#if defined(__FMA__) || defined(__aarch64__)
   return fused(a, b, c);
 #else
   return a * b + c;
@@ -227,6 +239,10 @@ INLINE V round(V x) {
 #ifdef __AVX__
   if constexpr (sizeof x == 32 && SINGLE) return _mm256_round_ps(x, QUIETLY);
   if constexpr (sizeof x == 32 && !SINGLE) return _mm256_round_pd(x, QUIETLY);
+#endif
+#ifdef __aarch64__
+  if constexpr (sizeof x == 16 && SINGLE) return Down ? vrndmq_f32(x) : vrndnq_f32(x);
+  if constexpr (sizeof x == 16 && !SINGLE) return Down ? vrndmq_f64(x) : vrndnq_f64(x);
 #endif
   const V whole = splat<V>(EXACT_INTEGERS<Element<V>> / 2), shift = x < 0 ? -whole : whole;
   const V nearest = abs(x) < whole ? (x + shift) - shift : x;
