@@ -10,7 +10,7 @@ ensure_env() {
     PYTHON=$venv/bin/python
 
     sources=$(cd "$ROOT" && echo "$ROOT" && find pyproject.toml csrc torch_ext/call/modes.py \
-        tests/csrc/*.cpp -type f -exec cksum {} + | sort)
+        tests/csrc/*.{cpp,h} -type f -exec cksum {} + | sort)
     if [[ -f $stamp && $(<"$stamp") == "$sources" ]]; then
         return
     fi

@@ -1,5 +1,5 @@
-// Tests the core through api.h alone, on every build that this processor runs. Images are linear
-// ramps, so that arithmetic gives the expected values.
+// Tests the core through api.h alone, on every build that this processor runs. Images here are
+// linear ramps, so that arithmetic gives the expected values.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -7,9 +7,9 @@
 #include <functional>
 #include <numeric>
 #include <stdexcept>
-#include <thread>
 
 #include "api.h"
+#include "executors.h"
 
 using namespace gridwarp;
 using Shape = std::vector<std::int64_t>;
@@ -17,22 +17,9 @@ using Shape = std::vector<std::int64_t>;
 #define EXPECT(condition) \
   ((condition) ? void() : (std::printf("line %d: %s\n", __LINE__, #condition), std::exit(1)))
 
+void test_drawn_problems();  // in drawn_problems.cpp
+
 namespace {
-
-struct Threads : Executor {
-  void for_each(Task task, void* context) override {
-    std::vector<std::thread> pool;
-    for (int index = 0; index < threads; ++index) pool.emplace_back(task, context, index);
-    for (std::thread& thread : pool) thread.join();
-  }
-};
-
-// Would hang or go wrong if one task relied on another.
-struct Reversed : Executor {
-  void for_each(Task task, void* context) override {
-    for (int index = threads; index--;) task(context, index);
-  }
-};
 
 Operand dense(const Shape& shape, Type type = Type::float32) {
   Shape strides(shape.size(), 1);
@@ -235,5 +222,6 @@ int main() {
   }
   test_cases_without_a_kernel();
   test_refusals();
+  test_drawn_problems();
   std::printf("passed\n");
 }
