@@ -6,6 +6,7 @@ set(GRIDWARP_ISAS "avx512;avx2;baseline;wide_index" CACHE STRING
 option(GRIDWARP_EMULATE_AVX512 "For tests: add a build of the 16-lane kernels that runs on AVX2" OFF)
 option(GRIDWARP_PYTHON "Build the Python module, which needs nanobind" ${SKBUILD})
 option(GRIDWARP_TESTS "Build test_core, the C++ test of the core" OFF)
+option(GRIDWARP_REQUIRE_KERNELS "For a wheel: fail if there is no compiler for the kernels" OFF)
 
 # Without a compiler that has GNU vector extensions, the package installs without its C++ kernels.
 include(CheckLanguage)
@@ -13,9 +14,13 @@ check_language(CXX)
 if(CMAKE_CXX_COMPILER)
   enable_language(CXX)
 endif()
-if((WIN32 AND GRIDWARP_PYTHON) OR NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang"
+if((WIN32 AND NOT MINGW) OR NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang"
    OR CMAKE_CXX_COMPILER_VERSION VERSION_LESS 10)
-  message(WARNING "gridwarp's fast CPU kernels need GCC or clang, version 10 or later: not built")
+  set(missing "gridwarp's fast CPU kernels need GCC or clang 10 or later (on Windows, MinGW-w64's)")
+  if(GRIDWARP_REQUIRE_KERNELS)
+    message(FATAL_ERROR "${missing}")
+  endif()
+  message(WARNING "${missing}: not built")
   install(CODE "")
   return()
 endif()
@@ -26,6 +31,16 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
+endif()
+
+# Coordinates must round alike on every path and processor, so only explicit multiply-adds are fused.
+add_compile_options(-ffp-contract=off)
+if(MINGW)
+  add_link_options(-static)  # Windows has none of MinGW's runtime DLLs
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    # GCC spills AVX registers with aligned moves, to a stack that Windows aligns to just 16 bytes.
+    add_compile_options(-Wa,-muse-unaligned-vector-move)
+  endif()
 endif()
 
 # The modes are defined once, in a Python table. Only the build needs an interpreter to read it.
@@ -53,8 +68,7 @@ function(add_kernels name vector_bytes index)
   target_sources(${name} PRIVATE kernels/fused/kernels.cpp)
   target_compile_definitions(${name} PRIVATE GRIDWARP_ISA=${name}
                              GRIDWARP_VECTOR_BYTES=${vector_bytes} GRIDWARP_INDEX=std::${index})
-  # Coordinates must round alike on every path, so only explicit multiply-adds are fused.
-  target_compile_options(${name} PRIVATE -ffp-contract=off -fno-strict-aliasing -Wno-psabi ${ARGN})
+  target_compile_options(${name} PRIVATE -fno-strict-aliasing -Wno-psabi ${ARGN})
   target_sources(gridwarp_core PRIVATE $<TARGET_OBJECTS:${name}>)
   string(TOUPPER GRIDWARP_HAS_${name} built)
   set_property(SOURCE driver/isa.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${built})
@@ -76,20 +90,17 @@ endif()
 add_subdirectory(onnxruntime)
 
 if(GRIDWARP_PYTHON)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+               ${SKBUILD_SABI_COMPONENT})
   find_package(nanobind CONFIG REQUIRED)
-  find_package(OpenMP)
-  nanobind_add_module(_native NOMINSIZE python/module.cpp python/fused.cpp)
-  target_link_libraries(_native PRIVATE gridwarp_core)
-  if(OpenMP_CXX_FOUND)
-    target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
-  endif()
+  nanobind_add_module(_native NOMINSIZE STABLE_ABI python/module.cpp python/fused.cpp)
+  target_link_libraries(_native PRIVATE gridwarp_core ${CMAKE_DL_LIBS})
   install(TARGETS _native LIBRARY DESTINATION torch_ext/kernels/cpu)
 endif()
 
 if(GRIDWARP_TESTS)
   find_package(Threads REQUIRED)
-  add_executable(test_core ../tests/csrc/test_core.cpp)
+  add_executable(test_core ../tests/csrc/test_core.cpp ../tests/csrc/drawn_problems.cpp)
   target_link_libraries(test_core PRIVATE gridwarp_core Threads::Threads)
   install(TARGETS test_core RUNTIME DESTINATION torch_ext/kernels/cpu)  # where pytest finds it
 endif()

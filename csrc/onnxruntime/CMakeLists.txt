@@ -2,7 +2,6 @@ add_library(gridwarp_onnxruntime MODULE fused.cpp grid_sample.cpp node.cpp point
             register.cpp weighted.cpp)
 find_package(Threads REQUIRED)
 target_link_libraries(gridwarp_onnxruntime PRIVATE gridwarp_core Threads::Threads)
-target_compile_options(gridwarp_onnxruntime PRIVATE -ffp-contract=off)
 
 # A service copies this one file. So it brings its own C++ runtime, where the compiler has a static
 # one, and shows the process nothing but its entry point.

@@ -105,8 +105,13 @@ const Domains& domains_for(const Api& api) {
 
 }  // namespace
 
-extern "C" __attribute__((visibility("default"))) Status* RegisterCustomOps(SessionOptions* options,
-                                                                            const ApiBase* base) {
+#ifdef _WIN32
+#define EXPORTED __declspec(dllexport)
+#else
+#define EXPORTED __attribute__((visibility("default")))
+#endif
+
+extern "C" EXPORTED Status* RegisterCustomOps(SessionOptions* options, const ApiBase* base) {
   const Api* api = base->GetApi(API_VERSION);
   if (!api) return base->GetApi(1)->CreateStatus(FAIL, "gridwarp needs onnxruntime 1.23 or later");
   return as_status(*api, [&] {
