@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-FILE = "lib/libgridwarp_onnxruntime.so"
+FILE = "lib/libgridwarp_onnxruntime" + (".dll" if sys.platform == "win32" else ".so")
 
 
 def get_library_path() -> str:
@@ -17,6 +17,6 @@ def get_library_path() -> str:
         if (path := Path(folder, FILE)).is_file():
             return str(path.resolve())
     raise FileNotFoundError(
-        "gridwarp was installed without its onnxruntime library, which is built on Linux and macOS "
-        "with GCC or clang, version 10 or later. Exported models run without it."
+        "gridwarp was installed without its onnxruntime library, which is built with GCC or clang, "
+        "version 10 or later (on Windows, MinGW-w64's). Exported models run without it."
     )

@@ -10,6 +10,11 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #endif
+#ifdef __APPLE__
+#include <mach-o/dyld.h>
+
+#include <cstring>
+#endif
 
 #include "api.h"
 
@@ -42,7 +47,18 @@ inline void run_team(void* start, Body body, void* job, int) {
 
 #else
 
+#ifdef __APPLE__
+// Here each library keeps to the runtime that it was linked with, so only torch's are searched.
+inline void* find(const char* name) {
+  for (std::uint32_t image = 0; const char* path = _dyld_get_image_name(image); ++image) {
+    if (!std::strstr(path, "/libtorch_cpu.dylib")) continue;
+    if (void* torch = dlopen(path, RTLD_LAZY | RTLD_NOLOAD)) return dlsym(torch, name);
+  }
+  return nullptr;
+}
+#else
 inline void* find(const char* name) { return dlsym(RTLD_DEFAULT, name); }
+#endif
 
 constexpr const char* START = "GOMP_parallel";  // GCC's, which LLVM's and Intel's runtimes have too
 

@@ -20,8 +20,8 @@ inline int half_bias(Type type) { return (1 << (14 - fraction_bits(type))) - 1; 
 inline double decode_half(std::uint16_t bits, Type type) {
   const int width = fraction_bits(type), bias = half_bias(type);
   const int exponent = (bits & 0x7fff) >> width, fraction = bits & ((1 << width) - 1);
-  double size = std::ldexp(fraction + (exponent ? 1 << width : 0),
-                           std::max(exponent, 1) - bias - width);
+  double size =
+      std::ldexp(fraction + (exponent ? 1 << width : 0), std::max(exponent, 1) - bias - width);
   if (exponent > 2 * bias) size = fraction ? NAN : INFINITY;
   return bits >> 15 ? -size : size;
 }
@@ -32,7 +32,8 @@ inline std::uint16_t encode_half(double value, Type type) {
   int bits = value ? infinity : 0;
   if (value && std::abs(value) < std::ldexp(2, bias)) {
     const int power = std::max(std::ilogb(value), 1 - bias);
-    bits = ((power + bias - 1) << width) + std::nearbyint(std::ldexp(std::abs(value), width - power));
+    bits =
+        ((power + bias - 1) << width) + std::nearbyint(std::ldexp(std::abs(value), width - power));
   }
   return bits | (value < 0) << 15;
 }
@@ -95,15 +96,24 @@ class Array {
   template <class Visit>
   double with_storage(Visit visit) const {
     switch (layout.type) {
-      case Type::float32: return visit(float{});
-      case Type::float64: return visit(double{});
-      case Type::int8: return visit(std::int8_t{});
-      case Type::int16: return visit(std::int16_t{});
-      case Type::int32: return visit(std::int32_t{});
-      case Type::int64: return visit(std::int64_t{});
-      case Type::uint32: return visit(std::uint32_t{});
-      case Type::uint64: return visit(std::uint64_t{});
-      default: return item_ == 1 ? visit(std::uint8_t{}) : visit(std::uint16_t{});
+      case Type::float32:
+        return visit(float{});
+      case Type::float64:
+        return visit(double{});
+      case Type::int8:
+        return visit(std::int8_t{});
+      case Type::int16:
+        return visit(std::int16_t{});
+      case Type::int32:
+        return visit(std::int32_t{});
+      case Type::int64:
+        return visit(std::int64_t{});
+      case Type::uint32:
+        return visit(std::uint32_t{});
+      case Type::uint64:
+        return visit(std::uint64_t{});
+      default:
+        return item_ == 1 ? visit(std::uint8_t{}) : visit(std::uint16_t{});
     }
   }
 

@@ -2,6 +2,7 @@
 // padding and type, odd sizes, any layout, and coordinates at ties, edges, infinity and NaN.
 #include <cstdio>
 #include <cstdlib>
+#include <map>
 #include <numeric>
 #include <random>
 
@@ -15,7 +16,6 @@ using std::int64_t;
 namespace {
 
 constexpr int PROBLEMS = 1200;
-constexpr double LARGEST_VALUE = 4;  // of a float pixel or sample
 
 int64_t product(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
@@ -71,7 +71,10 @@ struct Problem {
   Shape sizes, points;
   Input image, grid, samples;
 
-  bool has_matrix() const { return spec.source == "affine"; }
+  bool has_matrix() const { return spec.source == "affine" || spec.source == "matrix"; }
+  double largest_value() const { return is_float(type) ? 4 : std::ldexp(1, integer_bits()); }
+  int integer_bits() const { return std::min<int>(8 * item_size(type), 48); }  // doubles hold these
+  double lowest_integer() const { return type < Type::uint8 ? -largest_value() / 2 : 0; }
   int component(int axis) const { return spec.order == Order::xy ? rank - 1 - axis : axis; }
   bool only_pulls() const { return !is_float(type) || std::isnan(fill); }
 
@@ -84,7 +87,12 @@ struct Problem {
   double factor(int64_t point, int column) const {
     if (column == rank) return 1;
     const double index = position(point, component(column)), count = points[component(column)];
-    return (2 * index + 1 - count) / (count - spec.align_corners);
+    return spec.source == "matrix" ? index : (2 * index + 1 - count) / (count - spec.align_corners);
+  }
+
+  // How many pixels a coordinate moves when the matrix's row gives 1 more.
+  double reach(int axis) const {
+    return spec.source == "matrix" ? 1 : (sizes[axis] - spec.align_corners) / 2.0;
   }
 };
 
@@ -105,8 +113,8 @@ double draw_coordinate(Dice& dice, const Problem& p, int64_t element, int style)
 
 void draw_options(Dice& dice, Problem& p) {
   Spec& spec = p.spec;
-  spec.mode = mode_named(dice.any({"nearest", "linear", "linear", "cubic", "bspline"}));
-  spec.source = dice.any({"normalized", "normalized", "pixel", "flow", "affine"});
+  spec.mode = mode_named(dice.any({"nearest", "linear", "linear", "cubic", "bspline", "label"}));
+  spec.source = dice.any({"normalized", "normalized", "pixel", "flow", "affine", "matrix"});
   spec.align_corners = dice.one_in(2);
   spec.order = dice.any({Order::xy, Order::ij});
   spec.rounds_as_torch = !dice.one_in(8);
@@ -115,6 +123,8 @@ void draw_options(Dice& dice, Problem& p) {
 
   p.type = dice.one_in(3) ? Type::float32 : Type(dice.between(0, int(Type::float64)));
   if (spec.mode.taps == 1 && dice.one_in(2)) p.type = Type(dice.between(0, int(Type::uint64)));
+  if (spec.mode.votes) p.type = Type(dice.between(int(Type::boolean), int(Type::uint64)));
+  else if (dice.one_in(6)) p.type = dice.any({Type::int8, Type::uint8, Type::int16, Type::uint16});
   p.fill = dice.any({0, 1});
   if (is_float(p.type) && spec.mode.taps < 4 && dice.one_in(10)) p.fill = NAN;
   spec.fill = p.fill;
@@ -143,10 +153,10 @@ Problem draw_problem(Dice& dice, int seed) {
   draw_sizes(dice, p);
 
   const auto value = [&](int64_t) -> double {
-    if (is_float(p.type)) return dice.real(-LARGEST_VALUE, LARGEST_VALUE);
+    if (is_float(p.type)) return dice.real(-1, 1) * p.largest_value();
     if (p.type == Type::boolean) return dice.between(0, 1);
-    const int bits = std::min<int>(8 * item_size(p.type), 48);
-    return std::floor(std::ldexp(dice.real(0, 0.999) - (p.type < Type::uint8) / 2.0, bits));
+    const double share = p.spec.mode.votes ? dice.between(0, 3) / 4.0 : dice.real(0, 0.999);
+    return p.lowest_integer() + std::floor(share * p.largest_value());
   };
   p.image.draw(dice, p.type, joined({dice.one_in(4) ? 1 : p.batch, p.channels}, p.sizes), value);
   p.samples.draw(dice, p.type, joined({p.batch, p.channels}, p.points), value);
@@ -181,7 +191,7 @@ Coord pixel_coordinate(const Problem& p, int n, int64_t point, int axis) {
     const double* row = &p.grid.values[(n * p.rank + p.component(axis)) * (p.rank + 1)];
     double x = 0;
     for (int column = 0; column <= p.rank; ++column) x += row[column] * p.factor(point, column);
-    return (x * ruler.extent() + ruler.size - 1) / 2;
+    return x * p.reach(axis) + (p.spec.source == "affine" ? (ruler.size - 1) / 2.0 : 0);
   }
   const Coord x = p.grid.values[(n * product(p.points) + point) * p.rank + p.component(axis)];
   if (p.spec.source == "flow") return x + Coord(p.position(point, axis));
@@ -198,13 +208,39 @@ std::vector<Tap> point_taps(const Problem& p, int n, int64_t point, int by) {
     for (const Tap& inner : ruler.taps(pixel_coordinate<Coord>(p, n, point, axis), axis == by)) {
       for (const Tap& outer : taps) {
         const bool outside = outer.index < 0 || inner.index < 0;
-        longer.push_back({outside ? -1 : outer.index * ruler.size + inner.index,
-                          outer.weight * inner.weight});
+        longer.push_back(
+            {outside ? -1 : outer.index * ruler.size + inner.index, outer.weight * inner.weight});
       }
     }
     taps = longer;
   }
   return taps;
+}
+
+Sum gather(const Problem& p, const std::vector<Tap>& taps, const double* pixels) {
+  double sum = 0;
+  for (const auto [index, weight] : taps) {
+    if (weight) sum += weight * (index < 0 ? p.fill : pixels[index]);
+  }
+  if (p.spec.mode.taps == 1) return {sum};
+  if (!is_float(p.type))
+    sum = std::clamp(sum, p.lowest_integer(), p.lowest_integer() + p.largest_value() - 1);
+  return {sum, p.largest_value() * p.rank};
+}
+
+// The smallest label wins a tie. Where rounded weights could decide the vote, any label passes.
+Sum vote(const Problem& p, const std::vector<Tap>& taps, const double* pixels) {
+  std::map<double, double> totals;
+  bool exact = true;
+  for (const auto [index, weight] : taps) {
+    totals[index < 0 ? p.fill : pixels[index]] += weight;
+    exact &= std::fmod(weight, 0x1p-12) == 0;
+  }
+  const auto lighter = [](auto first, auto second) { return first.second < second.second; };
+  const auto winner = *std::max_element(totals.begin(), totals.end(), lighter);
+  const auto close = [&](auto other) { return other.second > winner.second - 1e-6; };
+  const bool clear = exact || std::count_if(totals.begin(), totals.end(), close) == 1;
+  return {winner.first, clear ? 0 : INFINITY};
 }
 
 void add_slope(const Problem& p, int n, int64_t point, int axis, Sum slope, Expected& expected) {
@@ -214,9 +250,8 @@ void add_slope(const Problem& p, int n, int64_t point, int axis, Sum slope, Expe
     expected.grid_grad[(n * product(p.points) + point) * p.rank + component] = slope;
     return;
   }
-  const double half_extent = (p.sizes[axis] - p.spec.align_corners) / 2.0;
   for (int column = 0; column <= p.rank; ++column) {
-    const double factor = p.factor(point, column) * half_extent;
+    const double factor = p.factor(point, column) * p.reach(axis);
     expected.grid_grad[(n * p.rank + component) * (p.rank + 1) + column].add(
         slope.value * factor, slope.size * std::abs(factor));
   }
@@ -229,20 +264,13 @@ Expected compute(const Problem& p) {
   const int64_t pixels = product(p.sizes), points = product(p.points);
   for (int n = 0; n < p.batch; ++n) {
     const int64_t first_plane = n % p.image.layout().shape[0] * p.channels;
-    const auto gather = [&](const std::vector<Tap>& taps, int c) {
-      Sum sum;
-      for (const auto [index, weight] : taps) {
-        const double pixel = index < 0 ? p.fill : p.image.values[(first_plane + c) * pixels + index];
-        if (weight) sum.add(weight * pixel, 0);
-      }
-      sum.size = p.spec.mode.taps > 1 ? LARGEST_VALUE * p.rank : 0;
-      return sum;
-    };
+    const auto plane = [&](int c) { return &p.image.values[(first_plane + c) * pixels]; };
     for (int64_t point = 0; point < points; ++point) {
       const auto at = [&](int c) { return (n * p.channels + c) * points + point; };
       const std::vector<Tap> taps = point_taps<Coord>(p, n, point, -1);
       for (int c = 0; c < p.channels; ++c) {
-        expected.samples[at(c)] = taps.empty() ? Sum{p.fill} : gather(taps, c);
+        const auto combine = p.spec.mode.votes ? vote : gather;
+        expected.samples[at(c)] = taps.empty() ? Sum{p.fill} : combine(p, taps, plane(c));
         const double sample = p.samples.values[at(c)];
         for (const auto [index, weight] : taps) {
           if (index < 0) continue;
@@ -254,7 +282,7 @@ Expected compute(const Problem& p) {
         const std::vector<Tap> rates = point_taps<Coord>(p, n, point, axis);
         Sum slope;
         for (int c = 0; c < p.channels && !rates.empty(); ++c) {
-          const Sum rate = gather(rates, c);
+          const Sum rate = gather(p, rates, plane(c));
           const double sample = p.samples.values[at(c)];
           slope.add(rate.value * sample, rate.size * std::abs(sample));
         }
@@ -279,12 +307,12 @@ void compare(const Problem& p, const Spec& spec, const std::string& name, const 
   if (!result.margins_are_intact()) fail(p, spec, "wrote outside " + name);
   const Type type = result.layout.type;
   const double term_error = p.type == Type::float64 ? 0x1p-49 : 0x1p-20;
+  const double least_rounding = !is_float(type) ? 0.5 : type == Type::float16 ? 0x1p-25 : 0;
   for (int64_t i = 0; i < result.size(); ++i) {
     const auto [value, size] = expected[i];
     const double got = result.get(i);
     const double rounding = std::ldexp(std::abs(value), -fraction_bits(type) - 1);
-    const double subnormal = type == Type::float16 ? 0x1p-25 : 0;
-    const double allowed = size ? size * term_error + std::max(rounding, subnormal) : 0;
+    const double allowed = size ? size * term_error + std::max(rounding, least_rounding) : 0;
     if (std::isnan(value) ? std::isnan(got) : std::abs(got - value) <= allowed) continue;
     char text[100];
     std::snprintf(text, sizeof text, "[%d] is %.17g and not %.17g", int(i), got, value);
@@ -323,8 +351,8 @@ void test_drawn_problems() {
   for (int seed = 0; seed < PROBLEMS; ++seed) {
     Dice dice = {std::mt19937(seed)};
     Problem p = draw_problem(dice, seed);
-    const bool wide = p.grid.layout().type == Type::float64 ||
-                      (p.type == Type::float64 && p.spec.mode.taps > 1);
+    const bool wide =
+        p.grid.layout().type == Type::float64 || (p.type == Type::float64 && p.spec.mode.taps > 1);
     const Expected expected = wide ? compute<double>(p) : compute<float>(p);
     Threads threads;
     Reversed reversed;

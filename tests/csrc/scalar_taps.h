@@ -66,14 +66,17 @@ struct ScalarAxis {
     }
 
     const bool ties_up = spec.source == "matrix";
-    const Coord cell = count > 1 ? std::floor(x) : ties_up ? std::floor(x + 0.5) : std::nearbyint(x);
+    const Coord cell = count > 1 ? std::floor(x)
+                       : ties_up ? std::floor(x + 0.5)
+                                 : std::nearbyint(x);
     const double t = x - cell;
     std::vector<Tap> found;
     for (int k = 0; k < count; ++k) {
       double weight = !differentiated;
       if (count == 2) weight = differentiated ? 2 * k - 1 : k ? t : 1 - t;
       if (count == 4) weight = cubic_weight(spec.mode.name, t + 1 - k, differentiated);
-      found.push_back({fold(std::int64_t(cell) + k - before), differentiated ? weight * rate : weight});
+      found.push_back(
+          {fold(std::int64_t(cell) + k - before), differentiated ? weight * rate : weight});
     }
     const auto inside = [](const Tap& tap) { return tap.index >= 0; };
     return std::any_of(found.begin(), found.end(), inside) ? found : std::vector<Tap>{};

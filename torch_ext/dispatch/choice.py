@@ -110,9 +110,10 @@ def _fastest(device_type: str) -> Backend:
 
 
 def _remedy(name: str) -> str:
-    if sys.platform == "win32":
-        return "The fast kernels do not run on Windows itself; install gridwarp under WSL for them"
     if name == "cuda":
-        return "Install triton, which comes with CUDA builds of torch on Linux"
-    compiler = "xcode-select --install" if sys.platform == "darwin" else "GCC or clang 10 or later"
+        return "Install triton, which comes with CUDA builds of torch on Linux and under WSL"
+    compiler = {
+        "darwin": "xcode-select --install",
+        "win32": "MinGW-w64's g++, and set CXX=g++ and CMAKE_GENERATOR=Ninja",
+    }.get(sys.platform, "GCC or clang 10 or later")
     return f"Install a C++ compiler ({compiler}), then gridwarp again with pip's --no-cache-dir"

@@ -110,7 +110,7 @@ def without_the_extension(platform, remedy):
 
 @pytest.mark.parametrize(
     ("platform", "remedy"),
-    [("linux", "GCC or clang"), ("darwin", "xcode-select"), ("win32", "WSL")],
+    [("linux", "GCC or clang"), ("darwin", "xcode-select"), ("win32", "MinGW")],
 )
 def test_without_the_extension_torchs_sampler_runs_and_one_warning_helps(platform, remedy):
     in_a_new_process(without_the_extension, platform, remedy)
