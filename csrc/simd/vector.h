@@ -208,9 +208,16 @@ INLINE V fused(V a, V b, V c) {
   if constexpr (sizeof a == 16 && SINGLE) return vfmaq_f32(c, a, b);
   if constexpr (sizeof a == 16 && !SINGLE) return vfmaq_f64(c, a, b);
 #endif
+#ifdef __MINGW32__
+  // MinGW's fmaf rounds more than once. A wider type holds a float coordinate's product exactly,
+  // and a double's along an axis of up to 2048 pixels.
+  using Wider = std::conditional_t<SINGLE, double, long double>;
+  return generate<V>([&](int i) INLINED { return Wider(a[i]) * b[i] + c[i]; });
+#else
   return generate<V>([&](int i) INLINED {
     return SINGLE ? __builtin_fmaf(a[i], b[i], c[i]) : __builtin_fma(a[i], b[i], c[i]);
   });
+#endif
 }
 
 // a * b + c in the quickest way.
