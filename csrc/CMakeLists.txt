@@ -4,7 +4,8 @@ project(gridwarp LANGUAGES NONE)
 set(GRIDWARP_ISAS "avx512;avx2;baseline;wide_index" CACHE STRING
     "The builds of the kernels. Each takes a minute or so: name just one while you work")
 option(GRIDWARP_EMULATE_AVX512 "For tests: add a build of the 16-lane kernels that runs on AVX2" OFF)
-option(GRIDWARP_PYTHON "Build the Python module, which needs nanobind" ${SKBUILD})
+string(COMPARE NOTEQUAL "${SKBUILD}" "" under_pip)  # SKBUILD is 2, which option() takes for OFF
+option(GRIDWARP_PYTHON "Build the Python module, which needs nanobind" ${under_pip})
 option(GRIDWARP_TESTS "Build test_core, the C++ test of the core" OFF)
 option(GRIDWARP_REQUIRE_KERNELS "For a wheel: fail if there is no compiler for the kernels" OFF)
 
