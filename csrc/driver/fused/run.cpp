@@ -91,8 +91,9 @@ class Task {
   // Some pixels or vectors in scratch memory. If they are to be filled, their padding is zeroed.
   Matrix scratch(Real* data, Range points, int64_t channels, bool filled) const {
     data += points.begin * pitch_;
-    if (filled && stage_.padded(channels) > channels)
-      std::memset(data, 0, length(points) * pitch_ * sizeof(Real));
+    const int64_t padding = filled ? stage_.padded(channels) - channels : 0;
+    for (int64_t i = 0; i < length(points) && padding; ++i)
+      std::fill_n(data + i * pitch_ + channels, padding, 0);
     return {data, 1, pitch_, stage_.access.wide};
   }
 

@@ -56,7 +56,10 @@ class WindowLists {
   // Writes the correlation, or the gradient for the centres.
   void dot(const Chunk& chunk) {
     place(chunk);
-    std::fill_n(boxes_, chunk.count * job_.taps, 0);
+    for (int64_t query = 0; query < chunk.count; ++query) {
+      if (places_[query].inside.volume() < job_.taps)
+        std::fill_n(boxes_ + query * job_.taps, job_.taps, 0);
+    }
     for_each_group(chunk, [&](const Group& group) {
       chunk.access.kernels.dot[group.size - 1](chunk.pixels, group.vectors, offsets_,
                                                group.box.volume(), 1, values_, group.size);
@@ -205,9 +208,7 @@ class WindowLists {
     int64_t shared = 0, counts[MAX_SHARERS] = {};
     for (int64_t tap = 0; tap < taps; ++tap) {
       const Real* shares = values_ + tap * size;
-      bool all = size == MAX_SHARERS;
-      for (int i = 0; i < MAX_SHARERS; ++i) all &= shares[i] != 0;
-      if (all) {
+      if (size == MAX_SHARERS && std::count(shares, shares + MAX_SHARERS, 0) == 0) {
         std::memmove(values_ + shared * MAX_SHARERS, shares, sizeof(Real) * MAX_SHARERS);
         offsets_[shared++] = offsets_[tap];
         continue;

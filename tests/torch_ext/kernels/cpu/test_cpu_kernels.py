@@ -143,6 +143,7 @@ def test_many_more_drawn_problems(first):
 @pytest.mark.parametrize("seed", range(20))
 def test_offsets_past_two_to_the_31(seed):
     lot, spec, image, samples, grid = draw_problem(seed)
+    image = image[(..., *[slice(500)] * spec.rank)]  # each step along a stretched axis takes a page
     check(lot, spec, stretched(image), samples, grid)
     lot, spec, image, grid, points = draw_pull(seed)
     check_pull(lot, spec, stretched(image), grid, points)
