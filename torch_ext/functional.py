@@ -182,8 +182,11 @@ def deformable_attention(
             f"(levels, D), got {sizes!r}"
         )
     levels = [check_size(level, "each entry of sizes") for level in sizes]
-    if any(len(level) != len(levels[0]) for level in levels):
-        raise ValueError(f"each entry of sizes must have the same number of lengths, got {levels}")
+    if locations.dim() and any(len(level) != int(locations.shape[-1]) for level in levels):
+        raise ValueError(
+            "each entry of sizes must have the same number of lengths as a location has "
+            f"components, got {levels} for locations {show(locations.shape)}"
+        )
     counts = () if points is None else check_counts("points", points, least=0)
     lengths = [length for level in levels for length in level]
     return call_op("deformable_attention", value, lengths, locations, weights, counts)

@@ -168,7 +168,10 @@ def draw_picture(seed):
     fill = lot.choice((7, tuple(range(channels)), math.nan if dtype.is_floating_point else 0))
     padding, last = tuple(lot.choices(PADDINGS, k=2)), lot.random() < 0.8
     spec = Spec(mode, padding, True, source, "xy", fill, (0, 0), last)
-    sizes, points = lot.choices((1, 2, 5, 70, 90, 90), k=2), (lot.randint(50, 90), lot.randint(50, 110))
+    sizes, points = (
+        lot.choices((1, 2, 5, 70, 90, 90), k=2),
+        (lot.randint(50, 90), lot.randint(50, 110)),
+    )
     shape = (1, *sizes, channels + lot.choice((0, 0, 1)))
     image = torch.randn(shape) if dtype.is_floating_point else draw_integers(lot, shape, dtype)
     grid = draw_grid(lot, spec, 2, sizes, points).to(lot.choice(FLOATS[2:]))

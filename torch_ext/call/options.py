@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from torch_ext.call.modes import MODE_BY_NAME, MODES
@@ -43,7 +44,11 @@ def check_options(
         raise TypeError(f"align_corners must be True, False or None, got {align_corners!r}")
     coords = _choice("coords", coords, ("normalized", "pixel"))
     order = check_order(order)
+    if isinstance(fill, np.ndarray | np.bool_ | range):
+        fill = list(fill) if isinstance(fill, range) else fill.tolist()
     fill = tuple(map(_as_number, fill)) if isinstance(fill, tuple | list) else _as_number(fill)
+    if fill == ():
+        raise ValueError("fill must be one number, or one per channel, got none")
     if "zeros" in paddings and any(each != 0 for each in as_tuple(fill)):
         raise ValueError(
             f'fill={fill} contradicts padding_mode="zeros"; use padding_mode="constant"'
@@ -62,6 +67,8 @@ def check_order(order: Any) -> str:
 
 
 def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
+    if isinstance(value, np.ndarray) and value.ndim == 0:  # how torch.compile passes numpy's ints
+        value = value.item()
     if not isinstance(value, numbers.Integral) or isinstance(value, bool):
         raise TypeError(f"{name} must be an int, got {value!r}")
     count = int(value)

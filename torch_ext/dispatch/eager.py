@@ -1,6 +1,7 @@
 """Routes a call: plain eager tensors go straight to a cached plan, all else through the ops."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from numbers import Real
@@ -101,10 +102,8 @@ def sample(
         return shortcut[1](input, grid)
 
     call = Call(*fields)
-    if isinstance(fill, Real) and fill != fill and fill is not math.nan:
-        return sample(input, grid, *call._replace(fill=math.nan))  # a key finds only the same NaN
-    if isinstance(fill, list):
-        return sample(input, grid, *call._replace(fill=tuple(fill)))
+    if (findable := _findable(fill)) is not fill:
+        return sample(input, grid, *call._replace(fill=findable))
     if key and are_plain(input, grid):
         cast_input, cast_grid = composite.autocast(input, grid, like_torch)
         if cast_input is not input or cast_grid is not grid:
@@ -118,6 +117,14 @@ def sample(
             _shortcuts[key] = guard_like(input, grid), run
             return run(input, grid)
     return sample_by_op(input, grid, call)
+
+
+def _findable(fill: Any) -> Any:
+    """`fill`, or an equal one that a cache finds again: no list, and no NaN but `math.nan`."""
+    if isinstance(fill, list | tuple):
+        each = tuple(map(_findable, fill))
+        return fill if type(fill) is tuple and all(map(operator.is_, each, fill)) else each
+    return math.nan if isinstance(fill, Real) and fill != fill else fill
 
 
 def _runner(route: Route, requires_grad: bool) -> Run:

@@ -16,6 +16,7 @@ from torch_ext.call.weighted import Window, levels_of
 from torch_ext.dispatch import weighted_ops
 from torch_ext.dispatch.autograd import Gradient, KernelFunction, saved
 from torch_ext.dispatch.batching import Folder
+from torch_ext.dispatch.fused_plans import padded
 from torch_ext.dispatch.ops import unfused_to_differentiate
 from torch_ext.dispatch.torch_private import (
     autograd_kernel,
@@ -46,6 +47,10 @@ def prefilter(image: Tensor, spec: Spec) -> Tensor:
     return torch.ops.gridwarp.prefilter.default(image, spec.encode())
 
 
+def _only(wanted: Sequence[bool], results: Sequence[Tensor]) -> list[Gradient]:
+    return [each if want else None for each, want in zip(results, wanted, strict=True)]
+
+
 def _register_pair(
     name: str, kernel: str, tensors: str, rest: str, parse: Callable[..., Any]
 ) -> None:
@@ -54,24 +59,24 @@ def _register_pair(
     def forward(run: Any, *arguments: Any) -> Tensor:
         return run(kernel, parse(*arguments[3:]), arguments[:3])[0]
 
-    def backward(run: Any, *arguments: Any) -> list[Tensor]:
+    def backward(run: Any, *arguments: Any) -> tuple[Tensor, ...]:
         results = run(f"{kernel}_backward", parse(*arguments[4:6]), arguments[:4], arguments[6])
-        return [each for each in results if each is not None]
+        return padded(results, arguments[0])
 
     def unfused_forward(*arguments: Any) -> Tensor:
         return getattr(fused, kernel)(_FAMILY, parse(*arguments[3:]), *arguments[:3])[0]
 
-    def unfused_backward(*arguments: Any) -> list[Tensor]:
+    def unfused_backward(*arguments: Any) -> tuple[Tensor, ...]:
         options = parse(*arguments[4:6])
         results = getattr(fused, f"{kernel}_backward")(_FAMILY, options, *arguments[:4])
-        return [each for each, want in zip(results, arguments[6], strict=True) if want]
+        return padded(_only(arguments[6], results), arguments[0])
 
     def gradients(ctx: Any, grad: Gradient) -> tuple[Gradient, ...]:
         if grad is None:
             return (None,) * 6
         op, wanted = getattr(torch.ops.gridwarp, f"{name}_backward"), ctx.needs_input_grad[1:4]
-        results = iter(op.default(*saved(ctx, grad), grad, *ctx.options, wanted))
-        return None, *(next(results) if want else None for want in wanted), None, None
+        results = op.default(*saved(ctx, grad), grad, *ctx.options, wanted)
+        return None, *_only(wanted, results), None, None
 
     rule = type(name.title(), (KernelFunction,), {"backward": staticmethod(gradients)})
 
@@ -89,7 +94,8 @@ def _register_pair(
         f"{name}({tensors}, {rest}) -> Tensor", forward, autograd, unfused=unfused_forward
     )
     register_fused(
-        f"{name}_backward({tensors}, Tensor grad, {rest}, bool[3] wanted) -> Tensor[]",
+        f"{name}_backward({tensors}, Tensor grad, {rest}, bool[3] wanted) "
+        "-> (Tensor, Tensor, Tensor)",
         backward,
         partial(unfused_to_differentiate, unfused_backward),
         unfused=unfused_backward,

@@ -58,6 +58,11 @@ def fake(
     ]
 
 
+def padded(results: Sequence[Tensor | None], like: Tensor) -> tuple[Tensor, ...]:
+    """As an op returns them: batched gradients need a fixed number, so None is an empty tensor."""
+    return tuple(like.new_empty(0) if each is None else each for each in results)
+
+
 def _results(
     kernel: str, options: Any, operands: Sequence[Any], wanted: Sequence[bool], extra: Sequence[Any]
 ) -> list[Operand | None]:

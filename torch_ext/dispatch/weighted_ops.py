@@ -84,9 +84,9 @@ class _Rule(KernelFunction):
             if any(flags):
                 operands = map(roles.get, BACKWARD_OPERANDS)
                 results = torch.ops.gridwarp.weigh_backward.default(*operands, spec.encode(), flags)
-                found = dict(
-                    zip([role for role in BACKWARD_RESULTS if role in wanted], results, strict=True)
-                )
+                found = {
+                    k: x for k, x in zip(BACKWARD_RESULTS, results, strict=True) if k in wanted
+                }
             if "sums" in wanted:
                 found["sums"] = _derivative("sums", roles, spec)
         return None, *map(found.get, names), *[None] * (len(ctx.needs_input_grad) - 4)
@@ -141,18 +141,19 @@ def _spread(run: Any, sums: Tensor, grid: Tensor, weights: Tensor, shape: Any, s
     return run("weigh_backward", decode(spec), inputs, (True, False, False), tuple(shape))[0]
 
 
-def _weigh_backward(run: Any, *arguments: Any) -> list[Tensor]:
+def _weigh_backward(run: Any, *arguments: Any) -> tuple[Tensor, ...]:
     *inputs, spec, wanted = arguments
-    return [
-        each for each in run("weigh_backward", decode(spec), inputs, wanted) if each is not None
-    ]
+    return fused_plans.padded(run("weigh_backward", decode(spec), inputs, wanted), inputs[0])
 
 
-def _unfused(*arguments: Any) -> list[Tensor]:
+def _unfused(*arguments: Any) -> tuple[Tensor, ...]:
     *inputs, spec, wanted = arguments
     roles = dict(zip(BACKWARD_OPERANDS, inputs, strict=True))
-    chosen = [role for role, want in zip(BACKWARD_RESULTS, wanted, strict=True) if want]
-    return [_derivative(role, roles, decode(spec)).to(roles[role].dtype) for role in chosen]
+    results = [
+        _derivative(role, roles, decode(spec)).to(roles[role].dtype) if want else None
+        for role, want in zip(BACKWARD_RESULTS, wanted, strict=True)
+    ]
+    return fused_plans.padded(results, inputs[0])
 
 
 def _vmap(role: str, info: Any, dims: Any, *arguments: Any) -> tuple[Tensor, int]:
@@ -190,7 +191,7 @@ for _schema, _kernel, _rule in (
     )
 register_fused(
     "weigh_backward(Tensor image, Tensor sums, Tensor grid, Tensor weights, str spec, "
-    "bool[3] wanted) -> Tensor[]",
+    "bool[3] wanted) -> (Tensor, Tensor, Tensor)",
     _weigh_backward,
     partial(unfused_to_differentiate, _unfused),
     unfused=_unfused,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from torch_ext.call.arguments import check_tensors
-from torch_ext.call.options import check_count
+from torch_ext.call.options import as_tuple, check_count
 from torch_ext.call.shapes import known
 from torch_ext.functional import grid_sample
 from torch_ext.nn.checks import check_lengths
@@ -51,6 +51,12 @@ class FeatureGrid(SamplingLayer):
             order=order,
             fill=fill,
         )
+        if self.mode == "label":
+            raise ValueError('features are floats, so mode cannot be "label"; use "nearest"')
+        if len(as_tuple(self.fill)) not in (1, self.channels):
+            raise ValueError(
+                f"fill must be one number, or one for each of the {channels} channels, got {fill}"
+            )
         self.weight = torch.nn.Parameter(
             torch.empty(*self.size, self.channels, device=device, dtype=dtype)
         )

@@ -11,7 +11,8 @@ from torch.nn import functional
 from torch_ext.dispatch.choice import has_fast_kernels
 from torch_ext.dispatch.torch_private import prepare_to_replace_builtin, tag_compiler_cache
 from torch_ext.patching import affine_grid, attention, samplers
-from torch_ext.patching.samplers import grid_sample as _grid_sample  # the name in old pickles
+from torch_ext.patching.samplers import grid_sample as _grid_sample  # the names in old pickles
+from torch_ext.patching.samplers import grid_sampler as _grid_sampler
 
 CACHE_TAG = "+gridwarp"
 
@@ -53,9 +54,7 @@ def patch() -> Patch:
 
 def _install() -> None:
     torch.compiler.assume_constant_result(has_fast_kernels)
-    samplers.torch_grid_sampler = _replace_builtin(
-        samplers.grid_sampler, samplers.torch_grid_sampler
-    )
+    samplers.torch_grid_sampler = _replace_builtin(_grid_sampler, samplers.torch_grid_sampler)
     affine_grid.torch_generator = _replace_builtin(
         affine_grid.affine_grid_generator, affine_grid.torch_generator
     )

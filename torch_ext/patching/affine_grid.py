@@ -5,13 +5,15 @@ are made once, and added by broadcasting. How torch rounds depends on its BLAS a
 so each known way is first compared with it, and if none agrees, torch keeps the call.
 """
 
+import ctypes
 import math
+import mmap
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,6 +22,7 @@ from torch_ext.dispatch.torch_private import are_plain
 from torch_ext.patching import samplers
 
 FEWEST_POINTS = 2**14  # below this torch is as quick, and a BLAS has other ways to round
+HUGE_PAGE = 2**21
 SLAB = 2**16  # the elements per thread that stay in the cache between two passes
 
 MultiplyAdd = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
@@ -60,7 +63,7 @@ def _is_worth_it(theta: Tensor, size: Sequence[int], align_corners: Any) -> bool
         and theta.is_cpu
         and theta.dtype in (torch.float32, torch.float64)
         and not torch.is_autocast_enabled("cpu")  # these two change torch's own product
-        and torch.get_float32_matmul_precision() == "highest"
+        and torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee")
     )
 
 
@@ -81,14 +84,14 @@ class _AffineGrid(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, theta: Tensor, *options: Any) -> Tensor:
         ctx.align_corners = options[1]
-        return _build(theta, *options)
+        return _build(theta.as_subclass(Tensor), *options)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:  # type: ignore[override]
-        columns = []
-        for _ in range(grad.shape[-1]):  # from the slowest axis on, so that sums run along rows
+        columns, batch, rank = [], grad.shape[0], grad.shape[-1]
+        for _ in range(rank):  # from the slowest axis on, so that sums run along rows
             steps = _steps(grad, grad.shape[1], ctx.align_corners)
-            moment = (steps @ grad.flatten(2)).view(len(grad), -1, grad.shape[-1]).sum(1)
+            moment = (steps @ grad.reshape(*grad.shape[:2], -1)).reshape(batch, -1, rank).sum(1)
             columns, grad = [moment, *columns], grad.sum(1)
         return torch.stack([*columns, grad], -1), None, None, None
 
@@ -102,13 +105,26 @@ def _build(theta: Tensor, points: Sequence[int], align_corners: bool, add: Multi
     if len(points) == 3:
         inner = add(inner, steps[1], others[0], theta.new_empty(batch, points[1], row))
 
-    # Unlike torch, numpy asks for huge pages, and ordinary ones cost more than the arithmetic.
-    grid = torch.from_numpy(np.empty((batch, *points, len(points)), inner.numpy().dtype))
+    grid = _on_huge_pages(theta.new_empty(batch, *points, len(points)))
     planes = max(SLAB * torch.get_num_threads() // inner.numel(), 1)
     slabs = grid.view(batch, points[0], -1, row).split(planes, 1)
     for slab, outer in zip(slabs, steps[0].split(planes), strict=True):
         add(inner[:, None], outer[:, None], others[-1][:, None], slab).add_(shift[:, None])
     return grid
+
+
+def _on_huge_pages(fresh: Tensor) -> Tensor:
+    """Faulting ordinary pages in would cost more than the arithmetic. Only Linux takes the hint."""
+    if sys.platform == "linux" and fresh.nbytes >= 2 * HUGE_PAGE:
+        skipped = -fresh.data_ptr() % HUGE_PAGE
+        start, length = (
+            fresh.data_ptr() + skipped,
+            (fresh.nbytes - skipped) // HUGE_PAGE * HUGE_PAGE,
+        )
+        ctypes.CDLL(None).madvise(
+            ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE
+        )
+    return fresh
 
 
 def _steps(like: Tensor, count: int, align_corners: bool) -> Tensor:

@@ -89,7 +89,8 @@ def _route_all(module: ModuleType) -> None:
                 names["_gridwarp_attention"] = _fused
                 originals = names.setdefault("_gridwarp_originals", {})
                 originals[stand_in.__name__] = FunctionType(code, names)
-                _original_code[function], function.__code__ = code, stand_in.__code__
+                # A copy, since torch.compile keeps what it compiled with the code, for one file.
+                _original_code[function], function.__code__ = code, stand_in.__code__.replace()
 
 
 @cache

@@ -36,6 +36,10 @@ WRONG_VALUES = {
     r"value must be \(N, S, heads, C\)": lambda: attend(VALUE.flatten(2)),
     r"sizes must be at least 1": lambda: attend(sizes=[(-4, -5), (2, 3)]),
     r"2 lengths for each of 2 levels": lambda: attend(sizes=[(2, 13)]),
+    r"as a location has components": lambda: attend(sizes=[(4, 5, 2, 3)]),
+    r"fill must be one number, or one per": lambda: nn.Warp(fill=[]),
+    r"each of the 4 channels": lambda: nn.FeatureGrid(4, (2,), padding_mode="border", fill=[1, 2]),
+    r"features are floats": lambda: nn.FeatureGrid(4, (2,), mode="label"),
     r"the same number of lengths": lambda: attend(sizes=[(4, 5), (6,)]),
     r"locations must be \(N, Q, 3, levels, P, D\)": lambda: attend(locations=LOCATIONS[:, :, :2]),
     r"locations must be \(N, Q, 3, K, D\) with `points`": lambda: attend(points=[4, 4]),
@@ -140,3 +144,8 @@ def test_numbers_may_come_from_numpy_or_tensors():
 def test_a_missing_batch_axis_is_pointed_out(call, hint):
     with pytest.raises(ValueError, match=rf"batch axis is missing, add it, as in {hint}\[None\]$"):
         call()
+
+
+@pytest.mark.parametrize("fill", [range(3), np.arange(3), [np.float32(0), True, 2]])
+def test_a_fill_per_channel_may_be_any_sequence(fill):
+    assert warp(IMAGE, FLOW + 9, "linear", "constant", fill=fill)[0, :, 0, 0].tolist() == [0, 1, 2]

@@ -94,6 +94,10 @@ def test_torch_func_agrees_with_autograd(name, device):
     def loss(*operands):
         return call(*operands).square().sum()
 
+    looped, batched = (
+        torch.autograd.functional.jacobian(call, operands, vectorize=each) for each in (False, True)
+    )
+    torch.testing.assert_close(batched, looped)
     expected = torch.autograd.functional.hessian(loss, operands)
     torch.testing.assert_close(torch.func.hessian(loss, positions)(*operands), expected)
     twice = torch.func.jacrev(torch.func.grad(loss, positions), positions)

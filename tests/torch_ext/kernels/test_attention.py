@@ -84,3 +84,14 @@ def test_a_location_that_is_not_ordinary_adds_nothing(backend):
     gradients = torch.autograd.grad(result.sum(), tensors)
     assert (result == 1).all()
     assert [each.sum().item() for each in gradients] == [8, 0, 8]
+
+
+def test_a_level_may_have_no_points(backend):
+    torch.manual_seed(0)
+    sizes, shapes = [(4, 5), (2, 3)], ((1, 26, 2, 4), (1, 5, 2, 4, 2), (1, 5, 2, 4))
+    check_against(
+        lambda value, *rest: deformable_attention(value, sizes, *rest, points=[0, 4]),
+        lambda value, *rest: plain.attention(value, sizes, *rest, [0, 4]),
+        [torch.rand(shape).double() for shape in shapes],
+        backend,
+    )

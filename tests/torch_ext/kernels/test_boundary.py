@@ -284,7 +284,8 @@ def test_a_negative_zero_fill_does_not_reach_other_calls(mode, backend):
     assert not torch_ext.grid_sample(image, outside.to(backend), mode).signbit().any()
 
 
-def test_a_nan_fill_written_inline_finds_its_plan():
+@pytest.mark.parametrize("written", [lambda x: x, lambda x: [x, x], lambda x: (x, x)])
+def test_a_nan_fill_written_inline_finds_its_plan(written):
     def entries():
         return (
             len(eager._shortcuts),
@@ -293,10 +294,10 @@ def test_a_nan_fill_written_inline_finds_its_plan():
         )
 
     image, grid = Case().tensors()
-    torch_ext.grid_sample(image, grid, padding_mode="constant", fill=float("nan"))
+    torch_ext.grid_sample(image, grid, padding_mode="constant", fill=written(float("nan")))
     before = entries()
     for fill in [float("nan"), float("-nan"), torch.tensor(math.nan).numpy()[()]]:
-        result = torch_ext.grid_sample(image, grid, padding_mode="constant", fill=fill)
+        result = torch_ext.grid_sample(image, grid, padding_mode="constant", fill=written(fill))
     assert entries() == before
     assert torch.equal(
         result.isnan(), F.grid_sample(image * 0 + 1, grid, align_corners=False) < 1 - 1e-6

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -74,3 +76,35 @@ def test_it_goes_unnoticed():
         with pytest.raises(RuntimeError):
             F.affine_grid(theta, (2, 1, 200, 200), False)
     torch.testing.assert_close((curvature, *torch.autograd.grad(loss, theta)), expected)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_monai_resamples_a_scan_as_before(mode):
+    from monai.data import MetaTensor
+    from monai.transforms import Affine, Rotate, Spacing
+
+    scan = MetaTensor(torch.rand(1, 30, 30, 30, generator=torch.manual_seed(0)))
+    steps = (
+        Spacing(0.5, mode=mode),
+        Rotate((0.3, 0, 0.1), mode=mode),
+        Affine(0.2, mode=mode, image_only=True),
+    )
+    expected = [step(scan) for step in steps]
+    with torch_ext.patch():
+        torch.testing.assert_close([step(scan) for step in steps], expected)
+
+
+def test_the_grid_is_an_ordinary_tensor_under_any_setting(request):
+    def corner(theta):
+        return F.affine_grid(theta, (1, 1, 800, 700), False)[0, 0, :2]
+
+    matmul = torch.backends.cuda.matmul
+    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
+    matmul.fp32_precision = "tf32"
+    theta = torch.rand(1, 2, 3)
+    expected = torch.autograd.functional.jacobian(corner, theta)
+    with torch_ext.patch():
+        torch.testing.assert_close(
+            torch.autograd.functional.jacobian(corner, theta, vectorize=True), expected
+        )
+        assert corner(theta).untyped_storage().resize_(0).nbytes() == 0

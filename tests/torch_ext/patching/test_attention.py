@@ -165,3 +165,14 @@ def test_autocast_and_errors_stay_as_they_are():
             torch.testing.assert_close(by_class(value, locations.float(), weights), expected)
     with torch_ext.patch(), pytest.raises(RuntimeError, match="split"):
         by_class(value[:, 1:], locations, weights)
+
+
+def test_the_layers_of_two_files_compile_one_after_the_other():
+    value, locations, weights = tensors()
+    expected, files = by_class(*tensors()), [file_of("rt_detr"), file_of("deformable_detr")]
+    with torch_ext.patch():
+        for file in files:
+            layer = torch.compile(file.MultiScaleDeformableAttention(), backend="eager")
+            torch.testing.assert_close(
+                layer(value, None, SIZES, None, locations, weights, 1), expected
+            )
