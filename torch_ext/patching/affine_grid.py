@@ -63,7 +63,7 @@ def _is_worth_it(theta: Tensor, size: Sequence[int], align_corners: Any) -> bool
         and theta.is_cpu
         and theta.dtype in (torch.float32, torch.float64)
         and not torch.is_autocast_enabled("cpu")  # these two change torch's own product
-        and torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee")
+        and torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee")  # type: ignore[attr-defined]
     )
 
 
@@ -88,7 +88,8 @@ class _AffineGrid(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:  # type: ignore[override]
-        columns, batch, rank = [], grad.shape[0], grad.shape[-1]
+        batch, rank = grad.shape[0], grad.shape[-1]
+        columns: list[Tensor] = []
         for _ in range(rank):  # from the slowest axis on, so that sums run along rows
             steps = _steps(grad, grad.shape[1], ctx.align_corners)
             moment = (steps @ grad.reshape(*grad.shape[:2], -1)).reshape(batch, -1, rank).sum(1)
