@@ -182,7 +182,8 @@ def deformable_attention(
             f"(levels, D), got {sizes!r}"
         )
     levels = [check_size(level, "each entry of sizes") for level in sizes]
-    if locations.dim() and any(len(level) != int(locations.shape[-1]) for level in levels):
+    traced = torch.jit.is_tracing()  # its sizes are tensors, and comparing one would warn
+    if not traced and any((len(level),) != locations.shape[-1:] for level in levels):
         raise ValueError(
             "each entry of sizes must have the same number of lengths as a location has "
             f"components, got {levels} for locations {show(locations.shape)}"

@@ -44,7 +44,7 @@ def check_options(
         raise TypeError(f"align_corners must be True, False or None, got {align_corners!r}")
     coords = _choice("coords", coords, ("normalized", "pixel"))
     order = check_order(order)
-    if isinstance(fill, np.ndarray | np.bool_ | range):
+    if isinstance(fill, (np.ndarray, np.bool_, range)):  # torch.compile cannot join these by `|`
         fill = list(fill) if isinstance(fill, range) else fill.tolist()
     fill = tuple(map(_as_number, fill)) if isinstance(fill, tuple | list) else _as_number(fill)
     if fill == ():
