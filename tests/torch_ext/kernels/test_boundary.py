@@ -194,7 +194,8 @@ def mutated(lot, value):
         return lot.choice((value[0], value[None], value[..., None], value.sum()))
     shape = list(value.shape)
     shape[lot.randrange(len(shape))] = lot.choice((0, 1, 2, 50))
-    return value.new_ones(()).expand(shape) if kind == "expanded" else value.new_ones(shape)
+    # Not a whole number: on a kink, the backends may take different sides.
+    return value.new_full(() if kind == "expanded" else shape, 0.3).expand(shape)
 
 
 def draw_fused_call(lot, op, device):

@@ -52,7 +52,8 @@ def cases(draw, functions=FUNCTIONS):
 
 def run_property(request, strategies, test):
     # Each Triton example costs a compilation, or a second in the interpreter.
-    examples = {"reference": 30, "cpu": 150, "cuda": 8}[request.node.callspec.params["backend"]]
+    counts = {"reference": 30, "torch": 30, "cpu": 150, "cuda": 8}
+    examples = counts[request.node.callspec.params["backend"]]
     seeded = settings(
         max_examples=examples,
         derandomize=True,
