@@ -31,6 +31,8 @@ from torch_ext.dispatch.torch_private import (
     is_watched,
 )
 
+WORTH_ASKING = 2**14  # asking the engine costs more than a smaller image's gradient
+
 Run = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -211,7 +213,7 @@ class GridSampleFunction(torch.autograd.Function, metaclass=_OwnApply):
         check_unchanged("input", image, route.image.shape, route.image.dtype)
         check_unchanged(SOURCES[spec.source].name, grid, route.grid.shape, route.grid.dtype)
         for_image, for_grid, _ = ctx.needs_input_grad
-        if for_image and for_grid:
+        if for_image and for_grid and image.numel() > WORTH_ASKING:
             for_image = is_wanted(ctx, 0)
         if torch.is_grad_enabled() or not (are_plain(grad, image) and is_plain(grid)):
             return *pull_backward(image, grad, grid, spec, for_image, for_grid), None
