@@ -48,7 +48,7 @@ def routed(for_export: bool = True) -> Iterator[None]:
     finally:
         with _lock:
             _users, _exports = _users - 1, _exports - for_export
-            if not _users:
+            if not _users and not sys.is_finalizing():  # a patch may last until Python exits
                 sys.meta_path[:] = [each for each in sys.meta_path if each is not _Watcher]
                 while _original_code:
                     function, code = _original_code.popitem()
