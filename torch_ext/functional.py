@@ -46,11 +46,11 @@ def grid_sample(
     Returns:
         `(N, C, *points)` of the input's type; channels-last if the input is.
     """
+    call = mode, padding_mode, align_corners, coords, order, fill
     if weights is None:
-        return sample(input, grid, mode, padding_mode, align_corners, coords, order, fill)
+        return sample(input, grid, call)
     check_tensors(weights=weights)
-    call = Call(mode, padding_mode, align_corners, coords, order, fill)
-    return sample_by_op(input, grid, call, weights)
+    return sample_by_op(input, grid, Call(*call), weights=weights)
 
 
 def warp(
@@ -69,7 +69,7 @@ def warp(
     The options are those of `grid_sample`.
     """
     return sample(
-        input, flow, mode, padding_mode, align_corners=True, order=order, fill=fill, source="flow"
+        input, flow, Call(mode, padding_mode, True, order=order, fill=fill, source="flow")
     )
 
 
@@ -88,10 +88,8 @@ def affine_sample(
     `input` is `(N, C, *spatial)`, `theta` is `(N, D, D + 1)` and the result is `(N, C, *size)`:
     `size` holds the D spatial lengths alone. The options are those of `grid_sample`.
     """
-    size = check_size(size)
-    return sample(
-        input, theta, mode, padding_mode, align_corners, fill=fill, source="affine", size=size
-    )
+    call = Call(mode, padding_mode, align_corners, fill=fill, source="affine")
+    return sample(input, theta, call, check_size(size))
 
 
 def resample(
@@ -129,8 +127,8 @@ def resample(
             f"without N, for input {show(input.shape)}, got {show(matrix.shape)}"
         )
     source = "homography" if shape[:1] == shape[1:] else "matrix"
-    options = mode, padding_mode, True, "pixel", order, fill
-    return sample(input, batched, *options, source=source, size=size, supersample=counts)
+    call = Call(mode, padding_mode, True, "pixel", order, fill, source, supersample=counts)
+    return sample(input, batched, call, size)
 
 
 def spline_coefficients(

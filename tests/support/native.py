@@ -4,18 +4,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from torch_ext.dispatch import eager, fused_plans, plans
+from tests.support.plans import forget_plans
 from torch_ext.kernels import cpu
 from torch_ext.kernels.cpu import native
 
 ISAS = native.module.supported_isas()
-
-
-def forget_plans():
-    eager._shortcuts.clear()
-    for value in (*vars(plans).values(), *vars(eager).values(), fused_plans._plan):
-        if hasattr(value, "cache_clear"):
-            value.cache_clear()
 
 
 @contextmanager

@@ -2,8 +2,8 @@
 
 import math
 import operator
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from torch_ext.call.spec import Operand, Spec, describe
 from torch_ext.dispatch import composite, plans
 from torch_ext.dispatch.autograd import pull_backward
 from torch_ext.dispatch.choice import forced
+from torch_ext.dispatch.templates import templated
 from torch_ext.dispatch.torch_private import (
     are_plain,
     direct_apply,
@@ -42,13 +43,15 @@ class Call(NamedTuple):
     mode: Any
     padding_mode: Any
     align_corners: Any
-    coords: Any
-    order: Any
-    fill: Any
+    coords: Any = "normalized"
+    order: Any = "xy"
+    fill: Any = 0.0
     source: str | None = None  # a key of `SOURCES`, which overrides `coords`
-    size: Sequence[int] = ()
     like_torch: bool = False
     supersample: tuple[int, ...] = ()
+
+
+_FILL = Call._fields.index("fill")
 
 
 class Route(NamedTuple):
@@ -63,80 +66,48 @@ class Route(NamedTuple):
 
 # The latest way in which each call ran, by its options and shapes. The first function tests that
 # new tensors are like the last ones in every other respect, and the second runs the call.
-_shortcuts: dict[Any, tuple[Callable[..., bool], Run]] = {}
+_shortcuts: OrderedDict[Any, tuple[Callable[..., bool], Run]] = OrderedDict()
 
 
-def sample(
-    input: Tensor,
-    grid: Tensor,
-    mode: Any,
-    padding_mode: Any,
-    align_corners: Any,
-    coords: Any = "normalized",
-    order: Any = "xy",
-    fill: Any = 0.0,
-    source: str | None = None,
-    size: Sequence[int] = (),
-    like_torch: bool = False,
-    supersample: tuple[int, ...] = (),
-) -> Tensor:
-    """Any pull without weights. Every line here counts in a tiny call's time."""
-    fields = (
-        mode,
-        padding_mode,
-        align_corners,
-        coords,
-        order,
-        fill,
-        source,
-        size,
-        like_torch,
-        supersample,
-    )
+def sample(input: Tensor, grid: Tensor, call: tuple[Any, ...], size: Sequence[int] = ()) -> Tensor:
+    """Any pull without weights. Every line here counts in a tiny call's time.
+
+    `call` is a `Call` or, which is quicker to make, a plain tuple of its first six fields or more.
+    """
     if is_watched(input, grid):
-        return sample_by_op(input, grid, Call(*fields))
+        return sample_by_op(input, grid, Call(*call), size)
+    backend = forced.get()
     try:
-        key: Any = fields, input.shape, grid.shape, forced.get()
+        key: Any = call, size, input.shape, grid.shape, backend
         shortcut = _shortcuts.get(key)
     except (AttributeError, RuntimeError, TypeError):  # no tensor, or a shape or option of no hash
         key = shortcut = None
     if shortcut and shortcut[0](input, grid):
         return shortcut[1](input, grid)
 
-    call = Call(*fields)
+    fill = call[_FILL]
     if (findable := _findable(fill)) is not fill:
-        return sample(input, grid, *call._replace(fill=findable))
+        return sample(input, grid, Call(*call)._replace(fill=findable), size)
     if key and are_plain(input, grid):
-        cast_input, cast_grid = composite.autocast(input, grid, like_torch)
-        if cast_input is not input or cast_grid is not grid:
-            return sample(cast_input, cast_grid, *call)
-        route = _route(describe(input), describe(grid), call, forced.get())
+        if input.dtype in composite.HALVES or grid.dtype in composite.HALVES:
+            cast_input, cast_grid = composite.autocast(input, grid, Call(*call).like_torch)
+            if cast_input is not input or cast_grid is not grid:
+                return sample(cast_input, cast_grid, call, size)
         requires_grad = input.requires_grad or grid.requires_grad
-        if route and not (requires_grad and route.spec.is_compound):
-            run = _runner(route, requires_grad)
-            if len(_shortcuts) >= plans.CACHED_PLANS:
-                _shortcuts.clear()
+        if run := _plan((describe(input), describe(grid)), size, call, backend, requires_grad):
             _shortcuts[key] = guard_like(input, grid), run
+            if len(_shortcuts) > plans.CACHED_PLANS:
+                _shortcuts.popitem(last=False)
             return run(input, grid)
-    return sample_by_op(input, grid, call)
+    return sample_by_op(input, grid, Call(*call), size)
 
 
 def _findable(fill: Any) -> Any:
     """`fill`, or an equal one that a cache finds again: no list, and no NaN but `math.nan`."""
-    if isinstance(fill, list | tuple):
+    if isinstance(fill, (list, tuple)):
         each = tuple(map(_findable, fill))
         return fill if type(fill) is tuple and all(map(operator.is_, each, fill)) else each
-    return math.nan if isinstance(fill, Real) and fill != fill else fill
-
-
-def _runner(route: Route, requires_grad: bool) -> Run:
-    def recorded(input: Tensor, grid: Tensor) -> Tensor:
-        return _record(input, grid, route) if torch.is_grad_enabled() else route.pull(input, grid)
-
-    run = recorded if requires_grad else route.pull
-    if SOURCES[route.spec.source].components_first:
-        return lambda input, flow: run(input, flow.movedim(1, -1))
-    return run
+    return math.nan if isinstance(fill, (float, Real)) and fill != fill else fill
 
 
 def call_op(name: str, *arguments: Any) -> Tensor:
@@ -145,14 +116,14 @@ def call_op(name: str, *arguments: Any) -> Tensor:
     return getattr(torch.ops.gridwarp, name).default(*arguments)
 
 
-def sample_by_op(input: Tensor, grid: Tensor, call: Call, weights: Tensor | None = None) -> Tensor:
+def sample_by_op(
+    input: Tensor, grid: Tensor, call: Call, size: Sequence[int] = (), weights: Tensor | None = None
+) -> Tensor:
     check_tensors(**{"input": input, SOURCES[call.source or "pixel"].name: grid})
     *options, fill, supersample = _options(call)
     if weights is None and not supersample and not isinstance(fill, tuple):
-        return call_op("sample", input, grid, call.size, *options, fill, call.like_torch)
-    return call_op(
-        "sample_with", input, grid, weights, call.size, *options, as_tuple(fill), supersample
-    )
+        return call_op("sample", input, grid, size, *options, fill, call.like_torch)
+    return call_op("sample_with", input, grid, weights, size, *options, as_tuple(fill), supersample)
 
 
 def _options(call: Call) -> Options:
@@ -162,19 +133,33 @@ def _options(call: Call) -> Options:
     )
 
 
-_known_options = lru_cache(plans.CACHED_PLANS)(_options)
-
-
-@lru_cache(plans.CACHED_PLANS)
-def _route(input: Any, grid: Any, call: Call, backend: str | None) -> Route | None:
-    input, grid = Operand(*input), Operand(*grid)
-    spec, points = check_sample(input, grid, call.size, _known_options(call), call.like_torch)
+@templated
+def _plan(
+    operands: Sequence[Operand],
+    size: Sequence[int],
+    fields: tuple[Any, ...],
+    backend: str | None,
+    requires_grad: bool,
+) -> Run | None:
+    """What runs a call on plain tensors, or None if it needs the ops."""
+    (input, grid), call = operands, Call(*fields)
+    spec, points = check_sample(input, grid, size, _options(call), call.like_torch)
     if len(points) > MAX_POINT_AXES or (len(spec.fills) > 1 and not spec.has_finite_fill):
         return None
-    if SOURCES[spec.source].components_first:
+    if requires_grad and spec.is_compound:
+        return None
+    components_first = SOURCES[spec.source].components_first
+    if components_first:
         shape, strides = ((axes[0], *axes[2:], axes[1]) for axes in (grid.shape, grid.strides))
         grid = grid._replace(shape=shape, strides=strides)
-    return Route(spec, backend, input, grid, plans.plan_pull(input, grid, points, spec, backend))
+    pull = plans.plan_pull((input, grid), points, spec, backend)
+    route = Route(spec, backend, input, grid, pull)
+
+    def recorded(input: Tensor, grid: Tensor) -> Tensor:
+        return _record(input, grid, route) if torch.is_grad_enabled() else route.pull(input, grid)
+
+    run = recorded if requires_grad else pull
+    return (lambda input, flow: run(input, flow.movedim(1, -1))) if components_first else run
 
 
 class _OwnApply(FunctionMeta):
@@ -197,7 +182,7 @@ class GridSampleFunction(torch.autograd.Function, metaclass=_OwnApply):
         padding_mode: str | Sequence[str] = "zeros",
         align_corners: bool | None = None,
     ) -> Tensor:
-        return sample(input, grid, mode, padding_mode, align_corners)
+        return sample(input, grid, Call(mode, padding_mode, align_corners))
 
     @staticmethod
     def forward(ctx: Any, input: Tensor, grid: Tensor, route: Route) -> Tensor:

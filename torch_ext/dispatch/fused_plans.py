@@ -5,7 +5,6 @@ a plan checks its operands once and their storage at each call.
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any
 
 from torch import Tensor
@@ -34,27 +33,43 @@ KERNELS: dict[str, tuple[Callable[..., list[Operand]], tuple[str, ...]]] = {
     ),
     "prefilter": (prefilter_results, ("input",)),
 }
+BY_LEVELS = ("attend", "attend_backward")
 
 Tensors = Sequence[Tensor | None]
 
 
 def run(
-    kernel: str, options: Any, inputs: Tensors, wanted: Sequence[bool] = (True,), *extra: Any
+    kernel: str,
+    options: Any,
+    inputs: Tensors,
+    wanted: Sequence[bool] = (True,),
+    shape: Sequence[int] = (),
 ) -> list[Any]:
-    """The kernel's results, with None for those that are not `wanted`."""
+    """The kernel's results, with None for those that are not `wanted`.
+
+    `shape` is that of an image which is not among the inputs.
+    """
     operands = tuple(None if each is None else describe(each) for each in inputs)
-    return _plan(kernel, options, operands, tuple(wanted), extra, forced.get())(inputs)
+    lengths = tuple(shape)
+    if kernel in BY_LEVELS:  # their sizes change with the picture's, so a template leaves them open
+        lengths = tuple(length for level in options for length in level.sizes)
+        options = tuple(level.points for level in options)
+    return _plan(operands, lengths, kernel, options, tuple(wanted), forced.get())(inputs)
 
 
 def fake(
-    kernel: str, options: Any, inputs: Tensors, wanted: Sequence[bool] = (True,), *extra: Any
+    kernel: str,
+    options: Any,
+    inputs: Tensors,
+    wanted: Sequence[bool] = (True,),
+    shape: Sequence[int] = (),
 ) -> list[Any]:
     """Like `run`, for tensors that have no values."""
     operands = [None if each is None else Operand.of(each) for each in inputs]
     like = next(each for each in inputs if each is not None)
     return [
         each and like.new_empty_strided(each.shape, each.strides, dtype=each.dtype)
-        for each in _results(kernel, options, operands, wanted, extra)
+        for each in _results(kernel, options, operands, wanted, shape)
     ]
 
 
@@ -64,23 +79,24 @@ def padded(results: Sequence[Tensor | None], like: Tensor) -> tuple[Tensor, ...]
 
 
 def _results(
-    kernel: str, options: Any, operands: Sequence[Any], wanted: Sequence[bool], extra: Sequence[Any]
+    kernel: str, options: Any, operands: Sequence[Any], wanted: Sequence[bool], shape: Sequence[int]
 ) -> list[Operand | None]:
-    results = KERNELS[kernel][0](options, *operands, *extra)
+    results = KERNELS[kernel][0](options, *operands, *([shape] if shape else []))
     return [each if want else None for each, want in zip(results, wanted, strict=True)]
 
 
-@lru_cache(plans.CACHED_PLANS)
+@plans.cached
 def _plan(
+    inputs: Sequence[Any],
+    lengths: Sequence[int],
     kernel: str,
     options: Any,
-    described: tuple[Any, ...],
     wanted: tuple[bool, ...],
-    extra: tuple[Any, ...],
     backend: str | None,
 ) -> Callable[[Tensors], list[Any]]:
-    inputs = [each and Operand(*each) for each in described]
-    results = _results(kernel, options, inputs, wanted, extra)
+    if kernel in BY_LEVELS:
+        options, lengths = weighted.levels_of(lengths, options), ()
+    results = _results(kernel, options, inputs, wanted, lengths)
     names = KERNELS[kernel][1]
     checks = [(i, storage_check(names[i], each)) for i, each in enumerate(inputs) if each]
     allocators = [each and plans.allocator(each) for each in results]

@@ -18,6 +18,7 @@ from torch_ext.call.shapes import grid_grad_of, image_of
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Operand, Spec, describe, widened
 from torch_ext.dispatch.choice import backend_for
+from torch_ext.dispatch.templates import templated
 from torch_ext.dispatch.torch_private import empty_strided_cpu
 from torch_ext.kernels.backend import Backend
 from torch_ext.kernels.fallback.like_torch import like_torch
@@ -31,14 +32,16 @@ def pull(
     image: Tensor, grid: Tensor, points: Sequence[int], spec: Spec, backend: str | None
 ) -> Tensor:
     """Gathers samples `(N, C, *points)`."""
-    return plan_pull(describe(image), describe(grid), tuple(points), spec, backend)(image, grid)
+    operands = describe(image), describe(grid)
+    return _plan_pull(operands, tuple(points), spec, backend)(image, grid)
 
 
 def push(
     samples: Tensor, grid: Tensor, shape: Sequence[int], spec: Spec, backend: str | None
 ) -> Tensor:
     """Scatters into an image of `shape`."""
-    return _plan_push(describe(samples), describe(grid), tuple(shape), spec, backend)(samples, grid)
+    operands = describe(samples), describe(grid)
+    return _plan_push(operands, tuple(shape), spec, backend)(samples, grid)
 
 
 def slope(
@@ -46,7 +49,7 @@ def slope(
 ) -> tuple[Tensor | None, Tensor]:
     """The gradients of `(pull(image, grid) * samples).sum()`: the image's if asked, the grid's."""
     operands = describe(image), describe(samples), describe(grid)
-    return _plan_slope(*operands, spec, backend, with_push)(image, samples, grid)
+    return _plan_slope(operands, (), spec, backend, with_push)(image, samples, grid)
 
 
 def allocator(result: Operand) -> Callable[[], Tensor]:
@@ -56,12 +59,15 @@ def allocator(result: Operand) -> Callable[[], Tensor]:
     return partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
 
 
-@lru_cache(CACHED_PLANS)
+def cached(plan: Callable[..., Any]) -> Any:
+    """For a plan function: known shapes come from a cache, and new ones from a template."""
+    return lru_cache(CACHED_PLANS)(templated(plan))
+
+
 def plan_pull(
-    image: Any, grid: Any, points: tuple[int, ...], spec: Spec, backend: str | None
+    operands: Sequence[Operand], points: Sequence[int], spec: Spec, backend: str | None
 ) -> Callable[[Tensor, Tensor], Tensor]:
-    """`pull` for tensors that `describe` as given."""
-    image, grid = Operand(*image), Operand(*grid)
+    image, grid = operands
     samples = pull_result(spec, image, grid, points)
     if spec.vanishes or 0 in samples.shape:
         return _zeros(samples)
@@ -69,11 +75,14 @@ def plan_pull(
     return _into_new(samples, launch, storage_check("input", image), _grid_check(spec, grid))
 
 
-@lru_cache(CACHED_PLANS)
+_plan_pull = cached(plan_pull)
+
+
+@cached
 def _plan_push(
-    samples: Any, grid: Any, shape: tuple[int, ...], spec: Spec, backend: str | None
+    operands: Sequence[Operand], shape: Sequence[int], spec: Spec, backend: str | None
 ) -> Callable[[Tensor, Tensor], Tensor]:
-    samples, grid = Operand(*samples), Operand(*grid)
+    samples, grid = operands
     image = push_result(spec, samples, grid, shape)
     if spec.vanishes or 0 in samples.shape:
         return _zeros(image)
@@ -83,11 +92,11 @@ def _plan_push(
     return _into_new(image, launch, storage_check("values", samples), _grid_check(spec, grid))
 
 
-@lru_cache(CACHED_PLANS)
+@cached
 def _plan_slope(
-    image: Any, samples: Any, grid: Any, spec: Spec, backend: str | None, with_push: bool
+    operands: Sequence[Operand], _: Sequence[int], spec: Spec, backend: str | None, with_push: bool
 ) -> Callable[[Tensor, Tensor, Tensor], tuple[Tensor | None, Tensor]]:
-    image, samples, grid = Operand(*image), Operand(*samples), Operand(*grid)
+    image, samples, grid = operands
     check_operands(spec, image, samples, grid, "input")
     check_image, check_grid = storage_check("input", image), _grid_check(spec, grid)
     check_samples = storage_check("the gradient", samples)

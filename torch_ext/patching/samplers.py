@@ -12,7 +12,7 @@ from torch.overrides import handle_torch_function, has_torch_function_variadic
 
 from torch_ext.dispatch.choice import has_fast_kernels
 from torch_ext.dispatch.composite import HALVES, wants_stock_ops
-from torch_ext.dispatch.eager import sample
+from torch_ext.dispatch.eager import Call, sample
 from torch_ext.dispatch.torch_private import (
     has_own_dispatch,
     in_forward_mode,
@@ -114,7 +114,7 @@ def _torchs(input: Tensor, grid: Tensor, mode: str, padding: str, align_corners:
 
 def _sample(input: Tensor, grid: Tensor, mode: Any, padding: Any, align_corners: Any) -> Tensor:
     try:
-        return sample(input, grid, mode, padding, align_corners, like_torch=True)
+        return sample(input, grid, Call(mode, padding, align_corners, like_torch=True))
     except (TypeError, ValueError) as error:
         refusal = RefusedType if isinstance(error, TypeError) else RefusedValue
         message = str(error)

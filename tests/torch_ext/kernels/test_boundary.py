@@ -17,7 +17,7 @@ import torch_ext
 from tests.support.cases import FLOATS, FUNCTIONS, LAYOUTS, MODES, Case, laid_out, with_gradients
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Spec
-from torch_ext.dispatch import eager, plans
+from torch_ext.dispatch import eager, plans, templates
 
 REFUSALS = (RuntimeError, TypeError, ValueError)
 DOUBLES = torch.float64, torch.float64
@@ -290,8 +290,8 @@ def test_a_nan_fill_written_inline_finds_its_plan(written):
     def entries():
         return (
             len(eager._shortcuts),
-            eager._route.cache_info().misses,
-            plans.plan_pull.cache_info().misses,
+            templates._kind.cache_info().misses,
+            plans._plan_pull.cache_info().misses,
         )
 
     image, grid = Case().tensors()

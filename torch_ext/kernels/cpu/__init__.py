@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor, get_num_threads
 
+from torch_ext.call.recording import replayed
 from torch_ext.call.spec import Operand, Spec
 from torch_ext.kernels.backend import Launcher
 from torch_ext.kernels.cpu import native
@@ -36,7 +37,7 @@ def variant() -> str:
 
 
 def plan_pull(spec: Spec, image: Operand, grid: Operand, samples: Operand) -> Launcher:
-    run = native_plan("pull", spec, image, grid, samples).launch
+    run = _runner("pull", spec, image, grid, samples)
 
     def launch(image: Tensor, grid: Tensor, samples: Tensor) -> None:
         run(image.data_ptr(), grid.data_ptr(), samples.data_ptr(), 0, 0, get_num_threads())
@@ -45,7 +46,7 @@ def plan_pull(spec: Spec, image: Operand, grid: Operand, samples: Operand) -> La
 
 
 def plan_push(spec: Spec, samples: Operand, grid: Operand, image: Operand) -> Launcher:
-    run = native_plan("push", spec, samples, grid, image).launch
+    run = _runner("push", spec, samples, grid, image)
 
     def launch(samples: Tensor, grid: Tensor, image: Tensor) -> None:
         run(0, grid.data_ptr(), samples.data_ptr(), 0, image.data_ptr(), get_num_threads())
@@ -61,7 +62,7 @@ def plan_slope(
     grid_grad: Operand,
     image_grad: Operand | None,
 ) -> Launcher:
-    run = native_plan("slope", spec, image, samples, grid, grid_grad, image_grad).launch
+    run = _runner("slope", spec, image, samples, grid, grid_grad, image_grad)
 
     def launch(
         image: Tensor, samples: Tensor, grid: Tensor, grid_grad: Tensor, image_grad: Tensor | None
@@ -79,7 +80,7 @@ def plan_slope(
 
 
 def plan_prefilter(spec: Spec, image: Operand, coefficients: Operand) -> Launcher:
-    run = native_plan("prefilter", spec, image, coefficients).launch
+    run = _runner("prefilter", spec, image, coefficients)
 
     def launch(image: Tensor, coefficients: Tensor) -> None:
         run(image.data_ptr(), 0, coefficients.data_ptr(), 0, 0, get_num_threads())
@@ -87,6 +88,11 @@ def plan_prefilter(spec: Spec, image: Operand, coefficients: Operand) -> Launche
     return launch
 
 
-def native_plan(kernel: str, spec: Spec, *operands: Operand | None) -> Any:
+def _runner(kernel: str, spec: Spec, *operands: Operand | None) -> Any:
+    plan = replayed(native_plan, kernel, native.options(spec), *map(native.layout, operands))
+    return replayed(getattr, plan, "launch")
+
+
+def native_plan(kernel: str, *arguments: Any) -> Any:
     """The core's plan for a kernel such as "pull". `describe(threads)` says how it will run."""
-    return getattr(native.module.Plan, kernel)(native.options(spec), *map(native.layout, operands))
+    return getattr(native.module.Plan, kernel)(*arguments)

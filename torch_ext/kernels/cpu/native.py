@@ -4,6 +4,7 @@ import os
 from importlib import import_module
 from typing import Any
 
+from torch_ext.call.recording import replayed
 from torch_ext.call.spec import Operand, Spec
 
 try:
@@ -42,4 +43,4 @@ def layout(operand: Operand | None) -> Any:
     if operand is None:
         return None
     dtype = module.Type[str(operand.dtype).removeprefix("torch.")]
-    return module.Operand(dtype, operand.shape, operand.strides)
+    return replayed(module.Operand, dtype, operand.shape, operand.strides)

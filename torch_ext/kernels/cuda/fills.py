@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from torch_ext.call.spec import Operand, Spec, widened
 from torch_ext.kernels.cuda.buffers import allocate
-from torch_ext.kernels.cuda.launch import Pointer, device_function, scalar
+from torch_ext.kernels.cuda.launch import Number, Pointer, device_function, scalar
 from torch_ext.kernels.cuda.planner import Plan
 
 BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -33,19 +32,19 @@ def fill_of(spec: Spec, dtype: torch.dtype) -> Fill:
     return Fill(scalar(spec.fill, widened(dtype)) if finite else None, lost, not finite)
 
 
-def bits_of(spec: Spec, dtype: torch.dtype) -> list[np.int64]:
+def bits_of(spec: Spec, dtype: torch.dtype) -> list[Number]:
     """The fills, for a kernel that copies pixels of `dtype`."""
     fills = (torch.full((), each, dtype=dtype, device="cpu") for each in spec.fills)
-    return [np.int64(each.view(BITS[dtype.itemsize]).item()) for each in fills]
+    return [Number(each.view(BITS[dtype.itemsize]).item(), torch.int64) for each in fills]
 
 
-def plan_table(plan: Plan, fills: Sequence[Any]) -> tuple[Pointer, Callable[[], Tensor]]:
+def plan_table(plan: Plan, fills: Sequence[Number]) -> tuple[Pointer, Callable[[], Tensor]]:
     """The table's argument, and what makes the table at each call.
 
     A kernel writes it from its arguments. A copy from the host could wait for the GPU, and a table
     that the plan kept could be freed while a captured graph still reads it.
     """
-    dtype, width = getattr(torch, fills[0].dtype.name), FILLS_PER_LAUNCH.value
+    dtype, width = fills[0].dtype, FILLS_PER_LAUNCH.value
     layout, pointer = Operand((len(fills),), (1,), dtype, plan.device), Pointer(dtype)
     padded, count = (*fills, *fills[:1] * width), plan.index(len(fills))
     writers = [

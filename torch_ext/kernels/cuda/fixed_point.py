@@ -8,13 +8,12 @@ other element its precision. A float64 sum takes a second integer for its lower 
 
 import math
 
-import numpy as np
 import torch
 import triton
 import triton.language as tl
 
 from torch_ext.call.spec import Operand
-from torch_ext.kernels.cuda.launch import THREADS, Kernel, Pointer, device_function, scalar
+from torch_ext.kernels.cuda.launch import THREADS, Kernel, Number, Pointer, device_function, scalar
 from torch_ext.kernels.cuda.planner import Planner
 from torch_ext.kernels.cuda.rounding import store
 from torch_ext.kernels.cuda.taps import sum_type
@@ -28,17 +27,18 @@ def limbs(dtype: torch.dtype) -> int:
     return 2 if dtype == torch.float64 else 1
 
 
-def resolution(terms: int, dtype: torch.dtype) -> np.floating:
+def resolution(terms: int, dtype: torch.dtype) -> Number:
     """The most units per 1.0 at which `terms` numbers below 4 cannot overflow an int64."""
-    return scalar(2.0 ** (61 - terms.bit_length()), sum_dtype(dtype))
+    return scalar(2**61 / (1 << terms.bit_length()), sum_dtype(dtype))
 
 
-def plan_to_float(planner: Planner, image: Operand, units: np.floating) -> Kernel:
+def plan_to_float(planner: Planner, image: Operand, units: Number) -> Kernel:
     """`launch(sums, peaks, image)`, for three tensors that are dense in the same order."""
     count = math.prod(image.shape)
     pointers = [Pointer(torch.int64), Pointer(torch.int32), Pointer(image.dtype)]
     programs = (-(-count // BLOCK.value), 1)
-    return planner.kernel(_to_float, programs, pointers, np.int64(count), 1 / units)
+    unit = scalar(1 / units.value, units.dtype)
+    return planner.kernel(_to_float, programs, pointers, Number(count, torch.int64), unit)
 
 
 @device_function

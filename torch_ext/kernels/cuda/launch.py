@@ -1,8 +1,8 @@
 """Compiling and launching a kernel without Triton's JIT wrapper.
 
 The wrapper costs more than a small kernel, and recompiles when a size becomes 1 or a multiple
-of 16. Here a plan states each argument's type once: a numpy scalar or a `Multiple` is passed at
-run time, a tuple holds further arguments, and anything else is compiled in.
+of 16. Here a plan states each argument's type once: a `Number` is passed at run time, a tuple
+holds further arguments, and anything else is compiled in.
 """
 
 import functools
@@ -19,6 +19,8 @@ from torch import Tensor
 from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime import driver
 
+from torch_ext.call.spec import widened
+
 INTERPRETED = triton.knobs.runtime.interpret
 WARPS = 4
 # The interpreter pays by the instruction, whatever its width, so it gets few and wide programs.
@@ -29,8 +31,6 @@ MAX_REGISTERS = 255
 
 _PREFIXES = {"int": "i", "uint": "u", "float": "fp", "bfloat": "bf"}
 _TYPE_NAMES = {f"{a}{bits}": f"{b}{bits}" for a, b in _PREFIXES.items() for bits in (8, 16, 32, 64)}
-_NUMBERS: dict[Any, Any] = dict.fromkeys((np.int32, np.int64, np.uint32, np.uint64), int)
-_NUMBERS |= dict.fromkeys((np.float32, np.float64), float)
 _interpreter_lock = threading.Lock()  # the interpreter's state is global
 
 Path = tuple[int, ...]
@@ -47,20 +47,24 @@ def has_vector_atomics(device: torch.device) -> bool:
     return INTERPRETED or driver.active.get_device_capability(device.index) >= (9, 0)
 
 
-def scalar(value: float, dtype: torch.dtype) -> np.floating:
-    """A run-time argument of float32 or float64."""
-    return np.float64(value) if dtype == torch.float64 else np.float32(value)
-
-
 @dataclass(frozen=True)
-class Multiple:
-    """A run-time integer that the compiler may take to be a multiple of `factor`."""
+class Number:
+    """A run-time argument, which the compiler may take to be a multiple of `factor`.
+
+    In a kernel's kind, its `value` is None.
+    """
 
     value: Any
-    factor: int
+    dtype: torch.dtype
+    factor: int = 1
 
 
-_multiple_form: Any = functools.cache(Multiple)
+_number_form = functools.cache(functools.partial(Number, None))
+
+
+def scalar(value: float, dtype: torch.dtype) -> Number:
+    """A run-time argument of float32 or float64."""
+    return Number(value * 1.0, widened(dtype))
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,22 @@ class Pointer:
 
     dtype: torch.dtype
     vectorized: bool = False
+
+
+class Binary:
+    """What the launches of one kind share: all that is compiled in, and the device."""
+
+    def __init__(
+        self,
+        function: Any,
+        pointers: Sequence[Pointer | None],
+        forms: tuple[Any, ...],
+        device: int | None,
+    ) -> None:
+        self.function, self.pointers, self.forms, self.device = function, pointers, forms, device
+        self.kind = function, (*pointers, *forms), device
+        self.vectorized = [i for i, each in enumerate(pointers) if each and each.vectorized]
+        self.compiled: CompiledKernel | None = None
 
 
 class Kernel:
@@ -86,38 +106,29 @@ class Kernel:
         pointers: Sequence[Pointer | None],
         *arguments: Any,
     ) -> None:
-        self.function = function
         self.programs = programs
-        self.device = device.index
-        self.pointers = tuple(pointers)
-        self.arguments = arguments
-        self._vectorized = [
-            i for i, pointer in enumerate(pointers) if pointer and pointer.vectorized
-        ]
         self._values, forms = _split(arguments)
-        # All that is compiled in, and the device. Kernels of one kind share one binary.
-        self.kind = function, (*pointers, *forms), self.device
-        self._compiled: CompiledKernel | None = None
+        self.binary = Binary(function, pointers, forms, device.index)
 
     def __call__(self, *tensors: Any) -> None:
         if INTERPRETED:
             return self._interpret(tensors)
-        active = driver.active
-        if active.get_current_device() != self.device:
-            with torch.cuda.device(self.device):
+        active, binary = driver.active, self.binary
+        if active.get_current_device() != binary.device:
+            with torch.cuda.device(binary.device):
                 return self(*tensors)
         addresses: list[Any] = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
-        for position in self._vectorized:
+        for position in binary.vectorized:
             if addresses[position] % VECTOR_BYTES:
                 aligned = _aligned_copy(tensors[position])
                 return self(*tensors[:position], aligned, *tensors[position + 1 :])
-        compiled = self._compiled
+        compiled = binary.compiled
         if compiled is None:
-            compiled = self._compiled = _load(*self.kind)
+            compiled = binary.compiled = _load(*binary.kind)
         compiled.run(
             *self.programs,
             1,
-            active.get_current_stream(self.device),
+            active.get_current_stream(binary.device),
             compiled.function,
             compiled.packed_metadata,
             None,  # the metadata and the two hooks of Triton's own profiler
@@ -132,11 +143,12 @@ class Kernel:
 
         # Outside debug mode these checks assert nothing, and they take half of the time.
         builder.options = replace(builder.options, sanitize_overflow=False)
+        binary = self.binary
         views = [
-            p and t.detach().view(p.dtype) for t, p in zip(tensors, self.pointers, strict=True)
+            p and t.detach().view(p.dtype) for t, p in zip(tensors, binary.pointers, strict=True)
         ]
         with _interpreter_lock, np.errstate(all="ignore"):
-            self.function[self.programs](*views, *_map(_interpreted, self.arguments))
+            binary.function[self.programs](*views, *_interpreted(binary.forms, self._values))
 
 
 @functools.cache
@@ -144,7 +156,7 @@ def _load(function: Any, forms: tuple[Any, ...], device: int) -> CompiledKernel:
     """The kernel, loaded on `device`, which is the current one."""
     constants, factors = [], []
     for path, leaf in _leaves(forms):
-        if isinstance(leaf, Multiple):
+        if isinstance(leaf, Number) and leaf.factor > 1:
             factors.append((path, leaf.factor))
         elif isinstance(leaf, Pointer) and leaf.vectorized:
             factors.append((path, VECTOR_BYTES))
@@ -190,37 +202,39 @@ def _leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 
 def _type_name(form: Any) -> str:
-    if isinstance(form, Pointer):
-        return "*" + _TYPE_NAMES[str(form.dtype).removeprefix("torch.")]
-    form = form.value if isinstance(form, Multiple) else form
-    return _TYPE_NAMES[form.__name__] if form in _NUMBERS else "constexpr"
+    if not isinstance(form, Pointer | Number):
+        return "constexpr"
+    return "*" * isinstance(form, Pointer) + _TYPE_NAMES[_name(form.dtype)]
+
+
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def _split(tree: tuple[Any, ...]) -> tuple[Any, Any]:
-    """What the launcher takes, and the tree's form, which has each number's type in its place.
+    """What the launcher takes, and the tree's form, in which the numbers have no values.
 
     The launcher reads plain tuples three times as fast as named ones.
     """
     values, forms = [], []
     for form in tree:
-        value, kind = None, type(form)
-        if kind in _NUMBERS:
-            value, form = _NUMBERS[kind](form), kind
+        value = None
+        if type(form) is Number:
+            value, form = form.value, _number_form(form.dtype, form.factor)
         elif isinstance(form, tuple):
             value, form = _split(form)
-        elif kind is Multiple:
-            value, form = int(form.value), _multiple_form(type(form.value), form.factor)
         values.append(value)
         forms.append(form)
     return tuple(values), tuple.__new__(type(tree), forms)
 
 
-def _interpreted(leaf: Any) -> Any:
+def _interpreted(form: Any, value: Any) -> Any:
     """The argument with the type that it has on a GPU, where the interpreter would guess one."""
     from triton.runtime.interpreter import TensorHandle
 
-    number = leaf.value if isinstance(leaf, Multiple) else leaf
-    if type(number) not in _NUMBERS:
-        return None if leaf is None else tl.constexpr(leaf)
-    dtype = getattr(tl, type(number).__name__)
-    return tl.tensor(TensorHandle(np.array([number]), dtype), dtype)
+    if isinstance(form, tuple):
+        return tuple.__new__(type(form), map(_interpreted, form, value))
+    if not isinstance(form, Number):
+        return None if form is None else tl.constexpr(form)
+    dtype = getattr(tl, _name(form.dtype))
+    return tl.tensor(TensorHandle(np.array([value], _name(form.dtype)), dtype), dtype)

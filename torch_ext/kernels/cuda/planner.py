@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from torch_ext.call.modes import MODES
+from torch_ext.call.recording import replayed
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Operand, Spec, coordinate_dtype, extent
 from torch_ext.kernels.cuda.job import Axis, Divisor, GridStrides, Job, Lattice, Strides
-from torch_ext.kernels.cuda.launch import BUSY_PROGRAMS, Kernel, Multiple, Pointer, scalar
+from torch_ext.kernels.cuda.launch import BUSY_PROGRAMS, Kernel, Number, Pointer, scalar
 from torch_ext.kernels.cuda.sources import source_of
 from torch_ext.kernels.cuda.tiling import Tile, choose_tile, holds_vectors, tap_count
 
@@ -31,11 +31,14 @@ class Plan:
     def __init__(self, options: Any, device: torch.device, reach: int, like: "Plan | None") -> None:
         self.options, self.device = options, device
         self.kernels: list[Kernel] = []
-        self.index: Any = like.index if like else np.int32 if reach < NARROW_LIMIT else np.int64
+        self.wide: bool = like.wide if like else reach >= NARROW_LIMIT
 
     @property
     def kinds(self) -> frozenset[Any]:
-        return frozenset(kernel.kind for kernel in self.kernels)
+        return frozenset(kernel.binary.kind for kernel in self.kernels)
+
+    def index(self, value: int, factor: int = 1) -> Number:
+        return Number(value, torch.int64 if self.wide else torch.int32, factor)
 
     def kernel(self, function: Any, programs: tuple[int, int], *arguments: Any) -> Kernel:
         self.kernels.append(Kernel(function, programs, self.device, *arguments))
@@ -52,10 +55,10 @@ class Plan:
         return lattice, _ceil_div(batch * per_batch, tile_points)
 
     def divisor(self, value: int) -> Divisor:
-        unsigned, bits = (np.uint64, 64) if self.index is np.int64 else (np.uint32, 32)
+        unsigned, bits = (torch.uint64, 64) if self.wide else (torch.uint32, 32)
         shift = (value - 1).bit_length()
         magic = _ceil_div(1 << (bits - 1 + shift), value)
-        return Divisor(self.index(value), unsigned(magic), unsigned(shift))
+        return Divisor(self.index(value), Number(magic, unsigned), Number(shift, unsigned))
 
     def plain_strides(self, steps: Sequence[int]) -> GridStrides:
         """For `point_offset`, from the strides of a tensor with one number per point."""
@@ -91,8 +94,8 @@ class Planner(Plan):
         count = math.prod(points)
         count += -count % self.tile.points if self.one_entry else 0
         reach = [span(operand) for operand in (*map(self.tile.layout, images), *grids, samples)]
-        reach += [batch * count, channels, 2 * max(images[0].shape[2:])]
-        super().__init__(spec, samples.device, max(reach), like)
+        reach += [batch * count, channels, *(2 * size for size in images[0].shape[2:])]
+        super().__init__(spec, samples.device, replayed(max, *reach), like)
 
         # Whether a program per tile of points would leave most of a card idle, for many steps.
         few_points = batch * count * IDLE_SHARE <= BUSY_PROGRAMS * self.tile.points
@@ -126,7 +129,8 @@ class Planner(Plan):
         steps = _ceil_div(channels, tile.channels) // tile.unroll
         # Two groups of channels make a small problem both split its steps and loop over them.
         groups = 2 if self._is_twin else _ceil_div(BUSY_PROGRAMS, point_tiles)
-        steps_per_program = max(_ceil_div(steps, groups), fewest_steps) if split_channels else steps
+        shared = replayed(max, _ceil_div(steps, groups), fewest_steps)
+        steps_per_program = shared if split_channels else steps
         job = Job(
             pixel=self.source.pixel,
             adjoint=self.source.adjoint,
@@ -136,7 +140,7 @@ class Planner(Plan):
             tile_channels=tile.channels,
             tile_points=tile.points,
             unroll=tile.unroll,
-            channels=Multiple(self.index(channels), tile.vector),
+            channels=self.index(channels, tile.vector),
             steps=None if steps == 1 and tile.channels == 1 else self.index(steps),
             steps_per_program=self.index(steps_per_program),
             lattice=lattice,
@@ -171,9 +175,9 @@ class Planner(Plan):
         # Triton lays threads along the axis that it knows to be contiguous.
         adjacent = self.tile.channels > 1 and channel == 1
         return Strides(
-            Multiple(self.index(batch), factor),
+            self.index(batch, factor),
             1 if adjacent else self.index(channel),
-            tuple(Multiple(self.index(step), factor) for step in axes),
+            tuple(self.index(step, factor) for step in axes),
         )
 
     def _axis(self, axis: int) -> Axis:

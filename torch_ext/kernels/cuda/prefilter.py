@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from torch_ext.call.recording import replayed
 from torch_ext.call.spec import Operand, Spec
 from torch_ext.kernels.backend import Launcher
 from torch_ext.kernels.cuda.buffers import allocate
@@ -40,7 +41,7 @@ def plan(
     spec: Spec, operands: Sequence[Operand], deterministic: bool, like: Plan | None = None
 ) -> tuple[Launcher, Plan]:
     image, result = operands
-    largest = max(span(image), math.prod(result.shape), 4 * max(result.shape))
+    largest = replayed(max, span(image), math.prod(result.shape), *(4 * n for n in result.shape))
     passes = Plan(spec, image.device, largest, like)
     kernels = [
         _plan_axis(passes, axis, result if axis else image, result) for axis in range(spec.rank)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -16,7 +15,7 @@ from torch_ext.kernels.cuda import fixed_point
 from torch_ext.kernels.cuda.atomics import commit, commit_pair, encode
 from torch_ext.kernels.cuda.buffers import allocate
 from torch_ext.kernels.cuda.job import Job, Strides
-from torch_ext.kernels.cuda.launch import Kernel, Pointer, device_function
+from torch_ext.kernels.cuda.launch import Kernel, Number, Pointer, device_function
 from torch_ext.kernels.cuda.offsets import (
     channel_steps,
     image_offsets,
@@ -47,7 +46,7 @@ def plan(
     return launch, planner
 
 
-def plan_pass(planner: Planner, target: Operand, units: np.floating | None = None) -> Kernel:
+def plan_pass(planner: Planner, target: Operand, units: Number | None = None) -> Kernel:
     """`launch(samples, grid, target)`. With `units`, it adds integers and takes the peaks too."""
     job, programs = planner.job(split_channels=True)
     pointers = [planner.pointer(planner.samples), Pointer(planner.grid.dtype)]

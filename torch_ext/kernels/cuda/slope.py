@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -17,7 +17,7 @@ from torch_ext.kernels.cuda.buffers import repack
 from torch_ext.kernels.cuda.fills import fill_of
 from torch_ext.kernels.cuda.gather import gather, zeros
 from torch_ext.kernels.cuda.job import GridStrides, Job, Strides
-from torch_ext.kernels.cuda.launch import Pointer
+from torch_ext.kernels.cuda.launch import Number, Pointer
 from torch_ext.kernels.cuda.offsets import channel_steps, locate, point_offset, tile_channels
 from torch_ext.kernels.cuda.planner import Planner
 from torch_ext.kernels.cuda.push import Scatter, first_dtype, load_step, plan_pass, scatter_step
@@ -32,7 +32,8 @@ def plan(
     atomics = first_dtype(image_grad, deterministic) if image_grad else None
     planner = Planner(spec, images, [grid, grid_grad], samples, atomics, like)
     layout = planner.tile.layout(image)
-    repacks, in_parts = layout is not image, planner.one_entry or planner.starved
+    packed = None if layout is image else layout
+    in_parts = planner.one_entry or planner.starved
     scatter = image_grad and Scatter(
         planner, image_grad, deterministic, partial(plan_pass, planner)
     )
@@ -44,8 +45,9 @@ def plan(
         parts.shape[0] // grid_grad.shape[0],
         *parts.shape[1:],
     )
+    part_type = parts.dtype
     pointers = [planner.pointer(layout), planner.pointer(samples)]
-    pointers += [Pointer(grid.dtype), Pointer(parts.dtype)]
+    pointers += [Pointer(grid.dtype), Pointer(part_type)]
     kernel = planner.kernel(
         _slope,
         programs,
@@ -55,15 +57,15 @@ def plan(
         planner.image_strides(layout),
         planner.sample_strides(),
         planner.grid_strides(parts),
-        np.int64(math.prod(parts.shape)) if planner.starved else None,
+        Number(math.prod(parts.shape), torch.int64) if planner.starved else None,
         fill_of(spec, image.dtype).outside,
     )
 
     def launch(
         image: Tensor, samples: Tensor, grid: Tensor, grid_grad: Tensor, image_grad: Tensor
     ) -> None:
-        image = repack(image, layout) if repacks else image
-        gradient = grid.new_empty(all_parts, dtype=parts.dtype) if in_parts else grid_grad
+        image = repack(image, packed) if packed else image
+        gradient = grid.new_empty(all_parts, dtype=part_type) if in_parts else grid_grad
         if scatter is None:
             kernel(image, samples, grid, gradient)
         else:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import triton.language as tl
 
+from torch_ext.call.recording import replayed
 from torch_ext.call.spec import Operand, Spec
 from torch_ext.call.weighted import Level, level_spec
 from torch_ext.kernels.cuda.buffers import repeated
@@ -66,7 +67,8 @@ class LevelPlanner(TermPlanner):
     """For an attention. Its image is `(N, C, S, heads)`, and its queries are `(Q, heads)`."""
 
     def __init__(self, levels: Sequence[Level], *arguments: Any) -> None:
-        self._largest = [max(each) for each in zip(*(x.sizes for x in levels), strict=True)]
+        by_axis = zip(*(level.sizes for level in levels), strict=True)
+        self._largest = [replayed(max, each) for each in by_axis]
         super().__init__(level_spec(len(self._largest)), *arguments)
         self.options = levels
         rows, term, start = [], 0, 0

@@ -42,7 +42,7 @@ def choose_tile(
         image.strides[1] == 1 or _repack_pays(spec, image, samples, atomics is not None)
     ):
         vector = 1 if votes else _vector(image, atomics)
-        lanes = min(1 << (channels // vector - 1).bit_length(), 8 if vector > 1 else 16)
+        lanes = int(min(1 << (channels // vector - 1).bit_length(), 8 if vector > 1 else 16))
 
     # Memory is slow to answer, so a thread asks for all that its registers can hold: from several
     # channels if they divide evenly, or else from two points.
@@ -95,7 +95,7 @@ def _repack_pays(spec: Spec, image: Operand, samples: Operand, scatters: bool) -
 
 def _is_picture(points: Sequence[int], rank: int) -> bool:
     """Whether the points have the shape of an image, whose neighbours tend to stay neighbours."""
-    return len(points) == rank and min(points[-2:]) >= SHORT_AXIS
+    return len(points) == rank and all(each >= SHORT_AXIS for each in points[-2:])
 
 
 def tap_count(spec: Spec) -> int:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from triton.runtime import driver
 
+from torch_ext.call.recording import replayed
 from torch_ext.call.spec import Operand
 from torch_ext.kernels import fallback, reference
 from torch_ext.kernels.backend import Launcher
@@ -43,11 +44,24 @@ def _method(family: Family) -> Callable[..., Launcher]:
             return getattr(reference, family.name)(options, *operands)
         if not family.scatters(operands):
             return self._plan(family, options, operands, False)
-        # A scatter follows torch's deterministic switch as it stands at each call.
-        either = functools.cache(functools.partial(self._plan, family, options, operands))
-        return lambda *tensors: either(torch.are_deterministic_algorithms_enabled())(*tensors)
+        return _Scattering(self._plan, family, options, operands)
 
     return plan
+
+
+class _Scattering:
+    """The launcher of a scatter, which follows torch's deterministic switch at each call."""
+
+    def __init__(self, plan: Callable[..., Launcher], *call: Any) -> None:
+        self._plan = functools.partial(plan, *call)
+        now = bool(replayed(torch.are_deterministic_algorithms_enabled))
+        self._launchers = {now: self._plan(now)}
+
+    def __call__(self, *tensors: Tensor) -> None:
+        now = torch.are_deterministic_algorithms_enabled()
+        if now not in self._launchers:
+            self._launchers = self._launchers | {now: self._plan(now)}
+        self._launchers[now](*tensors)
 
 
 class Triton:
@@ -87,10 +101,12 @@ class Triton:
         def settle() -> Launcher | None:
             """The launcher for good: proved kernels, or the fallback. None during a capture."""
             with _lock:
-                earlier = None if self._strict else _failures.get(device.index)
-                reason = earlier or _obstacle(device.index)
+                failed = not self._strict and replayed(_has_failed, device.index)
+                reason = _failures[device.index] if failed else _obstacle(device.index)
                 if reason is None:
                     launch, planner = family.plan(options, operands, deterministic)
+                    if planner.kinds in _proved:
+                        return launch
                     try:
                         return launch if _passes(family, operands, deterministic, planner) else None
                     except Exception as error:
@@ -112,15 +128,17 @@ class Triton:
         return settled or settle_and_launch
 
 
+def _has_failed(index: int | None) -> bool:
+    return index in _failures
+
+
 def _passes(family: Family, operands: Sequence[Any], deterministic: bool, planner: Plan) -> bool:
     """Raises if the proof fails. False during a graph capture, in which none can run."""
-    kinds = planner.kinds
-    if kinds not in _proved:
-        if _is_capturing(planner.device):
-            return False
-        with contextlib.redirect_stdout(_Muted()):
-            prove(family, operands, deterministic, planner)
-        _proved.add(kinds)
+    if replayed(_is_capturing, planner.device):
+        return False
+    with contextlib.redirect_stdout(_Muted()):
+        prove(family, operands, deterministic, planner)
+    _proved.add(planner.kinds)
     return True
 
 

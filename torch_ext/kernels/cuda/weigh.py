@@ -7,7 +7,6 @@ same two on planners of their own.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -18,7 +17,7 @@ from torch_ext.kernels.cuda.buffers import repack
 from torch_ext.kernels.cuda.fills import Fill, fill_of, unspoiled
 from torch_ext.kernels.cuda.gather import gather, gather_step, zeros
 from torch_ext.kernels.cuda.job import GridStrides, Job, Strides
-from torch_ext.kernels.cuda.launch import Kernel, Pointer
+from torch_ext.kernels.cuda.launch import Kernel, Number, Pointer
 from torch_ext.kernels.cuda.offsets import (
     channel_steps,
     locate,
@@ -99,7 +98,7 @@ def backward(
     packed = planner.tile.layout(sums)  # each is read K times, so a copy pays
     repacks_image, repacks_sums = layout is not image, packed is not sums
 
-    def plan_pass(gathered: Sequence[Any], target: Any, units: np.floating | None) -> Kernel:
+    def plan_pass(gathered: Sequence[Any], target: Any, units: Number | None) -> Kernel:
         pixels, slopes, dots = gathered
         job, programs = planner.job(split_channels=pixels is None)
         peaks = None if units is None else target._replace(dtype=torch.int32)

@@ -53,6 +53,7 @@ def test_a_small_problem_reaches_the_kernels_of_any_call(draw, backend, monkeypa
 
     monkeypatch.setattr(trust.Triton, "_plan", only_plan)
     for seed in range(40):
+        forget_plans()
         monkeypatch.setattr(tiling, "REPACK_MIN_SAMPLES", seed % 2 * 2**18)
         torch.use_deterministic_algorithms(seed % 3 == 0)
         ours, _, tensors = draw(seed)

@@ -147,7 +147,8 @@ def test_each_branch(name, backend, jobs):
     job, programs = jobs[0]
     planned = job._asdict() | {"programs": programs, "vector": job.channels.factor}
     planned |= {"one_entry": job.lattice.one_entry, "point_rank": len(job.lattice.axes)}
-    assert {field: planned[field] for field in expected} == expected
+    found = {field: getattr(planned[field], "value", planned[field]) for field in expected}
+    assert found == expected
 
 
 @on_triton
@@ -172,7 +173,7 @@ def test_a_repacked_image(function, backend, monkeypatch, jobs):
 def test_64_bit_offsets(function, backend, monkeypatch, jobs):
     monkeypatch.setattr(planner, "NARROW_LIMIT", 0)
     check(Case(function, sizes=(11, 3), points=(7, 2), padding_mode="circular"), backend)
-    assert {job.lattice.end.itemsize for job, _ in jobs} == {8}
+    assert {job.lattice.end.dtype.itemsize for job, _ in jobs} == {8}
 
 
 @on_triton
