@@ -68,9 +68,7 @@ def warp(
     Zero flow returns a finite input exactly. Reflection mirrors about the outer pixel centres.
     The options are those of `grid_sample`.
     """
-    return sample(
-        input, flow, Call(mode, padding_mode, True, order=order, fill=fill, source="flow")
-    )
+    return sample(input, flow, (mode, padding_mode, True, "pixel", order, fill, "flow"))
 
 
 def affine_sample(
@@ -88,7 +86,7 @@ def affine_sample(
     `input` is `(N, C, *spatial)`, `theta` is `(N, D, D + 1)` and the result is `(N, C, *size)`:
     `size` holds the D spatial lengths alone. The options are those of `grid_sample`.
     """
-    call = Call(mode, padding_mode, align_corners, fill=fill, source="affine")
+    call = mode, padding_mode, align_corners, "normalized", "xy", fill, "affine"
     return sample(input, theta, call, check_size(size))
 
 

@@ -4,7 +4,7 @@ A decomposed program calls the kernels with whatever it is given, and the tensor
 pass reads may have been changed or replaced since the forward.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -21,6 +21,9 @@ from torch_ext.call.modes import MODES
 from torch_ext.call.shapes import MAX_POINT_AXES, image_of, known, samples_of
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Operand, Spec
+
+# A tensor's name, the elements from its first to its last, and the bytes of one.
+Footprint = tuple[str, int, int]
 
 
 def pull_result(spec: Spec, image: Operand, grid: Operand, points: Sequence[int]) -> Operand:
@@ -109,22 +112,22 @@ def check_operands(
         )
 
 
-def storage_check(name: str, operand: Operand) -> Callable[[Tensor], None]:
-    """A quick test that the memory of a tensor like `operand` is there."""
+def footprint(name: str, operand: Operand) -> Footprint:
     axes = zip(operand.shape, operand.strides, strict=True)
     span = 0 if 0 in operand.shape else 1 + sum((length - 1) * step for length, step in axes)
-    width = operand.dtype.itemsize
+    return name, span, operand.dtype.itemsize
 
-    def check(tensor: Tensor) -> None:
-        held = tensor.untyped_storage().nbytes()
-        if held < (tensor.storage_offset() + span) * width and span:
-            raise RuntimeError(
-                f"{name} {show(tensor.shape)} needs {(tensor.storage_offset() + span) * width} "
-                f"bytes, but its storage holds {held}. Was it freed or resized, as FSDP does with "
-                "parameters? Restore it before the call, and before the backward."
-            )
 
-    return check
+def check_storage(tensor: Tensor, needs: Footprint) -> None:
+    """A quick test that the memory of a tensor with that footprint is there."""
+    name, span, width = needs
+    held = tensor.untyped_storage().nbytes()
+    if held < (tensor.storage_offset() + span) * width and span:
+        raise RuntimeError(
+            f"{name} {show(tensor.shape)} needs {(tensor.storage_offset() + span) * width} "
+            f"bytes, but its storage holds {held}. Was it freed or resized, as FSDP does with "
+            "parameters? Restore it before the call, and before the backward."
+        )
 
 
 def check_unchanged(name: str, saved: Tensor, shape: Sequence[int], dtype: object) -> None:

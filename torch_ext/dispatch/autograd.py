@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_ext.call.operands import check_unchanged, storage_check
+from torch_ext.call.operands import check_storage, check_unchanged, footprint
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Operand, Spec, coordinate_dtype, decode, widened
 from torch_ext.dispatch.torch_private import (
@@ -85,7 +85,7 @@ def check_memory(**tensors: Tensor | None) -> None:
     """For tensors that torch's own operators will read before a kernel checks them."""
     for name, tensor in tensors.items():
         if tensor is not None and has_memory(tensor) and not is_tracing():
-            storage_check(name, Operand.of(tensor))(tensor)
+            check_storage(tensor, footprint(name, Operand.of(tensor)))
 
 
 def saved(ctx: Any, *incoming: Gradient) -> list[Tensor]:

@@ -33,6 +33,7 @@ from torch_ext.dispatch.torch_private import (
 )
 
 WORTH_ASKING = 2**14  # asking the engine costs more than a smaller image's gradient
+WAYS_PER_SHAPE = 4  # such as two layouts, each with and without a gradient
 
 Run = Callable[[Tensor, Tensor], Tensor]
 
@@ -59,14 +60,14 @@ class Route(NamedTuple):
 
     spec: Spec
     backend: str | None
-    image: Operand
-    grid: Operand
+    image: tuple[Sequence[int], torch.dtype]
+    grid: tuple[Sequence[int], torch.dtype]
     pull: Run
 
 
-# The latest way in which each call ran, by its options and shapes. The first function tests that
-# new tensors are like the last ones in every other respect, and the second runs the call.
-_shortcuts: OrderedDict[Any, tuple[Callable[..., bool], Run]] = OrderedDict()
+# The latest ways in which each call ran, by its options and shapes. In each, the first function
+# tests that new tensors are like those in every other respect, and the second runs the call.
+_shortcuts: OrderedDict[Any, tuple[tuple[Callable[..., bool], Run], ...]] = OrderedDict()
 
 
 def sample(input: Tensor, grid: Tensor, call: tuple[Any, ...], size: Sequence[int] = ()) -> Tensor:
@@ -79,11 +80,12 @@ def sample(input: Tensor, grid: Tensor, call: tuple[Any, ...], size: Sequence[in
     backend = forced.get()
     try:
         key: Any = call, size, input.shape, grid.shape, backend
-        shortcut = _shortcuts.get(key)
+        ways = _shortcuts.get(key, ())
     except (AttributeError, RuntimeError, TypeError):  # no tensor, or a shape or option of no hash
-        key = shortcut = None
-    if shortcut and shortcut[0](input, grid):
-        return shortcut[1](input, grid)
+        key, ways = None, ()
+    for fits, run in ways:
+        if fits(input, grid):
+            return run(input, grid)
 
     fill = call[_FILL]
     if (findable := _findable(fill)) is not fill:
@@ -95,7 +97,7 @@ def sample(input: Tensor, grid: Tensor, call: tuple[Any, ...], size: Sequence[in
                 return sample(cast_input, cast_grid, call, size)
         requires_grad = input.requires_grad or grid.requires_grad
         if run := _plan((describe(input), describe(grid)), size, call, backend, requires_grad):
-            _shortcuts[key] = guard_like(input, grid), run
+            _shortcuts[key] = (guard_like(input, grid), run), *ways[: WAYS_PER_SHAPE - 1]
             if len(_shortcuts) > plans.CACHED_PLANS:
                 _shortcuts.popitem(last=False)
             return run(input, grid)
@@ -149,17 +151,18 @@ def _plan(
     if requires_grad and spec.is_compound:
         return None
     components_first = SOURCES[spec.source].components_first
+    last = 0, *range(2, spec.rank + 2), 1
     if components_first:
-        shape, strides = ((axes[0], *axes[2:], axes[1]) for axes in (grid.shape, grid.strides))
+        shape, strides = (tuple(axes[i] for i in last) for axes in (grid.shape, grid.strides))
         grid = grid._replace(shape=shape, strides=strides)
     pull = plans.plan_pull((input, grid), points, spec, backend)
-    route = Route(spec, backend, input, grid, pull)
+    route = Route(spec, backend, (input.shape, input.dtype), (grid.shape, grid.dtype), pull)
 
     def recorded(input: Tensor, grid: Tensor) -> Tensor:
         return _record(input, grid, route) if torch.is_grad_enabled() else route.pull(input, grid)
 
     run = recorded if requires_grad else pull
-    return (lambda input, flow: run(input, flow.movedim(1, -1))) if components_first else run
+    return (lambda input, flow: run(input, flow.permute(*last))) if components_first else run
 
 
 class _OwnApply(FunctionMeta):
@@ -195,8 +198,8 @@ class GridSampleFunction(torch.autograd.Function, metaclass=_OwnApply):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         (grid, image), route = ctx.saved_tensors, ctx.route
         spec, backend = route.spec, route.backend
-        check_unchanged("input", image, route.image.shape, route.image.dtype)
-        check_unchanged(SOURCES[spec.source].name, grid, route.grid.shape, route.grid.dtype)
+        check_unchanged("input", image, *route.image)
+        check_unchanged(SOURCES[spec.source].name, grid, *route.grid)
         for_image, for_grid, _ = ctx.needs_input_grad
         if for_image and for_grid and image.numel() > WORTH_ASKING:
             for_image = is_wanted(ctx, 0)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torch_ext.call import weighted
 from torch_ext.call.modes import MODES
-from torch_ext.call.operands import prefilter_results, storage_check
+from torch_ext.call.operands import check_storage, footprint, prefilter_results
 from torch_ext.call.spec import Operand, Spec, describe
 from torch_ext.dispatch import plans
 from torch_ext.dispatch.choice import backend_for, forced
@@ -98,7 +98,7 @@ def _plan(
         options, lengths = weighted.levels_of(lengths, options), ()
     results = _results(kernel, options, inputs, wanted, lengths)
     names = KERNELS[kernel][1]
-    checks = [(i, storage_check(names[i], each)) for i, each in enumerate(inputs) if each]
+    checks = [(i, footprint(names[i], each)) for i, each in enumerate(inputs) if each]
     allocators = [each and plans.allocator(each) for each in results]
 
     present = [each for each in (*inputs, *results) if each]
@@ -118,8 +118,8 @@ def _plan(
         launch = planner(options, *inputs, *written)
 
     def call(tensors: Tensors) -> list[Any]:
-        for position, check in checks:
-            check(tensors[position])  # type: ignore[arg-type]
+        for position, needs in checks:
+            check_storage(tensors[position], needs)  # type: ignore[arg-type]
         outputs = [allocate and allocate() for allocate in allocators]
         pairs = list(zip(outputs, written, strict=True))
         if launch:

@@ -13,19 +13,24 @@ import torch
 from torch import Tensor
 
 from torch_ext.call.modes import MODES
-from torch_ext.call.operands import check_operands, pull_result, push_result, storage_check
+from torch_ext.call.operands import (
+    Footprint,
+    check_operands,
+    check_storage,
+    footprint,
+    pull_result,
+    push_result,
+)
 from torch_ext.call.shapes import grid_grad_of, image_of
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Operand, Spec, describe, widened
 from torch_ext.dispatch.choice import backend_for
 from torch_ext.dispatch.templates import templated
 from torch_ext.dispatch.torch_private import empty_strided_cpu
-from torch_ext.kernels.backend import Backend
+from torch_ext.kernels.backend import Backend, Launcher
 from torch_ext.kernels.fallback.like_torch import like_torch
 
 CACHED_PLANS = 1024
-
-Check = Callable[[Tensor], None]
 
 
 def pull(
@@ -72,7 +77,7 @@ def plan_pull(
     if spec.vanishes or 0 in samples.shape:
         return _zeros(samples)
     launch = _backend(spec, image, grid, backend).plan_pull(spec, image, grid, samples)
-    return _into_new(samples, launch, storage_check("input", image), _grid_check(spec, grid))
+    return _into_new(samples, launch, footprint("input", image), _grid_footprint(spec, grid))
 
 
 _plan_pull = cached(plan_pull)
@@ -89,7 +94,7 @@ def _plan_push(
     if not samples.dtype.is_floating_point:
         backend = "reference"  # counting labels is too rare to earn a fast kernel
     launch = _backend(spec, image, grid, backend).plan_push(spec, samples, grid, image)
-    return _into_new(image, launch, storage_check("values", samples), _grid_check(spec, grid))
+    return _into_new(image, launch, footprint("values", samples), _grid_footprint(spec, grid))
 
 
 @cached
@@ -98,10 +103,10 @@ def _plan_slope(
 ) -> Callable[[Tensor, Tensor, Tensor], tuple[Tensor | None, Tensor]]:
     image, samples, grid = operands
     check_operands(spec, image, samples, grid, "input")
-    check_image, check_grid = storage_check("input", image), _grid_check(spec, grid)
-    check_samples = storage_check("the gradient", samples)
+    grid_needs = _grid_footprint(spec, grid)
+    needs = footprint("input", image), footprint("the gradient", samples), grid_needs
     image_grad, grid_grad = image_of(spec, image, image.shape), grid_grad_of(spec, grid)
-    new_image_grad = allocator(image_grad) if with_push else lambda: None
+    new_image_grad = allocator(image_grad) if with_push else None
     new_grid_grad = allocator(grid_grad)
 
     def flat(image: Tensor, samples: Tensor, grid: Tensor) -> tuple[Tensor | None, Tensor]:
@@ -109,7 +114,7 @@ def _plan_slope(
         return pushed, new_grid_grad().zero_()
 
     def shared_grid(image: Tensor, samples: Tensor, grid: Tensor) -> tuple[Tensor | None, Tensor]:
-        check_grid(grid)
+        check_storage(grid, grid_needs)
         each = grid.to(widened(grid.dtype))
         each = each.expand(samples.shape[0], *grid.shape[1:])
         pushed, slopes = slope(image, samples, each, spec, backend, with_push)
@@ -122,16 +127,7 @@ def _plan_slope(
     launch = _backend(spec, image, grid, backend).plan_slope(
         spec.with_finite_fill(), image, samples, grid, grid_grad, image_grad if with_push else None
     )
-
-    def run(image: Tensor, samples: Tensor, grid: Tensor) -> tuple[Tensor | None, Tensor]:
-        check_image(image)
-        check_samples(samples)
-        check_grid(grid)
-        pushed, slopes = new_image_grad(), new_grid_grad()
-        launch(image, samples, grid, slopes, pushed)
-        return pushed, slopes
-
-    return run
+    return partial(_into_gradients, needs, new_image_grad, new_grid_grad, launch)
 
 
 def _backend(spec: Spec, image: Operand, grid: Operand, name: str | None) -> Backend:
@@ -139,23 +135,40 @@ def _backend(spec: Spec, image: Operand, grid: Operand, name: str | None) -> Bac
     return like_torch(backend, spec, image, grid) if spec.like_torch else backend
 
 
-def _grid_check(spec: Spec, grid: Operand) -> Check:
-    return storage_check(SOURCES[spec.source].name, grid)
+def _grid_footprint(spec: Spec, grid: Operand) -> Footprint:
+    return footprint(SOURCES[spec.source].name, grid)
 
 
 def _into_new(
-    result: Operand, launch: Callable[..., None], check_data: Check, check_grid: Check
+    result: Operand, launch: Launcher, data_needs: Footprint, grid_needs: Footprint
 ) -> Callable[[Tensor, Tensor], Tensor]:
     allocate = allocator(result)
 
     def run(data: Tensor, grid: Tensor) -> Tensor:
-        check_data(data)
-        check_grid(grid)
+        check_storage(data, data_needs)
+        check_storage(grid, grid_needs)
         out = allocate()
         launch(data, grid, out)
         return out
 
     return run
+
+
+def _into_gradients(
+    needs: Sequence[Footprint],
+    new_image_grad: Callable[[], Tensor] | None,
+    new_grid_grad: Callable[[], Tensor],
+    launch: Launcher,
+    image: Tensor,
+    samples: Tensor,
+    grid: Tensor,
+) -> tuple[Tensor | None, Tensor]:
+    check_storage(image, needs[0])
+    check_storage(samples, needs[1])
+    check_storage(grid, needs[2])
+    pushed, slopes = new_image_grad() if new_image_grad else None, new_grid_grad()
+    launch(image, samples, grid, slopes, pushed)
+    return pushed, slopes
 
 
 def _zeros(result: Operand) -> Callable[[Tensor, Tensor], Tensor]:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
-
 import torch
 import torch.nn.functional as F
 
 import torch_ext
 from scripts.benchmarks.sampler.contenders import OURS
+from scripts.benchmarks.sampler.planning import NEW_SHAPES
 from scripts.benchmarks.sampler.resampling import Job
 from scripts.benchmarks.sampler.timing import Call
 
@@ -47,23 +46,8 @@ def _eikonal() -> dict[str, Call]:
     return {OURS: lambda: step(grid(points), grid.weight), "torch": stock}
 
 
-def _new_shape() -> dict[str, Call]:
-    """A call on a shape that no plan was made for, beside the same work on a known one."""
-    pixels, grid = (
-        torch.ones(1, 3, 200, 200),
-        torch.zeros(1, 1, 16, 2),
-    )
-    # Far more shapes than the caches hold, so each has been forgotten before it comes again.
-    images = [pixels[:, :, :h, :w] for h in range(100, 200) for w in range(100, 200)]
-    new, known = itertools.cycle(images), itertools.repeat(images[5050])
-    return {
-        OURS: lambda: torch_ext.grid_sample(next(new), grid),
-        "a known shape": lambda: torch_ext.grid_sample(next(known), grid),
-    }
-
-
 WHOLE_JOBS = [
     Job("monai-spacing", _spacing, tolerance=1e-6),
     Job("eikonal", _eikonal, tolerance=1e-5, backward=True),
-    Job("new-shape", _new_shape, tolerance=0),
+    *NEW_SHAPES,
 ]

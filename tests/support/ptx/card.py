@@ -47,6 +47,11 @@ def install(capability):
             records.append(Record(kernel, launch, counts))
 
     Kernel.__call__ = call_and_execute
+    take_every_call()
+
+
+def take_every_call():
+    """Sends CPU tensors to the CUDA backend, for good."""
     choice._reaches = lambda name, device_type: True
     choice._fastest = lambda device_type: cuda
 

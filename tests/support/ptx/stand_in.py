@@ -24,7 +24,7 @@ STREAM = 0x57EA
 LIBCUDA = """
 int (*on_launch)(const void *, void *, void **);
 int cuLaunchKernelEx(const void *config, void *function, void **parameters, void **extra) {
-    return on_launch(config, function, parameters);
+    return on_launch ? on_launch(config, function, parameters) : 0;
 }
 int cuCtxGetCurrent(void **context) { *context = &on_launch; return 0; }
 """
@@ -51,9 +51,12 @@ class _Config(ctypes.Structure):
 
 
 class StandIn(CudaDriver):
-    """Becomes Triton's driver for a card of `capability`, such as 90, and reports to `observe`."""
+    """Becomes Triton's driver for a card of `capability`, such as 90, and reports to `observe`.
 
-    def __init__(self, capability: int, observe: Callable[[Launch], None]) -> None:
+    With None for that, a launch does nothing.
+    """
+
+    def __init__(self, capability: int, observe: Callable[[Launch], None] | None) -> None:
         # torch must look for a driver before the stand-in is there to be found.
         if torch.cuda.is_available() or has_real_driver() or triton.knobs.runtime.interpret:
             raise RuntimeError("this needs a machine with no CUDA driver, and no TRITON_INTERPRET")
@@ -81,7 +84,7 @@ class StandIn(CudaDriver):
         signature = (ctypes.c_int, pointer(_Config), ctypes.c_size_t, pointer(ctypes.c_void_p))
         self._callback = ctypes.CFUNCTYPE(*signature)(self._on_launch)
         hook = ctypes.c_void_p.in_dll(ctypes.CDLL(str(library)), "on_launch")
-        hook.value = ctypes.cast(self._callback, ctypes.c_void_p).value
+        hook.value = self._observe and ctypes.cast(self._callback, ctypes.c_void_p).value
 
     def _read_ptx(self, module: Any, function: Any, name: str, files: dict, key: str) -> None:
         self._loading = Path(files[f"{name}.ptx"]).read_text()
