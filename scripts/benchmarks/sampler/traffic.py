@@ -22,7 +22,7 @@ from torch_ext.kernels.cuda.families import PULL, SLOPE
 POINTS = 4096  # about so many are emulated
 COLUMNS = {
     "forward": ("instructions", "load sectors", "store sectors"),
-    "backward": ("instructions", "load sectors", "atomics", "atomic sectors"),
+    "backward": ("instructions", "load sectors", "store sectors", "atomics", "atomic sectors"),
 }
 
 
@@ -39,7 +39,10 @@ def per_point(row: Workload) -> dict[str, dict[str, float]]:
     if row.pattern == "smooth":  # a strip of the full grid, away from its edges
         grid = make_tensors(replace(small, shape=(1, 1, *row.size)), "cpu")[1]
         lines = grid.flatten(1, -3)
-        start, length = lines.shape[1] // 2 + row.size[-2] // 4, -(-POINTS // row.size[-1])
+        start, length = (
+            lines.shape[1] // 2 + row.size[-2] // 4,
+            4 * -(-POINTS // (4 * row.size[-1])),
+        )
         grid = lines[:, start : start + length].contiguous()
     else:
         grid = make_tensors(small, "cpu")[1]
@@ -57,8 +60,15 @@ def per_point(row: Workload) -> dict[str, dict[str, float]]:
             launch, _ = family.plan(spec, operands_of(tensors), False)
         card.records.clear()
         launch(*tensors)
-        (record,) = card.records
-        counts[name] = {key: record.counts[key] / points for key in COLUMNS[name]}
+        # A copy's share goes by the pixels per point at the row's full size.
+        copied = small.shape[0] / row.shape[0] * full_grid[..., 0].numel()
+        counts[name] = {
+            key: sum(
+                each.counts[key] / (copied if each.launch.name == "_copy" else points)
+                for each in card.records
+            )
+            for key in COLUMNS[name]
+        }
     return counts
 
 

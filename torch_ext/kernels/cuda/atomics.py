@@ -27,7 +27,49 @@ def encode(
 
 
 @device_function
-def commit(target: tl.tensor, start: tl.tensor, update: tl.tuple) -> None:
+def commit(target: tl.tensor, start: tl.tensor, updates: tl.tuple, in_pairs: tl.constexpr) -> None:
+    """Commits a point's taps. `in_pairs` is for two taps per axis, in a tile of one channel."""
+    for k in tl.static_range(0, len(updates), 2 if in_pairs else 1):
+        if in_pairs:
+            _commit_pair(target, start, updates[k], updates[k + 1])
+        else:
+            _commit(target, start, updates[k])
+
+
+@device_function
+def hand_down(target: tl.tensor, above: tl.tuple, below: tl.tuple) -> tl.tuple:
+    """The updates of two points of one thread, with two taps per axis, after merging.
+
+    Where a lower tap of the point above is an upper tap of the point below, that takes its share.
+    """
+    kept, taken = (), ()
+    for k in tl.static_range(len(above)):
+        if k & 2:
+            offset, mask, words = above[k]
+            kept += ((offset, mask & ~(below[k - 2][1] & (below[k - 2][0] == offset)), words),)
+            taken += (below[k],)
+        else:
+            offset, mask, words = below[k]
+            takes = above[k + 2][1] & (above[k + 2][0] == offset)
+            kept += (above[k],)
+            taken += ((offset, mask, _joined(target, words, above[k + 2][2], takes)),)
+    return kept, taken
+
+
+@device_function
+def _joined(target: tl.tensor, words: tl.tuple, handed: tl.tuple, takes: tl.tensor) -> tl.tuple:
+    joined = ()
+    for i in tl.static_range(len(words)):
+        more = tl.where(takes, handed[i], 0)
+        if target.dtype.element_ty == tl.int32:
+            joined += (tl.maximum(words[i], more),)
+        else:
+            joined += (words[i] + more,)
+    return joined
+
+
+@device_function
+def _commit(target: tl.tensor, start: tl.tensor, update: tl.tuple) -> None:
     offset, mask, words = update
     if target.dtype.element_ty == tl.int32:
         tl.atomic_max(target + start + offset, words[0], mask, sem="relaxed")
@@ -40,8 +82,8 @@ def commit(target: tl.tensor, start: tl.tensor, update: tl.tuple) -> None:
 
 
 @device_function
-def commit_pair(target: tl.tensor, start: tl.tensor, left: tl.tuple, right: tl.tuple) -> None:
-    """Commits two taps of a row, for a tile of one channel.
+def _commit_pair(target: tl.tensor, start: tl.tensor, left: tl.tuple, right: tl.tuple) -> None:
+    """Commits two taps of a row.
 
     In a smooth warp a point's right tap is mostly the next point's left tap. There it hands its
     share to that thread, which saves close to half of the atomics.
@@ -52,15 +94,11 @@ def commit_pair(target: tl.tensor, start: tl.tensor, left: tl.tuple, right: tl.t
     right_place = tl.where(right_mask, right_offset, -2)
     takes = _neighbour(right_place, -1) == left_place
     keeps = _neighbour(left_place, 1) != right_place
-    words = ()
-    for i in tl.static_range(len(left_words)):
-        handed = tl.where(takes, _neighbour(right_words[i], -1), 0)
-        if target.dtype.element_ty == tl.int32:
-            words += (tl.maximum(left_words[i], handed),)
-        else:
-            words += (left_words[i] + handed,)
-    commit(target, start, (left_offset, left_mask, words))
-    commit(target, start, (right_offset, right_mask & keeps, right_words))
+    handed = ()
+    for i in tl.static_range(len(right_words)):
+        handed += (_neighbour(right_words[i], -1),)
+    _commit(target, start, (left_offset, left_mask, _joined(target, left_words, handed, takes)))
+    _commit(target, start, (right_offset, right_mask & keeps, right_words))
 
 
 @device_function

@@ -16,10 +16,6 @@ def allocate(layout: Operand) -> Tensor:
     return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape, strides)
 
 
-def repack(image: Tensor, layout: Operand) -> Tensor:
-    return image.new_empty_strided(layout.shape, layout.strides).copy_(image)
-
-
 def permuted(operand: Operand, order: Sequence[int]) -> Operand:
     shape, strides = (tuple(each[axis] for axis in order) for each in operand[:2])
     return operand._replace(shape=shape, strides=strides)

@@ -18,12 +18,13 @@ from torch_ext.call.spec import Operand, widened
 from torch_ext.call.weighted import Window
 from torch_ext.kernels.backend import Launcher
 from torch_ext.kernels.cuda import weigh
-from torch_ext.kernels.cuda.buffers import allocate, permuted, repack, repeated
+from torch_ext.kernels.cuda.buffers import allocate, permuted, repeated
 from torch_ext.kernels.cuda.gather import sum_taps
 from torch_ext.kernels.cuda.job import GridStrides, Lattice
 from torch_ext.kernels.cuda.launch import THREADS, Kernel, Pointer, device_function
 from torch_ext.kernels.cuda.offsets import locate, point_offset, unravel
 from torch_ext.kernels.cuda.planner import Planner, steps_of
+from torch_ext.kernels.cuda.repack import plan_repack
 from torch_ext.kernels.cuda.rounding import store
 from torch_ext.kernels.cuda.sources import window as whole_pixels
 from torch_ext.kernels.cuda.taps import sum_type
@@ -106,8 +107,8 @@ def plan_backward(
     others = [grad, queries_grad, centres_grad]
     planner = WindowPlanner(window, operands[:3], others, like, image_grad, deterministic)
     scalars, by_query = planner.scalars, permuted(planner.scalars, QUERIES_FIRST)
-    layout = planner.tile.layout(image) if queries_grad or centres_grad else image
-    repacks = layout is not image  # here, so that the two kernels share the copy
+    # The copy is made here, so that the two kernels share it.
+    layout, repack = plan_repack(planner, image) if queries_grad or centres_grad else (image, None)
 
     unblend = (queries_grad or image_grad) and planner.plan_blend(grad, scalars, adjoint=True)
     to_queries = queries_grad and weigh.forward(planner, layout, by_query, queries_grad)
@@ -123,7 +124,7 @@ def plan_backward(
     to_centres = centres_grad and planner.plan_centre_slopes(grad, centres_grad)
 
     def launch(queries: Tensor, image: Tensor, centres: Tensor, grad: Tensor, *grads: Any) -> None:
-        image = repack(image, layout) if repacks else image
+        image = repack(image) if repack else image
         weights, dots = unblend and allocate(scalars), to_centres and allocate(scalars)
         if unblend:
             unblend(grad, centres, weights)

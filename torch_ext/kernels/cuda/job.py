@@ -50,6 +50,8 @@ class Lattice(NamedTuple):
     end: Any  # the number of points: in a batch entry under `one_entry`, or else in all
     per_batch: Divisor  # points in a batch entry, which `one_entry` rounds up to whole tiles
     axes: tuple[Divisor, ...]
+    rows: int  # the points, one below another, that each thread takes; `end` counts them as one
+    bands: Any  # a `Divisor`: how many such groups the last axis but one has. None for one row
 
 
 class Job(NamedTuple):

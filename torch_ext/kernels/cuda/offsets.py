@@ -19,7 +19,26 @@ def locate(lattice: Lattice) -> tl.tuple:
     batch = quotient(start if lattice.one_entry else flat, lattice.per_batch)
     rest = flat - batch * lattice.per_batch.value
     live = (rest if lattice.one_entry else flat) < lattice.end
-    return batch, unravel(rest, lattice.axes), live
+    axes = lattice.axes
+    if lattice.rows > 1:
+        axes = axes[: len(axes) - 2] + (lattice.bands, axes[len(axes) - 1])
+    return batch, unravel(rest, axes), live
+
+
+@device_function
+def locate_rows(lattice: Lattice) -> tl.tuple:
+    """The `points` of each of a thread's rows."""
+    batch, position, live = locate(lattice)
+    if lattice.rows == 1:
+        rows = ((batch, position, live),)
+    else:
+        axis: tl.constexpr = len(position) - 2
+        rows = ()
+        for row in tl.static_range(lattice.rows):
+            line = position[axis] * lattice.rows + row
+            exists = live & (line < lattice.axes[axis].value)
+            rows += ((batch, position[:axis] + (line, position[axis + 1]), exists),)
+    return rows
 
 
 @device_function

@@ -45,13 +45,21 @@ class Plan:
         return self.kernels[-1]
 
     def lattice(
-        self, batch: int, points: Sequence[int], tile_points: int, one_entry: bool = False
+        self,
+        batch: int,
+        points: Sequence[int],
+        tile_points: int,
+        one_entry: bool = False,
+        rows: int = 1,
     ) -> tuple[Lattice, int]:
         """The lattice, and the number of programs that cover it."""
-        count = math.prod(points)
+        axes, count, bands = tuple(map(self.divisor, points)), math.prod(points), None
+        if rows > 1:
+            bands = self.divisor(_ceil_div(points[-2], rows))
+            count = math.prod(points[:-2]) * bands.value.value * points[-1]
         per_batch = count + (-count % tile_points if one_entry else 0)
-        end, axes = self.index(count if one_entry else batch * count), map(self.divisor, points)
-        lattice = Lattice(one_entry, tile_points, end, self.divisor(per_batch), tuple(axes))
+        end = self.index(count if one_entry else batch * count)
+        lattice = Lattice(one_entry, tile_points, end, self.divisor(per_batch), axes, rows, bands)
         return lattice, _ceil_div(batch * per_batch, tile_points)
 
     def divisor(self, value: int) -> Divisor:
@@ -93,7 +101,7 @@ class Planner(Plan):
         batch, channels, *points = samples.shape
         count = math.prod(points)
         count += -count % self.tile.points if self.one_entry else 0
-        reach = [span(operand) for operand in (*map(self.tile.layout, images), *grids, samples)]
+        reach = list(map(span, (*images, *map(self.tile.layout, images), *grids, samples)))
         reach += [batch * count, channels, *(2 * size for size in images[0].shape[2:])]
         super().__init__(spec, samples.device, replayed(max, *reach), like)
 
@@ -110,9 +118,13 @@ class Planner(Plan):
 
     def _is_flat(self, grids: Sequence[Operand]) -> bool:
         """Whether the point axes count as one."""
-        return SOURCES[self.spec.source].any_points and all(
-            _flat_stride(self.samples.shape[2:], strides) is not None
-            for strides in (self.samples.strides[2:], *(grid.strides[1:-1] for grid in grids))
+        return (
+            self.tile.rows == 1
+            and SOURCES[self.spec.source].any_points
+            and all(
+                _flat_stride(self.samples.shape[2:], strides) is not None
+                for strides in (self.samples.strides[2:], *(grid.strides[1:-1] for grid in grids))
+            )
         )
 
     def job(
@@ -125,7 +137,7 @@ class Planner(Plan):
         spec, tile = self.spec, self.tile
         batch, channels, *points = self.samples.shape
         points = [math.prod(points)] if self.flat else points[: len(points) - summed_axes]
-        lattice, point_tiles = self.lattice(batch, points, tile.points, self.one_entry)
+        lattice, point_tiles = self.lattice(batch, points, tile.points, self.one_entry, tile.rows)
         steps = _ceil_div(channels, tile.channels) // tile.unroll
         # Two groups of channels make a small problem both split its steps and loop over them.
         groups = 2 if self._is_twin else _ceil_div(BUSY_PROGRAMS, point_tiles)
@@ -156,10 +168,10 @@ class Planner(Plan):
         return Pointer(operand.dtype, vector > 1 and holds_vectors(operand, vector))
 
     def image_strides(self, image: Operand) -> Strides:
-        return self._strides(image, steps_of(image)[2:])
+        return self.strides(image, steps_of(image)[2:])
 
     def sample_strides(self) -> Strides:
-        return self._strides(self.samples, self._point_steps(steps_of(self.samples)[2:]))
+        return self.strides(self.samples, self._point_steps(steps_of(self.samples)[2:]))
 
     def grid_strides(self, grid: Operand) -> GridStrides:
         batch, *steps, last = steps_of(grid)
@@ -169,7 +181,7 @@ class Planner(Plan):
     def _point_steps(self, steps: Sequence[int]) -> list[int]:
         return [_flat_stride(self.samples.shape[2:], steps) or 0] if self.flat else list(steps)
 
-    def _strides(self, operand: Operand, axes: Sequence[int]) -> Strides:
+    def strides(self, operand: Operand, axes: Sequence[int]) -> Strides:
         batch, channel, *_ = steps_of(operand)
         factor = self.tile.vector if self.pointer(operand).vectorized else 1
         # Triton lays threads along the axis that it knows to be contiguous.

@@ -12,7 +12,6 @@ from torch import Tensor
 from torch_ext.call.modes import MODES
 from torch_ext.call.spec import Operand, Spec, widened
 from torch_ext.kernels.backend import Launcher
-from torch_ext.kernels.cuda.buffers import repack
 from torch_ext.kernels.cuda.fills import (
     BITS,
     Fill,
@@ -34,6 +33,7 @@ from torch_ext.kernels.cuda.offsets import (
     with_term,
 )
 from torch_ext.kernels.cuda.planner import Planner
+from torch_ext.kernels.cuda.repack import plan_repack
 from torch_ext.kernels.cuda.rounding import divide, store
 from torch_ext.kernels.cuda.taps import sample_taps, sum_type
 from torch_ext.kernels.cuda.vote import vote
@@ -44,7 +44,7 @@ def plan(
 ) -> tuple[Launcher, Planner]:
     image, grid, samples = operands
     planner = Planner(spec, [image], [grid], samples, None, like)
-    layout, mode, dtype = planner.tile.layout(image), MODES[spec.mode], image.dtype
+    (layout, repack), mode, dtype = plan_repack(planner, image), MODES[spec.mode], image.dtype
     job, programs = planner.job(split_channels=True)
     count = planner.index(math.prod(spec.supersample)) if spec.supersample else None
 
@@ -73,7 +73,7 @@ def plan(
         launch = planner.kernel(function, programs, pointers, None, *arguments)
     if layout is image:
         return launch, planner
-    return lambda image, grid, samples: launch(repack(image, layout), grid, samples), planner
+    return lambda image, grid, samples: launch(repack(image), grid, samples), planner
 
 
 @device_function

@@ -12,19 +12,20 @@ from torch import Tensor
 from torch_ext.call.spec import Operand, Spec
 from torch_ext.kernels.backend import Launcher
 from torch_ext.kernels.cuda import fixed_point
-from torch_ext.kernels.cuda.atomics import commit, commit_pair, encode
+from torch_ext.kernels.cuda.atomics import commit, encode, hand_down
 from torch_ext.kernels.cuda.buffers import allocate
 from torch_ext.kernels.cuda.job import Job, Strides
 from torch_ext.kernels.cuda.launch import Kernel, Number, Pointer, device_function
 from torch_ext.kernels.cuda.offsets import (
     channel_steps,
     image_offsets,
-    locate,
+    locate_rows,
     point_offset,
     sample_pointers,
     tile_channels,
 )
 from torch_ext.kernels.cuda.planner import Planner
+from torch_ext.kernels.cuda.repack import plan_copy
 from torch_ext.kernels.cuda.taps import plane_taps, sample_taps, sum_type
 from torch_ext.kernels.cuda.tiling import tap_count
 from torch_ext.kernels.reference.pull import sum_dtype
@@ -79,7 +80,8 @@ class Scatter:
         self.layout = planner.tile.layout(image)
         self.target = self.layout._replace(dtype=first_dtype(image, deterministic))
         self._in_place = self.target == image
-        self._repacked = self.layout is not image
+        sums = self.layout if deterministic else self.target
+        self._unpack = None if self.layout is image else plan_copy(planner, sums, image)
         self._deterministic = deterministic
         if deterministic:
             batch, _, *points = planner.samples.shape
@@ -98,10 +100,12 @@ class Scatter:
             count = image.numel() * fixed_point.limbs(image.dtype)
             sums = allocate(Operand((count,), (1,), torch.int64, image.device)).zero_()
             self._add_units(*inputs, sums, target)
-            result = allocate(self.layout) if self._repacked else image
+            result = allocate(self.layout) if self._unpack else image
             self._to_float(sums, target, result)
             target = result
-        if target is not image:
+        if self._unpack:
+            self._unpack(target, image)
+        elif target is not image:
             image.copy_(target)
 
 
@@ -131,20 +135,28 @@ def scatter_step(
     job: Job,
     step: tl.tensor,
     batch: tl.tensor,
-    kept: tl.tensor,
-    taps: tl.tuple,
+    rows: tl.tuple,
     values: tl.tuple,
     fixed: tl.tuple,
 ) -> None:
-    """Spreads a step's `values` over their taps. `atomics` says what that does to `target`."""
-    merge: tl.constexpr = len(taps[0]) == 2 and job.tile_channels == 1
+    """Spreads a step's samples over their taps. `atomics` says what that does to `target`.
+
+    For each of a thread's rows, `rows` has what `sample_taps` gives and `values` the samples.
+    """
+    in_pairs: tl.constexpr = len(rows[0][0][0]) == 2 and job.tile_channels == 1
     for tile in tl.static_range(job.unroll):
         channel, exists = tile_channels(job, step, tile)
-        start, offset = image_offsets(taps, strides, channel, batch)
-        mask = exists & kept
+        start, offset = image_offsets(rows[0][0], strides, channel, batch)
         for plane in range(job.planes):
-            some = plane_taps(taps, plane) if job.planes > 1 else taps
-            _spread(target, start, offset, mask, values[tile], some, strides.axes, fixed, merge)
+            for row in tl.static_range(len(rows)):
+                taps = plane_taps(rows[row][0], plane) if job.planes > 1 else rows[row][0]
+                mask, shares = exists & rows[row][1], values[row][tile]
+                updates = _spread(target, start, offset, mask, shares, taps, strides.axes, fixed)
+                if row > 0:
+                    above, updates = hand_down(target, waiting, updates)  # noqa: F821
+                    commit(target, start, above, in_pairs)
+                waiting = updates
+            commit(target, start, waiting, in_pairs)
 
 
 @device_function
@@ -157,23 +169,30 @@ def _spread(
     taps: tl.tuple,
     strides: tl.tuple,
     fixed: tl.tuple,
-    merge: tl.constexpr,
     axis: tl.constexpr = 0,
-) -> None:
-    """Scatters over `axis` and later axes, at the `offset` that the earlier ones have reached."""
+) -> tl.tuple:
+    """The updates over `axis` and later axes, at the `offset` that the earlier ones reached."""
+    updates = ()
     for k in tl.static_range(len(taps[axis])):
         pixel, inside, weight, _ = taps[axis][k]
         here, inside, share = offset + pixel * strides[axis], mask & inside, shares * weight
         if axis + 1 < len(taps):
-            _spread(target, start, here, inside, share, taps, strides, fixed, merge, axis + 1)
+            updates += _spread(target, start, here, inside, share, taps, strides, fixed, axis + 1)
         else:
-            update = (here, inside, encode(target, start + here, share, inside, fixed))
-            if not merge:
-                commit(target, start, update)
-            elif k == 0:
-                left = update
-            else:
-                commit_pair(target, start, left, update)
+            updates += ((here, inside, encode(target, start + here, share, inside, fixed)),)
+    return updates
+
+
+@device_function
+def prepare_rows(
+    grid: tl.tensor, job: Job, points: tl.tuple, strides: Strides, dtype: tl.constexpr
+) -> tl.tuple:
+    """For each row of `locate_rows`: what `sample_taps` gives, and where its samples are."""
+    rows, offsets = (), ()
+    for row in tl.static_range(len(points)):
+        rows += (sample_taps(grid, job, points[row], dtype),)
+        offsets += (point_offset(strides, points[row][0], points[row][1]),)
+    return rows, offsets
 
 
 @triton.jit
@@ -188,14 +207,14 @@ def _push(
     target_strides: Strides,
 ) -> None:
     dtype: tl.constexpr = sum_type(samples.dtype.element_ty)
-    points = locate(job.lattice)
-    batch, position, live = points
-    taps, kept = sample_taps(grid, job, points, dtype)
-    offset = point_offset(sample_strides, batch, position)
+    points = locate_rows(job.lattice)
+    rows, offsets = prepare_rows(grid, job, points, sample_strides, dtype)
     fixed = None if peaks is None else (peaks, units)
 
     step, end = channel_steps(job)
     while step < end:
-        values = load_step(samples, sample_strides, job, step, offset, live)
-        scatter_step(target, target_strides, job, step, batch, kept, taps, values, fixed)
+        values = ()
+        for row in tl.static_range(len(rows)):
+            values += (load_step(samples, sample_strides, job, step, offsets[row], points[row][2]),)
+        scatter_step(target, target_strides, job, step, points[0][0], rows, values, fixed)
         step += 1

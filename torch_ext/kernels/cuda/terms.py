@@ -49,7 +49,7 @@ class TermPlanner(Planner):
 
     def sum_strides(self, sums: Operand) -> Strides:
         each = self._per_term(sums)
-        return self._strides(each, steps_of(each)[2:])
+        return self.strides(each, steps_of(each)[2:])
 
     def _per_term(self, sums: Operand) -> Operand:
         return repeated(sums, len(sums.shape), self.terms)

@@ -17,6 +17,7 @@ SCATTER_WORDS = 24
 MAX_UNROLL = 4
 REPACK_MIN_SAMPLES = 2**18  # below this, one more launch costs more than it saves
 SHORT_AXIS = 8
+PAIRING_MIN_PROGRAMS = 2048  # half as many still fill a large card
 
 
 class Tile(NamedTuple):
@@ -26,6 +27,7 @@ class Tile(NamedTuple):
     points: int
     vector: int  # the adjacent channels that one thread moves at once
     unroll: int  # how many tiles of channels are loaded before any is stored
+    rows: int = 1  # the points, one below another, whose atomics a thread merges
 
     def layout(self, image: Operand) -> Operand:
         """The layout that the kernel needs `image` in: itself, or that of a repacked copy."""
@@ -38,9 +40,7 @@ def choose_tile(
     """The tile for a kernel that indexes `image`, and scatters in the type `atomics` if at all."""
     channels, votes = image.shape[1], MODES[spec.mode].votes
     lanes, vector = 1, 1
-    if channels >= MANY_CHANNELS and (
-        image.strides[1] == 1 or _repack_pays(spec, image, samples, atomics is not None)
-    ):
+    if channels >= MANY_CHANNELS and (image.strides[1] == 1 or _repack_pays(spec, image, samples)):
         vector = 1 if votes else _vector(image, atomics)
         lanes = int(min(1 << (channels // vector - 1).bit_length(), 8 if vector > 1 else 16))
 
@@ -48,12 +48,23 @@ def choose_tile(
     # channels if they divide evenly, or else from two points.
     real = coordinate_dtype(spec, image.dtype, grid.dtype, image.shape[2:])
     words = tap_count(spec) * vector * (2 if torch.float64 in (real, image.dtype) else 1)
-    room = min(MAX_UNROLL, (GATHER_WORDS if atomics is None else SCATTER_WORDS) // words)
+    rows = 1
+    if atomics is not None and real == torch.float32 and 2 * words <= GATHER_WORDS:
+        rows = 2 if _pairing_pays(spec, samples, THREADS // lanes) else 1
+    room = min(MAX_UNROLL, (GATHER_WORDS if atomics is None else SCATTER_WORDS) // (words * rows))
     room = 1 if votes else room  # a vote keeps all its taps, and compares them in pairs
     tiles = -(-channels // (lanes * vector))
     unroll = max(n for n in range(1, max(room, 1) + 1) if tiles % n == 0) if vector == 1 else 1
     points = THREADS // lanes * (2 if unroll == 1 and room > 2 and atomics is None else 1)
-    return Tile(lanes * vector, points, vector, unroll)
+    return Tile(lanes * vector, points, vector, unroll, rows)
+
+
+def _pairing_pays(spec: Spec, samples: Operand, tile_points: int) -> bool:
+    """In a smooth warp, a point's lower taps are mostly the upper taps of the point below it."""
+    batch, _, *points = samples.shape
+    if len(MODES[spec.mode].taps) != 2 or spec.rank == 1 or not _is_picture(points, spec.rank):
+        return False
+    return batch * math.prod(points) >= PAIRING_MIN_PROGRAMS * tile_points
 
 
 def _channels_last(operand: Operand) -> Operand:
@@ -82,15 +93,15 @@ def _vector(image: Operand, atomics: torch.dtype | None) -> int:
     return vector if holds_vectors(_channels_last(image), vector) else 1
 
 
-def _repack_pays(spec: Spec, image: Operand, samples: Operand, scatters: bool) -> bool:
+def _repack_pays(spec: Spec, image: Operand, samples: Operand) -> bool:
     """Whether to copy to channels-last, so that a scattered point's channels share sectors."""
     if not SOURCES[spec.source].any_points or math.prod(samples.shape) < REPACK_MIN_SAMPLES:
         return False
     points_per_pixel = math.prod(samples.shape) / math.prod(image.shape)
     if _is_picture(samples.shape[2:], spec.rank):
         return points_per_pixel >= 8
-    # The cache serves a gather's neighbouring taps, but each atomic goes to its sector alone.
-    return points_per_pixel * tap_count(spec) >= (0.5 if scatters else 2)
+    # The copy moves a quarter of a sector per element. In place, a row of two taps moves a sector.
+    return points_per_pixel * tap_count(spec) >= 0.5
 
 
 def _is_picture(points: Sequence[int], rank: int) -> bool:

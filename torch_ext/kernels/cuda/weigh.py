@@ -4,16 +4,19 @@ One kernel gives that by the sums, and the other the rest. `attend.py` and `corr
 same two on planners of their own.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
-from torch_ext.call.spec import Operand, Spec
+from torch_ext.call.shapes import dense
+from torch_ext.call.spec import Operand, Spec, widened
 from torch_ext.kernels.backend import Launcher
-from torch_ext.kernels.cuda.buffers import repack
+from torch_ext.kernels.cuda.buffers import allocate
 from torch_ext.kernels.cuda.fills import Fill, fill_of, unspoiled
 from torch_ext.kernels.cuda.gather import gather, gather_step, zeros
 from torch_ext.kernels.cuda.job import GridStrides, Job, Strides
@@ -28,6 +31,7 @@ from torch_ext.kernels.cuda.offsets import (
 from torch_ext.kernels.cuda.planner import Planner, steps_of
 from torch_ext.kernels.cuda.pull import store_step
 from torch_ext.kernels.cuda.push import Scatter, load_step, scatter_step
+from torch_ext.kernels.cuda.repack import plan_repack
 from torch_ext.kernels.cuda.rounding import store
 from torch_ext.kernels.cuda.taps import sum_type
 from torch_ext.kernels.cuda.terms import TermPlanner, term_taps
@@ -42,6 +46,7 @@ class BackwardStrides(NamedTuple):
     sums: Any
     weights: Any
     target: Any
+    parts: Any  # of the grid's gradient and the weights', from one group of channels to the next
 
 
 def plan(
@@ -64,7 +69,7 @@ def plan_backward(
 
 def forward(planner: TermPlanner, image: Operand, weights: Operand, sums: Operand) -> Launcher:
     """`launch(image, grid, weights, sums)`."""
-    layout = planner.tile.layout(image)
+    layout, repack = plan_repack(planner, image)
     job, programs = planner.job(split_channels=True, summed_axes=1)
     pointers = [Pointer(planner.grid.dtype), Pointer(weights.dtype)]
     kernel = planner.kernel(
@@ -81,7 +86,7 @@ def forward(planner: TermPlanner, image: Operand, weights: Operand, sums: Operan
     )
     if layout is image:
         return kernel
-    return lambda image, *rest: kernel(repack(image, layout), *rest)
+    return lambda image, *rest: kernel(repack(image), *rest)
 
 
 def backward(
@@ -94,13 +99,14 @@ def backward(
     weights_grad: Operand | None,
 ) -> Launcher:
     """`launch(image, sums, grid, weights, image_grad, grid_grad, weights_grad)`."""
-    layout = planner.tile.layout(image) if grid_grad or weights_grad else None
-    packed = planner.tile.layout(sums)  # each is read K times, so a copy pays
-    repacks_image, repacks_sums = layout is not image, packed is not sums
+    layout, repack = plan_repack(planner, image) if grid_grad or weights_grad else (None, None)
+    packed, repack_sums = plan_repack(planner, sums)  # each is read K times, so a copy pays
+    in_parts = planner.starved and layout is not None
 
     def plan_pass(gathered: Sequence[Any], target: Any, units: Number | None) -> Kernel:
         pixels, slopes, dots = gathered
-        job, programs = planner.job(split_channels=pixels is None)
+        split = pixels is None or in_parts
+        job, programs = planner.job(split_channels=split, fewest_steps=2 if pixels else 1)
         peaks = None if units is None else target._replace(dtype=torch.int32)
         pointers = [pixels and planner.pointer(pixels)]
         pointers += [each and Pointer(each.dtype) for each in (slopes, dots)]
@@ -114,6 +120,9 @@ def backward(
             planner.sum_strides(packed),
             weights and planner.plain_strides(steps_of(weights)),
             target and planner.image_strides(target),
+            tuple(x and Number(math.prod(x.shape), torch.int64) for x in (slopes, dots))
+            if pixels and in_parts
+            else None,
         )
         outside = fill_of(planner.spec, sums.dtype).outside if pixels else None
         rest = units, job, planner.levels, strides, outside, any(planner.spec.derivative)
@@ -123,19 +132,31 @@ def backward(
     scatter = image_grad and Scatter(
         planner, image_grad, planner.deterministic, lambda *rest: plan_pass(nothing, *rest)
     )
-    kernel = plan_pass((layout, grid_grad, weights_grad), scatter and scatter.target, None)
+    grads = [grid_grad, weights_grad]
+    if in_parts:
+        grads = [x and x._replace(dtype=widened(sums.dtype)) for x in grads]
+    kernel = plan_pass((layout, *grads), scatter and scatter.target, None)
+    parts = [x and dense(x, (kernel.programs[1], math.prod(x.shape))) for x in grads if in_parts]
 
     def launch(
         image: Any, sums: Any, grid: Any, weights: Any, image_grad: Any, *grads: Any
     ) -> None:
-        image = layout and (repack(image, layout) if repacks_image else image)
-        inputs = repack(sums, packed) if repacks_sums else sums, grid, weights
+        inputs = repack_sums(sums), grid, weights
         target: Any = scatter and scatter.begin(image_grad)
-        kernel(image, *grads, *inputs, target, None)
+        written = [each and allocate(each) for each in parts]
+        kernel(repack and repack(image), *(written or grads), *inputs, target, None)
         if scatter:
             scatter.finish((*nothing, *inputs), target, image_grad)
+        for grad, each in zip(grads, written, strict=False):
+            if each is not None:
+                _add_up(each, grad)
 
     return launch
+
+
+def _add_up(parts: Tensor, result: Tensor) -> None:
+    """Each part is in the order of the dense result's memory. No atomics, so it is reproducible."""
+    result.as_strided(parts.shape[1:], (1,)).copy_(parts.sum(0))
 
 
 @triton.jit
@@ -228,14 +249,19 @@ def _weigh_backward(
             shares = ()
             for tile in tl.static_range(job.unroll):
                 shares += (values[tile] * weight,)
-            scatter_step(target, strides.target, job, step, entry, counts, taps, shares, fixed)
+            rows = ((taps, counts),)
+            scatter_step(target, strides.target, job, step, entry, rows, (shares,), fixed)
         step += 1
 
     if weights_grad is not None:
+        if strides.parts is not None:
+            weights_grad += tl.program_id(1) * strides.parts[1]
         dots = tl.sum(totals[0], 0, keep_dims=True)
         dots = tl.where(kept, dots, 0) if differentiated else dots
         store(weights_grad + point_offset(strides.weights_grad, batch, position), dots, live)
     if with_slopes:
+        if strides.parts is not None:
+            grid_grad += tl.program_id(1) * strides.parts[0]
         slopes = ()
         for axis in tl.static_range(job.rank):
             slopes += (tl.where(counts, tl.sum(totals[1 + axis], 0, keep_dims=True) * weight, 0),)

@@ -60,8 +60,8 @@ def test_channels_in_the_lanes_move_16_bytes_at_once(launches):
 
 def test_contiguous_samples_of_a_repacked_image_are_transposed(launches):
     """Threads that load along the channels must trade values to load along the points."""
-    (launch,) = launches(90, Variant(channels=32, layout="scattered"), "push")
-    assert instructions(launch, "STS")
+    push, copy = launches(90, Variant(channels=32, layout="scattered"), "push")
+    assert instructions(push, "STS") and instructions(copy, "STS")
 
 
 def test_an_unaligned_image_is_copied_for_the_vectors(launches):

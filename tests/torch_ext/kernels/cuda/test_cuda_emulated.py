@@ -30,7 +30,7 @@ SAMPLE = [
     (NEW, THETA, "", BOTH),
     (NEW, Case(channels=36, layouts=LAST, padding_mode="border"), "", BOTH),
     (OLD, Case(channels=16, layouts=LAST, dtypes=BRAIN, coords="pixel"), "", BOTH),
-    (NEW, Case(points=(1, 37), channels=12), "repack", BOTH),
+    (NEW, Case(points=(1, 37), channels=12), "repack", "_copy _interpolate _copy _slope _copy"),
     (OLD, Case(channels=11), "", BOTH),  # the backward splits these among programs
     (OLD, Case("warp", (3, 4, 5), padding_mode="circular", channels=1, dtypes=HALF), "", BOTH),
     (NEW, Case(sizes=(9,), mode="bicubic", padding_mode="constant", dtypes=DOUBLE), "", BOTH),
@@ -60,7 +60,7 @@ def _check(case, switches=""):
             forget_plans()
     ptx = card.records[0].launch.ptx
     assert ("mul.hi.u64" in ptx) == ("wide" in switches)
-    assert "repack" not in switches or ".v4." in ptx
+    assert "repack" not in switches or ".v4." in card.records[1].launch.ptx
     return [record.launch.name for record in card.records]
 
 
@@ -117,18 +117,25 @@ def test_a_planted_fault_is_caught(case, fault, error, message, on_card):
         on_card(NEW, _check_with_fault, case, fault)
 
 
-def _counts_of_a_shift():
-    case = Case("warp", (4, 64), channels=1)
-    image, flow = torch.ones(1, 1, 4, 64), torch.full((1, 2, 4, 64), 0.5)
-    with torch_ext.use_backend("cuda"):
+def _counts_of_a_shift(pairs):
+    case = Case("warp", (8, 64), channels=1)
+    image, flow = torch.ones(1, 1, 8, 64), torch.full((1, 2, 8, 64), 0.5)
+    forget_plans()
+    with (
+        torch_ext.use_backend("cuda"),
+        mock.patch.object(tiling, "PAIRING_MIN_PROGRAMS", 0) if pairs else nullcontext(),
+    ):
         for _ in range(2):
             card.records.clear()
             with_gradients(case.ours, image, flow, torch.ones_like)
+    forget_plans()
     return [record.counts for record in card.records]
 
 
-def test_a_smooth_warp_fills_its_sectors_and_merges_its_atomics(on_card):
-    forward, backward = on_card(NEW, _counts_of_a_shift)
-    assert (forward["stores"], forward["store sectors"]) == (256, 256 * 4 // 32)
-    # Seven rows of taps lie inside. Each takes one atomic per point, and one where its warps meet.
-    assert backward["atomics"] == 7 * (64 + 1)
+# Each row of points has two rows of taps, of which the last lies outside. A pair shares one.
+@pytest.mark.parametrize(("pairs", "tap_rows"), [(False, 8 * 2 - 1), (True, 4 * 3 - 1)])
+def test_a_smooth_warp_fills_its_sectors_and_merges_its_atomics(pairs, tap_rows, on_card):
+    forward, backward = on_card(NEW, _counts_of_a_shift, pairs)
+    assert (forward["stores"], forward["store sectors"]) == (512, 512 * 4 // 32)
+    # A row of taps takes one atomic per point, and one where its warps meet.
+    assert backward["atomics"] == tap_rows * (64 + 1)

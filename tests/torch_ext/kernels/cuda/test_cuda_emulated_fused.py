@@ -93,7 +93,7 @@ def coefficients():
 
 
 WEIGH = "_weigh _weigh_backward"
-LOOKUP = "_weigh_backward _blend _blend _weigh _weigh_backward"
+LOOKUP = "_weigh_backward _blend _blend _weigh"
 FIXED = "_weigh_backward _to_float"
 
 # A card, a call, the switches of `_check`, and the kernels that must run, in order.
@@ -101,7 +101,7 @@ SAMPLE = [
     (OLD, weighted, "", WEIGH),
     (NEW, attention, "", WEIGH),
     (OLD, half_attention, "wide deterministic", f"{WEIGH} {FIXED}"),
-    (NEW, correlation, "", f"{LOOKUP} _centre_slopes"),
+    (NEW, correlation, "", f"_copy {LOOKUP} _copy _weigh_backward _centre_slopes"),
     (OLD, perspective, "", "_interpolate _slope"),
     (NEW, photograph, "", "_write_fills _interpolate"),
     (OLD, reduction, "", "_average"),
@@ -110,7 +110,12 @@ SAMPLE = [
     (NEW, coefficients, "", "_prefilter " * 4),
 ]
 OTHER_WAYS = [(OLD + NEW - each, call, *rest) for each, call, *rest in SAMPLE] + [
-    (NEW, narrow_correlation, "wide deterministic", f"{LOOKUP} {FIXED} _centre_slopes")
+    (
+        NEW,
+        narrow_correlation,
+        "wide deterministic",
+        f"{LOOKUP} _weigh_backward {FIXED} _centre_slopes",
+    )
 ]
 
 

@@ -10,7 +10,7 @@ from tests.support import plain
 from tests.support.cases import check_against
 from tests.support.plans import forget_plans
 from tests.torch_ext.kernels import test_attention, test_correlation
-from torch_ext.kernels.cuda import attend, planner, proof, tiling, trust
+from torch_ext.kernels.cuda import attend, planner, proof, tiling, trust, weigh
 
 pytestmark = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
 
@@ -77,6 +77,23 @@ def test_repacked_operands_and_64_bit_offsets(deterministic, backend, monkeypatc
     forms = torch_ext.deformable_attention, plain.attention
     attentions = (lambda value, *x, f=f: f(value, [(2, 3), (1, 1)], *x) for f in forms)
     check_against(*attentions, [value, *points], backend)
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_few_terms_share_their_channels_among_programs(deterministic, backend, monkeypatch):
+    monkeypatch.setattr(planner, "BUSY_PROGRAMS", 64)
+    added, add_up = [], weigh._add_up
+    monkeypatch.setattr(weigh, "_add_up", lambda *x: added.append(len(x[0])) or add_up(*x))
+    torch.use_deterministic_algorithms(deterministic)
+    torch.manual_seed(0)
+    image, centres = torch.randn(2, 11, 4), torch.rand(2, 3, 1) * 3
+    lookups = (lambda *x, f=f: f(*x, 1) for f in (torch_ext.correlate, plain.lookup))
+    check_against(*lookups, [torch.randn(2, 11, 3), image, centres], backend)
+    forms = torch_ext.deformable_attention, plain.attention
+    attentions = (lambda value, *x, f=f: f(value, [(4,)], *x) for f in forms)
+    terms = torch.rand(2, 3, 1, 1, 2, 1), torch.rand(2, 3, 1, 1, 2)
+    check_against(*attentions, [torch.randn(2, 11, 4, 1).movedim(1, -1), *terms], backend)
+    assert added == [6] * 4
 
 
 def test_the_order_of_the_queries_changes_no_bit_of_the_values_gradient(backend):

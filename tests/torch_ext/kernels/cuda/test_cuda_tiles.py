@@ -49,7 +49,7 @@ def tile_for(shape, points, layout="contiguous", dtype=torch.float32, atomics=No
 @pytest.mark.parametrize(("channels", "unroll"), [(1, 1), (2, 2), (3, 3), (7, 1), (9, 3), (64, 4)])
 def test_threads_take_points_in_a_contiguous_picture(channels, unroll):
     tile = tile_for((2, channels, 100, 100), (100, 100))
-    assert tile == (1, 128 if unroll > 1 else 256, 1, unroll)
+    assert tile == (1, 128 if unroll > 1 else 256, 1, unroll, 1)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,8 @@ def test_a_scatter_uses_vectors_only_where_atomics_have_them(atomics, capable, v
         ((2, 24, 100, 100), (1, 50_000), True),
         ((2, 24, 100, 100), (400, 400), True),
         ((2, 24, 100, 100), (200, 200), False),
-        ((64, 24, 100, 100), (500, 4), False),
+        ((64, 24, 100, 100), (500, 4), True),
+        ((64, 24, 100, 100), (200, 4), False),
         ((2, 3, 100, 100), (1, 500_000), False),
         ((2, 24, 4, 4), (1, 500), False),
     ],
@@ -92,10 +93,18 @@ def test_an_image_is_repacked_for_many_scattered_points(shape, points, repacks):
     assert (tile_for(shape, points).channels > 1) == repacks
 
 
-@pytest.mark.parametrize(("queries", "repacks"), [(500, True), (200, False)])
-def test_a_scatter_repacks_for_fewer_points(queries, repacks):
-    tile = tile_for((64, 24, 100, 100), (queries, 4), atomics=torch.int32)
-    assert (tile.channels > 1) == repacks
+@pytest.mark.parametrize(
+    ("points", "dtype", "atomics", "rows"),
+    [
+        ((600, 600), torch.float32, torch.float32, 2),
+        ((600, 600), torch.float32, None, 1),
+        ((600, 600), torch.float64, torch.float64, 1),
+        ((100, 100), torch.float32, torch.float32, 1),
+        ((90_000, 4), torch.float32, torch.float32, 1),
+    ],
+)
+def test_a_scatter_of_a_large_picture_takes_two_rows_a_thread(points, dtype, atomics, rows):
+    assert tile_for((2, 3, 50, 50), points, dtype=dtype, atomics=atomics).rows == rows
 
 
 # Each case, with the fields of the forward's job, and its programs, that show the branch.
@@ -162,9 +171,10 @@ def test_a_backward_of_few_points_splits_its_channels(function, backend, monkeyp
 
 @on_triton
 @pytest.mark.parametrize("function", ["grid_sample", "splat"])
-def test_a_repacked_image(function, backend, monkeypatch, jobs):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_repacked_image(dtype, function, backend, monkeypatch, jobs):
     monkeypatch.setattr(tiling, "REPACK_MIN_SAMPLES", 0)
-    check(Case(function, points=(1, 37), channels=12), backend)
+    check(Case(function, points=(1, 37), channels=12, dtypes=(dtype, torch.float32)), backend)
     assert {job.tile_channels for job, _ in jobs} == {16}
 
 
@@ -190,6 +200,40 @@ def test_neighbours_in_a_smooth_warp_merge_their_atomics(width, padding, determi
     finally:
         torch.use_deterministic_algorithms(False)
     torch.testing.assert_close(ours, expected, rtol=0, atol=1e-12, check_device=False)
+
+
+@on_triton
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(sizes=(4, 3), points=(9, 8), channels=2),
+        Case("splat", (3, 4), (8, 9), channels=8, layouts=LAST),
+        Case("affine_sample", points=(11, 27), channels=1, padding_mode="border"),
+        Case("warp", (2, 9, 8), channels=1, batches=(1, 1)),
+    ],
+    ids=str,
+)
+def test_two_rows_a_thread(case, backend, monkeypatch, jobs):
+    monkeypatch.setattr(tiling, "PAIRING_MIN_PROGRAMS", 0)
+    check(case, backend)
+    assert 2 in {job.lattice.rows for job, _ in jobs}
+
+
+@on_triton
+def test_merging_rows_changes_no_bit_of_a_deterministic_gradient(backend, monkeypatch, jobs):
+    case = Case("warp", (9, 12), channels=1)
+    image, noise = case.tensors(backend)
+    gradients = []
+    torch.use_deterministic_algorithms(True)
+    try:
+        for fewest in (tiling.PAIRING_MIN_PROGRAMS, 0):
+            monkeypatch.setattr(tiling, "PAIRING_MIN_PROGRAMS", fewest)
+            forget_plans()
+            gradients.append(with_gradients(case.ours, image, 0.3 + noise / 20, torch.sin))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert {job.lattice.rows for job, _ in jobs} == {1, 2}
+    torch.testing.assert_close(*gradients, rtol=0, atol=0)
 
 
 @on_triton
