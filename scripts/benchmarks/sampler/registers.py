@@ -29,7 +29,7 @@ def main() -> int:
             cells = []
             for name in options.passes:
                 launches.clear()
-                variant.run(name, batch=256)  # enough points to fill a card
+                variant.run(name, batch=64)  # enough points to fill a card
                 used = [resources(launch.cubin) for launch in launches]
                 spilled += sum(stack > 0 for _, stack in used)
                 counts = [f"{registers}{' SPILLS' * (stack > 0)}" for registers, stack in used]

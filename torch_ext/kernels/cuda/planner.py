@@ -19,6 +19,8 @@ NARROW_LIMIT = 2**31 - 2**16  # for 32-bit offsets; leaves room for a tile that 
 MAX_UNROLLED_TAPS = 16
 IDLE_SHARE = 32  # of `BUSY_PROGRAMS`, which leaves two programs for each processor of a large card
 MANY_STEPS = 8  # below this, the launch that adds up the parts costs more than it saves
+SPARSE_SHARE = 16  # two more passes move about 48 bytes per tap, and save 8 per element
+SPARSE_MIN_ELEMENTS = 2**22  # below this, one more launch costs more than it saves
 
 
 class Plan:
@@ -109,12 +111,23 @@ class Planner(Plan):
         few_points = batch * count * IDLE_SHARE <= BUSY_PROGRAMS * self.tile.points
         many_steps = channels >= MANY_STEPS * self.tile.channels * self.tile.unroll
         self.starved: bool = like.starved if like else few_points and many_steps
+        self.sparse: bool = like.sparse if like else self._is_sparse(images[0], atomics)
 
     def _sizes(self, image: Operand) -> Sequence[int]:
         return image.shape[2:]
 
     def _tile(self, image: Operand, atomics: torch.dtype | None) -> Tile:
         return choose_tile(self.spec, image, self.grid, self.samples, atomics=atomics)
+
+    def _is_sparse(self, image: Operand, atomics: torch.dtype | None) -> bool:
+        """Whether a scatter into a half type should visit its taps, and not its whole buffer."""
+        if atomics != torch.float32 or image.dtype == atomics:
+            return False
+        elements, taps = (
+            math.prod(image.shape),
+            math.prod(self.samples.shape) * tap_count(self.spec),
+        )
+        return elements >= SPARSE_MIN_ELEMENTS and taps * SPARSE_SHARE <= elements
 
     def _is_flat(self, grids: Sequence[Operand]) -> bool:
         """Whether the point axes count as one."""

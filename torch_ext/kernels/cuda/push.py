@@ -26,6 +26,7 @@ from torch_ext.kernels.cuda.offsets import (
 )
 from torch_ext.kernels.cuda.planner import Planner
 from torch_ext.kernels.cuda.repack import plan_copy
+from torch_ext.kernels.cuda.rounding import store
 from torch_ext.kernels.cuda.taps import plane_taps, sample_taps, sum_type
 from torch_ext.kernels.cuda.tiling import tap_count
 from torch_ext.kernels.reference.pull import sum_dtype
@@ -40,7 +41,7 @@ def plan(
     kernel = plan_pass(planner, scatter.target)
 
     def launch(samples: Tensor, grid: Tensor, image: Tensor) -> None:
-        target = scatter.begin(image)
+        target = scatter.begin(grid, image)
         kernel(samples, grid, target)
         scatter.finish((samples, grid), target, image)
 
@@ -83,6 +84,9 @@ class Scatter:
         sums = self.layout if deterministic else self.target
         self._unpack = None if self.layout is image else plan_copy(planner, sums, image)
         self._deterministic = deterministic
+        self._clear = self._round = None
+        if planner.sparse and self.layout is image:
+            self._clear, self._round = (_plan_visit(planner, self.target, x) for x in (None, image))
         if deterministic:
             batch, _, *points = planner.samples.shape
             terms = batch // image.shape[0] * math.prod(points) * tap_count(planner.spec)
@@ -90,9 +94,13 @@ class Scatter:
             self._add_units = plan_units(self.layout._replace(dtype=torch.int64), units)
             self._to_float = fixed_point.plan_to_float(planner, image, units)
 
-    def begin(self, image: Tensor) -> Tensor:
-        """The zeroed `target` of the first pass."""
-        return (image if self._in_place else allocate(self.target)).zero_()
+    def begin(self, grid: Tensor, image: Tensor) -> Tensor:
+        """The `target` of the first pass, which is zero wherever a tap lands."""
+        target = image if self._in_place else allocate(self.target)
+        if self._clear is None:
+            return target.zero_()
+        self._clear(grid, target, None)
+        return target
 
     def finish(self, inputs: Sequence[Tensor | None], target: Tensor, image: Tensor) -> None:
         """`inputs` are the second pass's tensors, up to its target."""
@@ -103,10 +111,23 @@ class Scatter:
             result = allocate(self.layout) if self._unpack else image
             self._to_float(sums, target, result)
             target = result
-        if self._unpack:
+        if self._round:
+            self._round(inputs[-1], target, image.zero_())
+        elif self._unpack:
             self._unpack(target, image)
         elif target is not image:
             image.copy_(target)
+
+
+def _plan_visit(planner: Planner, sums: Operand, image: Operand | None) -> Kernel:
+    """`launch(grid, sums, image)` rounds the sums under the taps into the image, or zeroes them."""
+    job, programs = planner.job(split_channels=True)
+    pointers = [
+        Pointer(planner.grid.dtype),
+        planner.pointer(sums),
+        image and planner.pointer(image),
+    ]
+    return planner.kernel(_visit, programs, pointers, job, planner.image_strides(sums))
 
 
 @device_function
@@ -144,42 +165,52 @@ def scatter_step(
     For each of a thread's rows, `rows` has what `sample_taps` gives and `values` the samples.
     """
     in_pairs: tl.constexpr = len(rows[0][0][0]) == 2 and job.tile_channels == 1
+    merges: tl.constexpr = in_pairs or len(rows) > 1
     for tile in tl.static_range(job.unroll):
         channel, exists = tile_channels(job, step, tile)
         start, offset = image_offsets(rows[0][0], strides, channel, batch)
         for plane in range(job.planes):
+            waiting = ()  # the updates of the row above
             for row in tl.static_range(len(rows)):
                 taps = plane_taps(rows[row][0], plane) if job.planes > 1 else rows[row][0]
-                mask, shares = exists & rows[row][1], values[row][tile]
-                updates = _spread(target, start, offset, mask, shares, taps, strides.axes, fixed)
+                point = offset, exists & rows[row][1], values[row][tile]
+                updates = _spread(target, start, point, taps, strides.axes, fixed, not merges)
                 if row > 0:
-                    above, updates = hand_down(target, waiting, updates)  # noqa: F821
+                    above, updates = hand_down(target, waiting, updates)
                     commit(target, start, above, in_pairs)
                 waiting = updates
-            commit(target, start, waiting, in_pairs)
+            if merges:
+                commit(target, start, waiting, in_pairs)
 
 
 @device_function
 def _spread(
     target: tl.tensor,
     start: tl.tensor,
-    offset: tl.tensor,
-    mask: tl.tensor,
-    shares: tl.tensor,
+    point: tl.tuple,
     taps: tl.tuple,
     strides: tl.tuple,
     fixed: tl.tuple,
+    commits: tl.constexpr,
     axis: tl.constexpr = 0,
 ) -> tl.tuple:
-    """The updates over `axis` and later axes, at the `offset` that the earlier ones reached."""
+    """The updates over `axis` and later axes, from the offset, mask and share that `point` has.
+
+    If it `commits` each one at once, many taps take fewer registers.
+    """
+    offset, mask, shares = point
     updates = ()
     for k in tl.static_range(len(taps[axis])):
         pixel, inside, weight, _ = taps[axis][k]
         here, inside, share = offset + pixel * strides[axis], mask & inside, shares * weight
         if axis + 1 < len(taps):
-            updates += _spread(target, start, here, inside, share, taps, strides, fixed, axis + 1)
+            tap = here, inside, share
+            updates += _spread(target, start, tap, taps, strides, fixed, commits, axis + 1)
         else:
-            updates += ((here, inside, encode(target, start + here, share, inside, fixed)),)
+            update = here, inside, encode(target, start + here, share, inside, fixed)
+            if commits:
+                commit(target, start, (update,), False)
+            updates += (update,)
     return updates
 
 
@@ -218,3 +249,27 @@ def _push(
             values += (load_step(samples, sample_strides, job, step, offsets[row], points[row][2]),)
         scatter_step(target, target_strides, job, step, points[0][0], rows, values, fixed)
         step += 1
+
+
+@triton.jit
+def _visit(grid: tl.tensor, sums: tl.tensor, image: tl.tensor, job: Job, strides: Strides) -> None:
+    """Points that share a pixel all store the same number there."""
+    points = locate_rows(job.lattice)
+    for row in tl.static_range(len(points)):
+        taps, kept = sample_taps(grid, job, points[row], tl.float32)
+        step, end = channel_steps(job)
+        while step < end:
+            for tile in tl.static_range(job.unroll):
+                channel, exists = tile_channels(job, step, tile)
+                start, offset = image_offsets(taps, strides, channel, points[row][0])
+                for plane in range(job.planes):
+                    some = plane_taps(taps, plane) if job.planes > 1 else taps
+                    point = offset, exists & kept, tl.full((), 0, tl.float32)
+                    places = _spread(sums, start, point, some, strides.axes, None, False)
+                    for k in tl.static_range(len(places)):
+                        here, mask = start + places[k][0], places[k][1]
+                        if image is None:
+                            tl.store(sums + here, 0, mask)
+                        else:
+                            store(image + here, tl.load(sums + here, mask), mask)
+            step += 1

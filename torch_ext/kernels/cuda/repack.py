@@ -1,7 +1,7 @@
 """Copies to and from channels-last, in tiles, so that both sides move whole sectors."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
@@ -12,7 +12,7 @@ from torch_ext.call.spec import Operand
 from torch_ext.kernels.cuda.buffers import allocate
 from torch_ext.kernels.cuda.fills import BITS
 from torch_ext.kernels.cuda.job import Lattice, Strides
-from torch_ext.kernels.cuda.launch import THREADS, Kernel, Number
+from torch_ext.kernels.cuda.launch import THREADS, Kernel
 from torch_ext.kernels.cuda.offsets import locate, point_offset, sample_pointers
 from torch_ext.kernels.cuda.planner import Planner, steps_of
 from torch_ext.kernels.cuda.rounding import store
@@ -23,8 +23,8 @@ MAX_GROUPS = 2**15  # CUDA's second axis of programs ends at 65,535
 
 class Channels(NamedTuple):
     tile_channels: int
-    count: Number
-    step: Number  # from one of a program's tiles to its next
+    count: Any
+    step: Any  # from one of a program's tiles to its next
 
 
 def plan_repack(planner: Planner, image: Operand) -> tuple[Operand, Callable[[Tensor], Tensor]]:

@@ -76,7 +76,7 @@ def plan(
         if scatter is None:
             kernel(image, samples, grid, gradient)
         else:
-            target = scatter.begin(image_grad)
+            target = scatter.begin(grid, image_grad)
             kernel(image, samples, grid, gradient, target)
             scatter.finish((samples, grid), target, image_grad)
         if in_parts:  # a sum without atomics, so it is reproducible

@@ -59,6 +59,9 @@ class TermPlanner(Planner):
         listed = self.samples._replace(shape=(batch, channels, math.prod(points)))
         return choose_tile(self.spec, image, self.grid, listed, atomics=atomics)
 
+    def _is_sparse(self, image: Operand, atomics: torch.dtype | None) -> bool:
+        return False
+
     def _is_flat(self, grids: Sequence[Operand]) -> bool:
         return False
 

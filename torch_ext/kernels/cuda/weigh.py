@@ -142,7 +142,7 @@ def backward(
         image: Any, sums: Any, grid: Any, weights: Any, image_grad: Any, *grads: Any
     ) -> None:
         inputs = repack_sums(sums), grid, weights
-        target: Any = scatter and scatter.begin(image_grad)
+        target: Any = scatter and scatter.begin(grid, image_grad)
         written = [each and allocate(each) for each in parts]
         kernel(repack and repack(image), *(written or grads), *inputs, target, None)
         if scatter:

@@ -21,6 +21,7 @@ HALF, BRAIN, DOUBLE = ((dtype,) * 2 for dtype in (torch.float16, torch.bfloat16,
 PLAIN = Case(points=(13, 11), channels=3)
 THETA = Case("affine_sample", points=(13, 11), padding_mode="reflection", channels=1)
 BOTH = "_interpolate _slope"
+SPARSE = "_interpolate _visit _slope _visit"
 FIXED = "_interpolate _slope _push _to_float"
 
 # A card, a case, the switches of `_check`, and the kernels that must run, in order.
@@ -31,6 +32,7 @@ SAMPLE = [
     (NEW, Case(channels=36, layouts=LAST, padding_mode="border"), "", BOTH),
     (OLD, Case(channels=16, layouts=LAST, dtypes=BRAIN, coords="pixel"), "", BOTH),
     (NEW, Case(points=(1, 37), channels=12), "repack", "_copy _interpolate _copy _slope _copy"),
+    (NEW, Case(sizes=(40, 30), points=(5,), dtypes=HALF), "sparse", SPARSE),
     (OLD, Case(channels=11), "", BOTH),  # the backward splits these among programs
     (OLD, Case("warp", (3, 4, 5), padding_mode="circular", channels=1, dtypes=HALF), "", BOTH),
     (NEW, Case(sizes=(9,), mode="bicubic", padding_mode="constant", dtypes=DOUBLE), "", BOTH),
@@ -49,6 +51,7 @@ def _check(case, switches=""):
         torch_ext.use_backend("cuda"),
         mock.patch.object(planner, "NARROW_LIMIT", 0) if "wide" in switches else nullcontext(),
         mock.patch.object(tiling, "REPACK_MIN_SAMPLES", 0 if "repack" in switches else 2**18),
+        mock.patch.object(planner, "SPARSE_MIN_ELEMENTS", 0 if "sparse" in switches else 2**22),
     ):
         torch.use_deterministic_algorithms("deterministic" in switches)
         try:

@@ -1,13 +1,18 @@
 """The Triton backend's rule for sharing out work, and right results on each of its branches."""
 
+from functools import partial
+
 import pytest
 import torch
+import torch.nn.functional as F
 
+import torch_ext
 from tests.support.cases import Case, check, laid_out, with_gradients
 from tests.support.plans import forget_plans
 from torch_ext.call.shapes import samples_of
 from torch_ext.call.spec import Operand, Spec, describe
-from torch_ext.kernels.cuda import planner, tiling
+from torch_ext.kernels.cuda import planner, push, tiling
+from torch_ext.kernels.cuda.buffers import allocate
 from torch_ext.kernels.cuda.sources import flow
 
 on_triton = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
@@ -217,6 +222,43 @@ def test_two_rows_a_thread(case, backend, monkeypatch, jobs):
     monkeypatch.setattr(tiling, "PAIRING_MIN_PROGRAMS", 0)
     check(case, backend)
     assert 2 in {job.lattice.rows for job, _ in jobs}
+
+
+@on_triton
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(sizes=(40, 30), points=(2, 3), dtypes=(torch.float16,) * 2),
+        Case("splat", (300,), (5,), channels=8, layouts=LAST, dtypes=(torch.bfloat16,) * 2),
+        Case(sizes=(9, 11, 12), points=(1,), mode="bicubic", channels=1, dtypes=(torch.half,) * 2),
+    ],
+    ids=str,
+)
+def test_a_sparse_scatter_of_halves_clears_and_rounds_only_its_taps(case, backend, monkeypatch):
+    buffers = []
+
+    def poisoned(layout):
+        buffers.append(allocate(layout).fill_(torch.nan))
+        return buffers[-1]
+
+    monkeypatch.setattr(planner, "SPARSE_MIN_ELEMENTS", 0)
+    monkeypatch.setattr(push, "allocate", poisoned)
+    check(case, backend)
+    assert buffers and all(each.isnan().float().mean() > 0.9 for each in buffers)
+
+
+@on_triton
+def test_a_sparse_scatter_whose_result_is_laid_out_unlike_its_buffer(backend, monkeypatch):
+    """`patch()` returns a contiguous gradient for a channels-last image."""
+    monkeypatch.setattr(planner, "SPARSE_MIN_ELEMENTS", 0)
+    case = Case(sizes=(20, 30), points=(2, 3), channels=8, layouts=LAST, dtypes=(torch.half,) * 2)
+    tensors = case.tensors(backend)
+    expected = with_gradients(case.ours, *tensors, torch.ones_like)
+    with torch_ext.patch():
+        ours = with_gradients(
+            partial(F.grid_sample, align_corners=False), *tensors, torch.ones_like
+        )
+    torch.testing.assert_close(ours, expected)
 
 
 @on_triton
