@@ -6,6 +6,7 @@ from torch import Tensor
 from torch_ext.call.arguments import FLOATS, check_tensors, same_shape, show, unbatched_hint
 from torch_ext.call.options import check_count, check_order
 from torch_ext.call.spec import MAX_RANK, widened
+from torch_ext.dispatch.torch_private import shape_to_check
 from torch_ext.functional import warp
 
 __all__ = ["compose", "integrate", "jacobian_determinant"]
@@ -19,7 +20,7 @@ def compose(first: Tensor, second: Tensor, *, order: str = "xy") -> Tensor:
     `first` is extended by its border. Either N may be 1.
     """
     _check_flows(first=first, second=second)
-    if not torch.jit.is_tracing() and not same_shape(first.shape[1:], second.shape[1:]):
+    if not same_shape(shape_to_check(first)[1:], shape_to_check(second)[1:]):
         raise ValueError(
             f"first and second must have one size, got {show(first.shape)} and {show(second.shape)}"
         )
@@ -58,7 +59,7 @@ def _check_flows(**flows: Tensor) -> None:
     check_tensors(**flows)
     for name, flow in flows.items():
         rank = flow.dim() - 2
-        if not 1 <= rank <= MAX_RANK or (not torch.jit.is_tracing() and flow.shape[1] != rank):
+        if not 1 <= rank <= MAX_RANK or shape_to_check(flow)[1] != rank:
             raise ValueError(
                 f"{name} must be (N, D, *spatial) with D = 1 to 3 spatial axes, got "
                 f"{show(flow.shape)}{unbatched_hint(name, flow.shape[:1] == (rank + 1,))}"

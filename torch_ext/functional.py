@@ -1,7 +1,6 @@
 """The public functions."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -10,7 +9,7 @@ from torch_ext.call.arguments import check_tensors, show
 from torch_ext.call.options import Fill, as_tuple, check_counts, check_options, check_size
 from torch_ext.dispatch import fused_calls  # noqa: F401 (it registers ops)
 from torch_ext.dispatch.eager import Call, call_op, sample, sample_by_op
-from torch_ext.dispatch.torch_private import tracer_paused
+from torch_ext.dispatch.torch_private import shape_to_check
 
 
 def grid_sample(
@@ -117,8 +116,7 @@ def resample(
     check_tensors(input=input, matrix=matrix)
     size, counts = check_size(size), check_counts("supersample", supersample, least=1)
     batched, rank = matrix[None] if matrix.dim() == 2 else matrix, input.dim() - 2
-    with tracer_paused() if torch.jit.is_tracing() else nullcontext():
-        shape = tuple(map(int, batched.shape[1:]))
+    shape = tuple(map(int, shape_to_check(batched)[1:]))
     if rank == len(size) and shape not in ((rank, rank + 1), (rank + 1, rank + 1)):
         raise ValueError(
             f"matrix must be (N, {rank}, {rank + 1}) or (N, {rank + 1}, {rank + 1}), with or "
@@ -178,8 +176,7 @@ def deformable_attention(
             f"(levels, D), got {sizes!r}"
         )
     levels = [check_size(level, "each entry of sizes") for level in sizes]
-    traced = torch.jit.is_tracing()  # its sizes are tensors, and comparing one would warn
-    if not traced and any((len(level),) != locations.shape[-1:] for level in levels):
+    if any((len(level),) != shape_to_check(locations)[-1:] for level in levels):
         raise ValueError(
             "each entry of sizes must have the same number of lengths as a location has "
             f"components, got {levels} for locations {show(locations.shape)}"

@@ -91,6 +91,14 @@ class Spec(NamedTuple):
         span = extent(size, self.align_corners)
         return ALMOST_ZERO if span == 0 and self.padding[axis] == "border" else span / 2
 
+    def fine_points(self, points: Sequence[Any]) -> Sequence[Any]:
+        """The lengths of the lattice that holds every supersample of these points."""
+        return [count * k for count, k in zip(points, self.supersample, strict=False)] or points
+
+    def split_points(self, points: Sequence[Any]) -> list[Any]:
+        """That lattice's shape with each axis split in two: the points, and the samples of one."""
+        return [length for pair in zip(points, self.supersample, strict=True) for length in pair]
+
     def component(self, axis: int) -> int:
         """The grid component that indexes `axis`. The map is its own inverse."""
         return self.rank - 1 - axis if self.order == "xy" else axis

@@ -55,11 +55,11 @@ def pull_in_parts(image: Tensor, grid: Tensor, points: Sequence[int], spec: Spec
     shift = total(
         [matrix[..., -1], *(x * ((1 - k) / 2) for x, k in zip(steps, factors, strict=True))]
     )
-    fine = [count * k for count, k in zip(points, spec.supersample, strict=True)]
+    fine = spec.fine_points(points)
     samples = pull(
         _widened(image), torch.stack([*steps, shift], -1), fine, spec._replace(supersample=())
     )
-    split = [length for pair in zip(points, spec.supersample, strict=True) for length in pair]
+    split = spec.split_points(points)
     means = samples.reshape(*samples.shape[:2], *split).mean(tuple(range(3, 3 + 2 * spec.rank, 2)))
     return _laid_out(means.to(image.dtype), spec)
 

@@ -199,6 +199,14 @@ def tracer_paused() -> Iterator[None]:
         _set_tracing_state(state)
 
 
+def shape_to_check(tensor: Tensor) -> Any:
+    """The shape, in plain ints under torch.jit.trace, where comparing its sizes would warn."""
+    if not torch.jit.is_tracing():  # the form of the test that Dynamo can follow
+        return tensor.shape
+    with tracer_paused():
+        return tensor.shape
+
+
 def prepare_to_replace_builtin(replacement: Callable[..., Tensor], op_name: str) -> None:
     """Lets TorchScript see through `replacement`, and has Dynamo list torch's originals first."""
     _find("torch._dynamo.trace_rules:get_torch_obj_rule_map", tuple)()

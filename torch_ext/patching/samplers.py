@@ -10,6 +10,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import functional
 from torch.overrides import handle_torch_function, has_torch_function_variadic
 
+from torch_ext.call import modes
 from torch_ext.dispatch.choice import has_fast_kernels
 from torch_ext.dispatch.composite import HALVES, wants_stock_ops
 from torch_ext.dispatch.eager import Call, sample
@@ -19,9 +20,11 @@ from torch_ext.dispatch.torch_private import (
     in_selective_checkpoint,
     transforms_active,
 )
+from torch_ext.kernels.fallback.aten import ATEN_MODES, ATEN_PADDINGS
 
-MODES = ("bilinear", "nearest", "bicubic")  # in the order of torch's numbers for them
-PADDINGS = ("zeros", "border", "reflection")
+# As users write them, in the order of torch's numbers for them.
+MODES = tuple(modes.MODES[key].names[0] for key in ATEN_MODES)
+PADDINGS = tuple("zeros" if each == "constant" else each for each in ATEN_PADDINGS)
 TORCH_DIFFERENTIATES_TWICE = torch.__version__ >= "2.14"
 
 # `patch()` sets these three. A module imported under the patch holds our functions after it ends.

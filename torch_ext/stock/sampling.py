@@ -27,9 +27,9 @@ def pull(
         return _winner(labels, weights).to(image.dtype)
 
     sample = native.pull if form.native else lowered.pull
-    samples = sample(pixels, grid, _fine(points, spec), spec, runtime)
+    samples = sample(pixels, grid, spec.fine_points(points), spec, runtime)
     if spec.supersample:
-        samples = samples.reshape(*samples.shape[:2], *_split(points, spec))
+        samples = samples.reshape(*samples.shape[:2], *spec.split_points(points))
         for axis in range(spec.rank):
             samples = samples.sum(3 + axis)
         samples = samples / float(math.prod(spec.supersample))
@@ -51,17 +51,9 @@ def ballots(
     image: Tensor, grid: Tensor, points: Sequence[Size], spec: Spec, runtime: Capabilities
 ) -> tuple[Tensor, Tensor]:
     """The labels that vote on each output, and their weights: both `(N, C, *points, T)`."""
-    labels, weights = lowered.ballots(image, grid, _fine(points, spec), spec, runtime)
+    labels, weights = lowered.ballots(image, grid, spec.fine_points(points), spec, runtime)
     labels, weights = (_by_output(each, points, spec) for each in (labels, weights))
     return labels, weights.expand(*labels.shape)
-
-
-def _fine(points: Sequence[Size], spec: Spec) -> Sequence[Size]:
-    return [count * k for count, k in zip(points, spec.supersample, strict=False)] or points
-
-
-def _split(points: Sequence[Size], spec: Spec) -> list[Size]:
-    return [length for pair in zip(points, spec.supersample, strict=True) for length in pair]
 
 
 def _by_output(fine: Tensor, points: Sequence[Size], spec: Spec) -> Tensor:
@@ -69,7 +61,9 @@ def _by_output(fine: Tensor, points: Sequence[Size], spec: Spec) -> Tensor:
     if not spec.supersample:
         return fine
     (batch, channels), taps, end = fine.shape[:2], 2**spec.rank, 1 + 2 * spec.rank
-    grouped = fine.reshape(batch * channels, *_split(points, spec), taps)  # TensorRT has 8 axes
+    grouped = fine.reshape(
+        batch * channels, *spec.split_points(points), taps
+    )  # TensorRT has 8 axes
     grouped = grouped.permute(0, *range(1, end, 2), *range(2, end, 2), end)
     return grouped.reshape(batch, channels, *points, math.prod(spec.supersample) * taps)
 

@@ -19,7 +19,7 @@ def sum_dtype(dtype: torch.dtype) -> torch.dtype:
 
 def pull(image: Tensor, grid: Tensor, points: Sequence[int], spec: Spec) -> Tensor:
     """Samples `(N, C, *points)`, in a type that holds the image's values."""
-    fine = [count * k for count, k in zip(points, spec.supersample, strict=False)] or points
+    fine = spec.fine_points(points)
     if MODES[spec.mode].votes:
         return _vote(image, grid, fine, spec)
     samples = pull_flat(image, grid, fine, spec)[0].unflatten(2, fine)
@@ -54,7 +54,7 @@ def pull_flat(
 def by_output(fine: Tensor, spec: Spec) -> Tensor:
     """From `(N, C, *fine)` to `(N, C, *points, K)`, with the K samples that make each output."""
     points = [length // k for length, k in zip(fine.shape[2:], spec.supersample, strict=True)]
-    split = [length for pair in zip(points, spec.supersample, strict=True) for length in pair]
+    split = spec.split_points(points)
     end = 2 + 2 * spec.rank
     grouped = fine.reshape(*fine.shape[:2], *split).permute(
         0, 1, *range(2, end, 2), *range(3, end, 2)
