@@ -51,7 +51,7 @@ class Lattice(NamedTuple):
     per_batch: Divisor  # points in a batch entry, which `one_entry` rounds up to whole tiles
     axes: tuple[Divisor, ...]
     rows: int  # the points, one below another, that each thread takes; `end` counts them as one
-    bands: Any  # a `Divisor`: how many such groups the last axis but one has. None for one row
+    bands: Any  # `axes` with those groups counted on the last axis but one, or None for one row
 
 
 class Job(NamedTuple):

@@ -19,10 +19,7 @@ def locate(lattice: Lattice) -> tl.tuple:
     batch = quotient(start if lattice.one_entry else flat, lattice.per_batch)
     rest = flat - batch * lattice.per_batch.value
     live = (rest if lattice.one_entry else flat) < lattice.end
-    axes = lattice.axes
-    if lattice.rows > 1:
-        axes = axes[: len(axes) - 2] + (lattice.bands, axes[len(axes) - 1])
-    return batch, unravel(rest, axes), live
+    return batch, unravel(rest, lattice.axes if lattice.rows == 1 else lattice.bands), live
 
 
 @device_function

@@ -57,8 +57,8 @@ class Plan:
         """The lattice, and the number of programs that cover it."""
         axes, count, bands = tuple(map(self.divisor, points)), math.prod(points), None
         if rows > 1:
-            bands = self.divisor(_ceil_div(points[-2], rows))
-            count = math.prod(points[:-2]) * bands.value.value * points[-1]
+            groups = *points[:-2], _ceil_div(points[-2], rows), points[-1]
+            bands, count = tuple(map(self.divisor, groups)), math.prod(groups)
         per_batch = count + (-count % tile_points if one_entry else 0)
         end = self.index(count if one_entry else batch * count)
         lattice = Lattice(one_entry, tile_points, end, self.divisor(per_batch), axes, rows, bands)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_ext.call.spec import Spec
 from torch_ext.kernels.cuda.job import Job
 from torch_ext.kernels.cuda.launch import device_function
-from torch_ext.kernels.cuda.sources.grid import adjoint, layout, load_component
+from torch_ext.kernels.cuda.sources.grid import adjoint, layout, load_component, with_rows_alike
 
 __all__ = ["adjoint", "constants", "example", "layout", "pixel"]
 
@@ -18,7 +18,7 @@ def constants(spec: Spec, axis: int, size: int, points: Sequence[int]) -> tuple[
 
 
 def example(spec: Spec, noise: Tensor) -> Tensor:
-    return noise * 1.5
+    return with_rows_alike(spec, noise * 1.5, 0)
 
 
 @device_function

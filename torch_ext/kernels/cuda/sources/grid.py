@@ -23,7 +23,16 @@ def constants(spec: Spec, axis: int, size: int, points: Sequence[int]) -> tuple[
 
 
 def example(spec: Spec, noise: Tensor) -> Tensor:
-    return noise * 4 + 2.5 if spec.source == "pixel" else noise * 1.25
+    grid = noise * 4 + 2.5 if spec.source == "pixel" else noise * 1.25
+    return with_rows_alike(spec, grid, 1 if spec.source == "pixel" else 0.375)
+
+
+def with_rows_alike(spec: Spec, grid: Tensor, step: float) -> Tensor:
+    """Puts the second row of points about a pixel below the first, so that their atomics merge."""
+    if spec.rank > 1 and grid.dim() > 3:
+        grid[..., 1, :, :] = grid[..., 0, :, :]
+        grid[..., 1, :, spec.component(spec.rank - 2)] += step
+    return grid
 
 
 @device_function
