@@ -87,7 +87,7 @@ def check_counts(name: str, value: Any, least: int) -> tuple[int, ...]:
 
 def check_size(size: Any, name: str = "size") -> tuple[Any, ...]:
     """The `size` argument as ints, or as the SymInts or scalar tensors of a tracer."""
-    if type(size) in (tuple, torch.Size, list) and all(type(length) is int for length in size):
+    if isinstance(size, (tuple, list)) and all(type(length) is int for length in size):
         return tuple(size)  # the tests below take a third of a tiny call's time
     if not isinstance(size, Sequence) or not all(_is_integer(length) for length in size):
         raise TypeError(f"{name} must be a sequence of ints, such as (height, width), got {size!r}")

@@ -4,6 +4,7 @@ import math
 import operator
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -96,11 +97,11 @@ def sample(input: Tensor, grid: Tensor, call: tuple[Any, ...], size: Sequence[in
             if cast_input is not input or cast_grid is not grid:
                 return sample(cast_input, cast_grid, call, size)
         requires_grad = input.requires_grad or grid.requires_grad
-        if run := _plan((describe(input), describe(grid)), size, call, backend, requires_grad):
-            _shortcuts[key] = (guard_like(input, grid), run), *ways[: WAYS_PER_SHAPE - 1]
-            if len(_shortcuts) > plans.CACHED_PLANS:
-                _shortcuts.popitem(last=False)
-            return run(input, grid)
+        run = _plan((describe(input), describe(grid)), size, call, backend, requires_grad)
+        _shortcuts[key] = (guard_like(input, grid), run), *ways[: WAYS_PER_SHAPE - 1]
+        if len(_shortcuts) > plans.CACHED_PLANS:
+            _shortcuts.popitem(last=False)
+        return run(input, grid)
     return sample_by_op(input, grid, Call(*call), size)
 
 
@@ -142,14 +143,13 @@ def _plan(
     fields: tuple[Any, ...],
     backend: str | None,
     requires_grad: bool,
-) -> Run | None:
-    """What runs a call on plain tensors, or None if it needs the ops."""
+) -> Run:
+    """What runs a call on plain tensors."""
     (input, grid), call = operands, Call(*fields)
     spec, points = check_sample(input, grid, size, _options(call), call.like_torch)
-    if len(points) > MAX_POINT_AXES or (len(spec.fills) > 1 and not spec.has_finite_fill):
-        return None
-    if requires_grad and spec.is_compound:
-        return None
+    by_channel = len(spec.fills) > 1 and not spec.has_finite_fill
+    if by_channel or (requires_grad and spec.is_compound) or len(points) > MAX_POINT_AXES:
+        return partial(sample_by_op, call=call, size=size)
     components_first = SOURCES[spec.source].components_first
     last = 0, *range(2, spec.rank + 2), 1
     if components_first:

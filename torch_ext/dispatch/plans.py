@@ -143,10 +143,16 @@ def _into_new(
     result: Operand, launch: Launcher, data_needs: Footprint, grid_needs: Footprint
 ) -> Callable[[Tensor, Tensor], Tensor]:
     allocate = allocator(result)
+    (_, data_span, data_width), (_, grid_span, grid_width) = data_needs, grid_needs
 
     def run(data: Tensor, grid: Tensor) -> Tensor:
-        check_storage(data, data_needs)
-        check_storage(grid, grid_needs)
+        # The test of `check_storage`, whose two calls would be a twentieth of a tiny call's time.
+        if (
+            data.untyped_storage().nbytes() < (data.storage_offset() + data_span) * data_width
+            or grid.untyped_storage().nbytes() < (grid.storage_offset() + grid_span) * grid_width
+        ):
+            check_storage(data, data_needs)
+            check_storage(grid, grid_needs)
         out = allocate()
         launch(data, grid, out)
         return out

@@ -35,8 +35,8 @@ class _Kind:
 def templated(plan: Callable[..., Any]) -> Callable[..., Any]:
     """Decorates `plan(operands, lengths, *options)`, and takes the operands as `describe`d.
 
-    `lengths` are any further sizes. The result may hold sizes in tuples, lists, dicts, closures,
-    partials and our own objects. All that holds none is shared among the shapes of a template.
+    `lengths` are any further sizes. The result is never None, and may hold sizes in tuples, lists,
+    dicts, closures, partials and our own objects. What holds none is shared among the shapes.
     """
 
     def make(operands: Described, lengths: Sequence[int], *options: Any) -> Any:
@@ -50,7 +50,7 @@ def templated(plan: Callable[..., Any]) -> Callable[..., Any]:
         real = [each and Operand(*each) for each in operands]
         made = plan(real, lengths, *options)
         # Writing costs as much as twenty plans, so a program of one shape is spared it.
-        if made is not None and kind.planned <= TEMPLATES_PER_KIND:
+        if kind.planned <= TEMPLATES_PER_KIND:
             kind.planned += 1
             if kind.planned > 1:
                 with suppress(TypeError):  # the plan did what `Recorded` cannot, such as hash
