@@ -51,9 +51,9 @@ add_custom_command(OUTPUT modes.inc DEPENDS write_modes.py ${mode_table} VERBATI
                    COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/write_modes.py
                            ${mode_table} modes.inc)
 
-add_library(gridwarp_core STATIC api.cpp driver/check.cpp driver/isa.cpp driver/plan.cpp
-            driver/prefilter.cpp driver/run.cpp driver/slopes.cpp driver/strategy.cpp
-            driver/subsamples.cpp driver/worker.cpp modes.inc)
+add_library(gridwarp_core STATIC api.cpp driver/check.cpp driver/coordinates.cpp driver/direct.cpp
+            driver/isa.cpp driver/plan.cpp driver/prefilter.cpp driver/run.cpp driver/slopes.cpp
+            driver/strategy.cpp driver/subsamples.cpp driver/worker.cpp modes.inc)
 target_include_directories(gridwarp_core PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_sources(gridwarp_core PRIVATE fused.cpp driver/fused/check.cpp driver/fused/job.cpp
                driver/fused/run.cpp)
@@ -67,6 +67,10 @@ function(add_kernels name vector_bytes index)
               kernels/locate_pixels.cpp kernels/quads.cpp kernels/recursion.cpp kernels/supersample.cpp)
   target_include_directories(${name} PRIVATE .)
   target_sources(${name} PRIVATE kernels/fused/kernels.cpp)
+  if(index STREQUAL int32_t)  # see TUNED
+    target_sources(${name} PRIVATE kernels/backward.cpp kernels/direct/gather.cpp
+                   kernels/direct/locate.cpp kernels/direct/push.cpp)
+  endif()
   target_compile_definitions(${name} PRIVATE GRIDWARP_ISA=${name}
                              GRIDWARP_VECTOR_BYTES=${vector_bytes} GRIDWARP_INDEX=std::${index})
   target_compile_options(${name} PRIVATE -fno-strict-aliasing -Wno-psabi ${ARGN})

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "driver/check.h"
+#include "driver/coordinates.h"
 #include "driver/isa.h"
 #include "driver/prefilter.h"
 #include "driver/run.h"
@@ -90,7 +91,13 @@ struct Plan::Steps {
   std::vector<Slot> needed;                     // the operands that have elements
   std::vector<std::pair<Slot, int64_t>> zeros;  // results that no pass writes, and their bytes
   std::vector<Pass> passes;
+  std::vector<Pass> if_turned, if_level;  // in their place, if any: see Pattern
   std::optional<Prefilter> prefilter;
+
+  const std::vector<Pass>& passes_for(Pattern pattern) const {
+    if (pattern == Pattern::scattered || if_level.empty()) return passes;
+    return pattern == Pattern::level ? if_level : if_turned;
+  }
 };
 
 Plan::Plan(Steps steps) : steps_(std::make_shared<const Steps>(std::move(steps))) {}
@@ -121,7 +128,11 @@ Plan::Plan(const Spec& spec, const Operands& given) {
     Problem problem = problem_of(spec, widest, source, operands);
     const Isa& isa = isa_for(problem, widest);
     problem.source = &source_named(isa, spec.source);
-    steps.passes = make_passes(problem, isa);
+    steps.passes = make_passes(problem, isa, Pattern::scattered);
+    if (heeds_pattern(problem, isa)) {
+      steps.if_turned = make_passes(problem, isa, Pattern::turned);
+      steps.if_level = make_passes(problem, isa, Pattern::level);
+    }
   }
   steps_ = std::make_shared<const Steps>(std::move(steps));
 }
@@ -159,7 +170,9 @@ void Plan::run(const Pointers& data, Executor& executor) const {
     if (!(data.*slot)) refuse("an operand that has elements has no memory");
   }
   for (const auto& [slot, bytes] : steps_->zeros) std::memset(data.*slot, 0, bytes);
-  for (const Pass& pass : steps_->passes) run_pass(pass, data, executor);
+  const Pattern pattern =
+      steps_->if_level.empty() ? Pattern::scattered : find_pattern(steps_->passes[0], data.grid);
+  for (const Pass& pass : steps_->passes_for(pattern)) run_pass(pass, data, executor);
   if (steps_->prefilter) steps_->prefilter->run(data.image, data.samples, executor);
 }
 
@@ -168,13 +181,14 @@ double Plan::cycles() const {
   return steps_->passes.empty() ? 0 : steps_->passes[0].cycles;
 }
 
-std::vector<std::string> Plan::describe(const Executor& executor) const {
+std::vector<std::string> Plan::describe(const Executor& executor, Pattern pattern) const {
   std::vector<std::string> texts;
-  for (const Pass& pass : steps_->passes) {
+  for (const Pass& pass : steps_->passes_for(pattern)) {
     const Schedule schedule = make_schedule(pass, executor);
     const Strategy& strategy = pass.strategy;
     constexpr const char* LANES[] = {"planes", "pixels", "quads"};
     std::string text = LANES[int(strategy.lanes)];
+    if (strategy.direct) text += strategy.sorts ? " sorted" : " direct";
     if (strategy.columns) text += " tiled";
     if (pass.problem.stack) text += " stacked";
     if (strategy.copies_image || strategy.sums_in_scratch) text += " copied";

@@ -80,6 +80,10 @@ class Executor {
   }
 };
 
+// Where neighbouring points read: anywhere, near each other, or near each other along a row. A plan
+// may hold a way to run for each, and then looks at a few points to choose.
+enum class Pattern { scattered, turned, level };
+
 // Making a plan checks the spec and the operands, and throws std::invalid_argument for a fault.
 class Plan {
  public:
@@ -100,7 +104,7 @@ class Plan {
   // A rough estimate of a run's cost on one thread.
   double cycles() const;
   // How each pass over the points will run, such as "planes, by images".
-  std::vector<std::string> describe(const Executor&) const;
+  std::vector<std::string> describe(const Executor&, Pattern = Pattern::scattered) const;
 
  private:
   struct Steps;

@@ -38,7 +38,7 @@ ScratchLayout lay_out_scratch(const Pass& pass, const Isa& isa) {
   };
   const auto rows = [&](int64_t count, int64_t item) { return take(count * pass.pitch * item); };
   layout.coordinates = rows(rank, item_size(problem.coordinate));
-  layout.corners = rows(1, isa.index_bytes);
+  layout.corners = take((pass.pitch + pass.strategy.direct * DIRECT_LEAD) * isa.index_bytes);
   layout.states = rows(1, isa.index_bytes);
   layout.weights = rows(rank * (per_axis == 4 ? 4 : per_axis - 1), pass.item);
   layout.rates = rows(slopes && per_axis == 4 ? rank * 4 : 0, pass.item);
@@ -47,6 +47,7 @@ ScratchLayout lay_out_scratch(const Pass& pass, const Isa& isa) {
   layout.offsets = rows(pass.geometry.boxed ? 0 : rank * per_axis, isa.index_bytes);
   for (int64_t& list : layout.lists) list = take(pass.pitch / 2 * sizeof(std::int32_t));
   layout.stage = rows(pass.stages * pass.strategy.step, std::max(pass.item, problem.samples.item));
+  layout.sorted = rows(pass.strategy.sorts * MAX_DIRECT_CHANNELS, pass.item);
   layout.totals = rows(problem.averages() * pass.strategy.step, sizeof(double));
   const int64_t ballots = problem.mode.votes ? problem.subsamples() * problem.taps() : 0;
   layout.ballots = take(ballots * pass.strategy.chunk * VOTE_BYTES);
@@ -56,10 +57,22 @@ ScratchLayout lay_out_scratch(const Pass& pass, const Isa& isa) {
   return layout;
 }
 
-Pass make_pass(const Problem& problem, const Isa& isa) {
+// Whether a push adds to so little of a large gradient that zeroing it in the cache is a waste.
+bool pushes_sparsely(const Problem& problem, const Strategy& strategy) {
+  constexpr int64_t LARGE = 8 << 20;  // bytes
+  if (!problem.image_grad || strategy.sums_in_scratch) return false;
+  const View &image = *problem.image_grad, &samples = problem.samples;
+  // One of many planes is zeroed just before its push, which then finds all of it in the cache.
+  const bool by_plane = strategy.lanes == Lanes::points && image.channels > MAX_DIRECT_CHANNELS;
+  const int64_t pixels = image.batch * image.points;
+  return pixels * image.channels * image.item >= LARGE &&
+         pixels / (by_plane ? 100 : 16) >= samples.batch * samples.points;
+}
+
+Pass make_pass(const Problem& problem, const Isa& isa, Pattern pattern) {
   Pass pass;
   pass.problem = problem;
-  const Strategy& strategy = pass.strategy = choose_strategy(problem, isa);
+  const Strategy& strategy = pass.strategy = choose_strategy(problem, isa, pattern);
   const View &image = problem.any_image(), &samples = problem.samples;
   const Dtype sum = problem.sum();
   const bool by_pixel = strategy.lanes == Lanes::channels;
@@ -71,15 +84,18 @@ Pass make_pass(const Problem& problem, const Isa& isa) {
   pass.target =
       problem.image_grad ? layout(*problem.image_grad, strategy.sums_in_scratch) : pass.source;
   pass.geometry = make_geometry(problem, pass.target.strides);
-  pass.kernels = isa.kernels({problem.rank(), problem.mode.taps, strategy.lanes,
-                              strategy.copies_image ? sum : image.dtype, problem.coordinate, sum,
-                              problem.averages(), problem.mode.votes, problem.is_plain()});
+  pass.kernels =
+      isa.kernels({problem.rank(), problem.mode.taps, strategy.lanes,
+                   strategy.copies_image ? sum : image.dtype, problem.coordinate, sum,
+                   problem.averages(), problem.mode.votes, problem.is_plain(), strategy.walk()});
   pass.read_grid = isa.mover(problem.grid.dtype, problem.coordinate);
   pass.write_grid_grad = isa.mover(sum, problem.grid.dtype);
   pass.read_matrix = isa.mover(problem.grid.dtype, Dtype::float64);
   pass.write_matrix = isa.mover(Dtype::float64, problem.grid.dtype);
   pass.read_values = isa.mover(image.dtype, sum);
   pass.write_values = isa.mover(problem.mode.votes ? image.dtype : sum, image.dtype);
+
+  pass.zero = pushes_sparsely(problem, strategy) ? isa.zero_past_cache : nullptr;
 
   pass.item = item_size(sum);
   pass.width = isa.vector_bytes / pass.item;
@@ -101,6 +117,8 @@ Pass make_pass(const Problem& problem, const Isa& isa) {
   const int64_t row = problem.rank() > 1 ? image.sizes[problem.rank() - 1] : 1;
   const int64_t lead = turns * round_up(by_pixel ? 64 : 256, row);
   pass.lead = image.points > 4096 && !problem.stack ? lead * pass.target.pixel_stride : 0;
+  // The direct kernels know the corners of later points, so they need only a margin.
+  if (strategy.direct) pass.lead = problem.stack ? 0 : 2 * row;
   pass.scratch = lay_out_scratch(pass, isa);
   pass.copy_bytes = round_up(strategy.group * image.points * pass.item, CACHE_LINE);
   pass.slope_bytes = problem.rank() * pass.pitch * pass.item;
@@ -132,17 +150,18 @@ void stack_if_worthwhile(Problem& problem) {
 
 }  // namespace
 
-std::vector<Pass> make_passes(Problem problem, const Isa& isa) {
+std::vector<Pass> make_passes(Problem problem, const Isa& isa, Pattern pattern) {
   stack_if_worthwhile(problem);
-  const Pass both = make_pass(problem, isa);
-  if (std::equal(both.source.strides, both.source.strides + MAX_RANK, both.target.strides))
-    return {both};
-  // The image and its gradient are laid out differently, so their taps differ.
+  const Pass both = make_pass(problem, isa, pattern);
+  // Where the image and its gradient are laid out differently, their taps differ.
+  const bool shares_taps =
+      std::equal(both.source.strides, both.source.strides + MAX_RANK, both.target.strides);
+  if (shares_taps) return {both};
   Problem slope = problem, push = problem;
   slope.image_grad.reset();
   push.image.reset();
   push.grid_grad.reset();
-  return {make_pass(slope, isa), make_pass(push, isa)};
+  return {make_pass(slope, isa, pattern), make_pass(push, isa, pattern)};
 }
 
 }  // namespace gridwarp

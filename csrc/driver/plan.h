@@ -11,7 +11,7 @@ namespace gridwarp {
 // Where each part of a thread's scratch memory starts, in bytes.
 struct ScratchLayout {
   int64_t coordinates, corners, states, offsets, weights, rates, gains, slopes, lists[3];
-  int64_t stage, fill_pixel, dump_pixel, totals, ballots, tallies;
+  int64_t stage, sorted, fill_pixel, dump_pixel, totals, ballots, tallies;
   int64_t size;
 };
 
@@ -31,6 +31,8 @@ struct Pass {
   ImageLayout source, target;  // what is read, and what is added to
   Move read_grid, write_grid_grad, read_matrix, write_matrix, read_values, write_values;
 
+  void (*zero)(char* start, int64_t bytes);  // if not null, clears the target before any push
+
   int64_t item, width;  // bytes of a sum, and sums in a vector
   int64_t entries;      // batch entries that share each image
   int64_t chunks, pitch;
@@ -49,6 +51,6 @@ struct Pass {
 };
 
 // One pass, or two if the image and its gradient cannot share their taps.
-std::vector<Pass> make_passes(Problem problem, const Isa& isa);
+std::vector<Pass> make_passes(Problem problem, const Isa& isa, Pattern pattern);
 
 }  // namespace gridwarp

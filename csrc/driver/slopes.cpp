@@ -1,5 +1,5 @@
 // From a chunk's slopes to the gradient of the grid, or of the matrix.
-#include "transfer.h"
+#include "coordinates.h"
 #include "worker.h"
 
 namespace gridwarp {
@@ -30,14 +30,14 @@ void Worker::finish_slopes(const Chunk& chunk) {
 void Worker::write_slopes(const Chunk& chunk) {
   if (shared_.matrices) {
     double matrix[MAX_MATRIX];
-    read_matrix(chunk, matrix);
+    read_matrix(pass_, data_.grid, chunk.entry, matrix);
     double* share = shared_.matrices + (chunk.entry * pass_.chunks + chunk.index) * MAX_MATRIX;
     const auto adjoint = problem_.source->adjoint[pass_.item == sizeof(double)];
     return adjoint(pass_.geometry, taps_, chunk.points.begin, matrix, share);
   }
   const View& view = *problem_.grid_grad;
   write(pass_.write_grid_grad, view, view.at(data_.grid_grad, chunk.entry, 0), problem_.rank(),
-        chunk.points, by_component(taps_.slopes, pass_.item), pass_.item);
+        chunk.points, by_component(problem_, taps_.slopes, pass_.pitch, pass_.item), pass_.item);
 }
 
 void Worker::merge_slopes(Range chunks, int64_t splits) {

@@ -6,7 +6,12 @@ namespace {
 
 constexpr int64_t PIXEL_CHUNK = 512;   // so that a chunk of staged samples fits the first cache
 constexpr int64_t PLANE_CHUNK = 1024;  // so that a chunk's taps fit it
+constexpr int64_t DIRECT_CHUNK = 4096;
 constexpr int64_t TILE_SIDE = 32;
+constexpr int64_t NEAR_PLANE = 32768;     // bytes that stay in the first cache
+constexpr int64_t SORTED_PLANE = 100000;  // bytes from which sorting points repays its cost
+constexpr int64_t SORTED_SPACING = 24;    // pixels per point, beyond which few points share a line
+constexpr int64_t CACHED_COPY = 6000000;  // bytes that stay in the last cache
 constexpr int64_t CACHED_PLANE = 200000;  // bytes that stay in the second cache beside the taps
 constexpr double COPY_CYCLES = 0.45;      // per element that changes layout
 
@@ -23,6 +28,7 @@ class Rule {
         reads_(problem.image),
         pushes_(problem.image_grad),
         converts_(image_.dtype != problem.sum()),
+        has_narrow_offsets_(isa.index_bytes == 4),
         item_(item_size(problem.sum())),
         width_(isa.vector_bytes / item_),
         largest_span_(int64_t{1} << (8 * isa.index_bytes - 2)),
@@ -32,7 +38,7 @@ class Rule {
                           problem.samples.points),
         vector_cycles_(2 + problem.taps() * (problem.pulls() ? 1 : 2 * (reads_ + pushes_))) {}
 
-  Strategy choose() const {
+  Strategy choose(Pattern pattern) const {
     if (problem_.mode.votes) return votes();
     if (problem_.is_nearest() && problem_.averages()) return planes(false);
     const bool has_pixels = (!reads_ || image_.channel_stride == 1) &&
@@ -40,14 +46,18 @@ class Rule {
     if (has_pixels && !converts_ && channels_ >= width_) return pixels_in_place();
     if (has_quads()) return quads();
 
-    Strategy best = planes(false);
+    Strategy best = has_direct() ? best_in_place(pattern) : planes(false);
     // One tap never repays a copy, and neither does one channel.
     if ((problem_.is_nearest() && reads_) || problem_.stack) return best;
-    for (const Strategy& copied : {planes(true), pixels_copied()}) {
+    for (Strategy copied : {planes(true), pixels_copied()}) {
+      const bool is_cached = copy_bytes(copied.group) <= CACHED_COPY;
+      if (pattern == Pattern::scattered && best.direct && !is_cached) copied.channel_cycles *= 2.5;
       if (is_affordable(copied.group) && cycles(copied) < cycles(best)) best = copied;
     }
     return best;
   }
+
+  bool heeds_pattern() const { return has_direct() && channels_ > MAX_DIRECT_CHANNELS; }
 
  private:
   Strategy votes() const {
@@ -56,6 +66,51 @@ class Rule {
     const int64_t limit = std::clamp<int64_t>(CACHED_BALLOTS / ballots, MAX_LANES, PIXEL_CHUNK / 2);
     const int64_t chunk = even_chunk(problem_.samples.points, limit);
     return {Lanes::points, false, false, channels_, 1, 1, chunk, locate_, 2.0 * problem_.taps()};
+  }
+
+  // See kernels/direct/cells.h.
+  bool has_direct() const {
+    const auto& gradient = problem_.image_grad;
+    bool fits = has_narrow_offsets_ && image_.dtype == Dtype::float32 &&
+                problem_.coordinate == Dtype::float32 && problem_.mode.taps == 2 &&
+                problem_.rank() > 1 && !problem_.averages() && problem_.fill.bits == 0 &&
+                problem_.fills.empty() && image_.strides[image_.rank - 1] == 1 &&
+                (!gradient || gradient->has_planes()) &&
+                (channels_ <= MAX_DIRECT_CHANNELS || problem_.samples.channel_stride != 1);
+    for (int a = 0; a < problem_.rank(); ++a) {
+      fits &= image_.sizes[a] > 1 && !problem_.derivative[a] &&
+              problem_.padding[a] != Padding::circular;
+    }
+    return fits;
+  }
+
+  // Many planes cannot stay in the cache together, unless the points pass over them in order.
+  Strategy best_in_place(Pattern pattern) const {
+    if (channels_ <= MAX_DIRECT_CHANNELS || pattern == Pattern::level) return direct(false);
+    Strategy each_plane = planes(false);
+    if (pattern == Pattern::turned) return each_plane;
+    const Strategy sorted = direct(true);
+    const int64_t bytes = image_.points * item_;
+    if (bytes > SORTED_PLANE && image_.points <= SORTED_SPACING * sorted.chunk) return sorted;
+    if (bytes <= NEAR_PLANE && pixels_per_point_ > 0.5) each_plane.channel_cycles *= 0.75;
+    return each_plane;
+  }
+
+  Strategy direct(bool sorts) const {
+    Strategy strategy = {Lanes::points, false, false, channels_, 1, 0, 0, locate_ / 2, 0};
+    strategy.direct = true;
+    strategy.sorts = sorts;
+    strategy.step = divide_up(channels_, divide_up(channels_, MAX_DIRECT_CHANNELS));
+    // A chunk's first pixels are not prefetched, so the more planes, the longer it is.
+    const int64_t limit = DIRECT_CHUNK * (sorts ? 8 : strategy.step < channels_ ? 4 : 1);
+    strategy.chunk = even_chunk(problem_.samples.points, limit);
+    const double taps = problem_.taps(), spacing = double(image_.points) / strategy.chunk;
+    const double reading = problem_.pulls() ? 0.4 : 0.55;
+    strategy.channel_cycles =
+        sorts ? 1 + reads_ * (0.6 * reading * taps + 0.15 * spacing) +
+                    pushes_ * (0.5 + 0.5 * taps + 0.25 * spacing)
+              : taps * (reads_ * reading + pushes_ * 0.7) * (problem_.rank() == 3 ? 1.15 : 1);
+    return strategy;
   }
 
   // See kernels/quads.cpp.
@@ -148,14 +203,17 @@ class Rule {
 
   // Whether one group's copies fit the budget. The schedule limits how many groups exist at once.
   bool is_affordable(int64_t group) const {
-    const int64_t elements = group * image_.points;
-    return elements < largest_span_ &&
-           elements * item_ * (reads_ + pushes_) <= 0.9 * problem_.scratch_budget();
+    return group * image_.points < largest_span_ &&
+           copy_bytes(group) <= 0.9 * problem_.scratch_budget();
+  }
+
+  int64_t copy_bytes(int64_t group) const {
+    return group * image_.points * item_ * (reads_ + pushes_);
   }
 
   const Problem& problem_;
   const View& image_;
-  const bool reads_, pushes_, converts_;
+  const bool reads_, pushes_, converts_, has_narrow_offsets_;
   const int64_t item_, width_, largest_span_, channels_;
   const double locate_, pixels_per_point_;
   const double vector_cycles_;  // for one point and one vector of channels
@@ -163,8 +221,12 @@ class Rule {
 
 }  // namespace
 
-Strategy choose_strategy(const Problem& problem, const Isa& isa) {
-  return Rule(problem, isa).choose();
+bool heeds_pattern(const Problem& problem, const Isa& isa) {
+  return Rule(problem, isa).heeds_pattern();
+}
+
+Strategy choose_strategy(const Problem& problem, const Isa& isa, Pattern pattern) {
+  return Rule(problem, isa).choose(pattern);
 }
 
 }  // namespace gridwarp

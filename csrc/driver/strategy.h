@@ -15,6 +15,12 @@ struct Strategy {
   int64_t chunk;         // points whose taps are found at once
   double point_cycles, channel_cycles;  // estimates per point: once, and for each channel
   int64_t columns = 0;  // if not 0, a chunk is a tile of the samples with rows this long
+  bool direct = false;  // see kernels/direct/cells.h
+  bool sorts = false;   // see sorting.h
+
+  Walk walk() const {
+    return !direct ? Walk::none : sorts ? Walk::sorted : step > 1 ? Walk::several : Walk::single;
+  }
 
   int64_t rows() const { return chunk / columns; }
 
@@ -22,6 +28,9 @@ struct Strategy {
   bool packs() const { return lanes == Lanes::channels && (copies_image || sums_in_scratch); }
 };
 
-Strategy choose_strategy(const Problem& problem, const Isa& isa);
+// Whether the best strategy may depend on the pattern.
+bool heeds_pattern(const Problem& problem, const Isa& isa);
+
+Strategy choose_strategy(const Problem& problem, const Isa& isa, Pattern pattern);
 
 }  // namespace gridwarp

@@ -18,7 +18,7 @@ void Worker::average(const Chunk& chunk) {
   double* const totals = reinterpret_cast<double*>(scratch_ + pass_.scratch.totals);
   for (int64_t c = 0; c < channels; c += pass_.strategy.step) {
     const int64_t count = std::min(pass_.strategy.step, channels - c);
-    Block block = block_of(chunk, c, count);
+    const Block block = block_of(chunk, c, count);
     const Matrix& stage = block.samples;
     const int64_t size =
         round_up(1 + (count - 1) * stage.channel_stride + (chunk.count() - 1) * stage.point_stride,
@@ -26,7 +26,7 @@ void Worker::average(const Chunk& chunk) {
     std::memset(totals, 0, size * sizeof(double));
     for (int64_t number = 0; number < subsamples; ++number) {
       locate_subsample(chunk, number);
-      gather(chunk, block, c, {});
+      pass_.kernels.pull(pass_.geometry, taps_, reading(chunk, block, c));
       pass_.kernels.add_samples(stage.data, totals, size);
     }
     pass_.kernels.take_means(totals, stage.data, size, subsamples);

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "ahead.h"
-#include "transfer.h"
+#include "coordinates.h"
 
 namespace gridwarp {
 namespace {
@@ -98,19 +98,18 @@ void Worker::sweep_own_chunks(const Group& group) {
     std::memset(scratch_ + pass_.scratch.stage, 0, strategy.step * pass_.pitch * pass_.item);
   if (strategy.lanes == Lanes::channels && problem_.image) set_fill_pixel();
   cleared_ = owned_.begin;
+  if (pass_.zero) {
+    clear(0, count, owned_.end);
+    cleared_ = owned_.end;
+  }
   for (int64_t number = own_chunks_.begin; number < own_chunks_.end; ++number) {
     const Chunk chunk = chunk_of_image(number);
     if (problem_.mode.votes || problem_.averages()) {
       problem_.mode.votes ? vote(chunk) : average(chunk);
       continue;
     }
-    locate(chunk);
-    const Range span = pushes || (strategy.step == 1 && count > 1)
-                           ? pass_.kernels.span(pass_.geometry, taps_)
-                           : Range{};
+    const Range span = sweep(chunk, false);
     if (shared_.spans) shared_.spans[number] = span;
-    sweep(chunk, span, false);
-    if (problem_.grid_grad) finish_slopes(chunk);
   }
   if (pushes) clear(0, count, owned_.end);
 }
@@ -124,9 +123,7 @@ void Worker::finish_push(const Group& group) {
     const Range span = shared_.spans[number];
     const bool own = number >= own_chunks_.begin && number < own_chunks_.end;
     if (own || std::max(span.begin, owned_.begin) >= std::min(span.end, owned_.end)) continue;
-    const Chunk chunk = chunk_of_image(number);
-    locate(chunk);
-    sweep(chunk, span, true);
+    sweep(chunk_of_image(number), true);
   }
   if (!shared_.sums) return;
   const View& view = *problem_.image_grad;
@@ -156,31 +153,10 @@ Worker::Chunk Worker::chunk_of_image(int64_t number) const {
   return chunk(number % pass_.entries, number / pass_.entries);
 }
 
-// Rows that are ordered by axis, seen in the order of the grid's components.
-Matrix Worker::by_component(void* rows, int64_t item) const {
-  if (!problem_.xy_order) return {rows, pass_.pitch, 1};
-  return {static_cast<char*>(rows) + (problem_.rank() - 1) * pass_.pitch * item, -pass_.pitch, 1};
-}
-
-void Worker::read_matrix(const Chunk& chunk, double* matrix) const {
-  const View& view = problem_.grid;
-  read(pass_.read_matrix, view, view.at(data_.grid, chunk.entry, 0), view.channels,
-       {0, view.points}, {matrix, view.points, 1}, sizeof(double));
-}
-
 void Worker::locate(const Chunk& chunk) {
-  const int64_t item = item_size(problem_.coordinate);
   taps_.count = chunk.count();
   taps_.columns = pass_.strategy.columns ? length(chunk.points) : 0;
-  double matrix[MAX_MATRIX];
-  if (problem_.has_matrix()) {
-    read_matrix(chunk, matrix);
-  } else {
-    read(pass_.read_grid, problem_.grid, problem_.grid.at(data_.grid, chunk.entry, 0),
-         problem_.rank(), chunk.points, by_component(taps_.coordinates, item), item);
-  }
-  if (const auto place = problem_.source->place[item == sizeof(double)])
-    place(pass_.geometry, taps_, chunk.points.begin, matrix);
+  place(pass_, data_.grid, chunk.entry, chunk.points, taps_);
   pass_.kernels.locate(pass_.geometry, taps_);
   if (problem_.stack)
     pass_.kernels.stack(pass_.geometry, taps_, *problem_.stack, chunk.points.begin, data_.image,
@@ -221,16 +197,25 @@ Block Worker::block_of(const Chunk& chunk, int64_t channel, int64_t count) {
   return block;
 }
 
-// Runs the kernel that reads the image: pull, or slope.
-void Worker::gather(const Chunk& chunk, Block& block, int64_t channel, Range span) {
+// The block for a kernel that reads the image: pull, or slope.
+Block Worker::reading(const Chunk& chunk, Block block, int64_t channel, Range span) const {
   const int64_t item = shared_.copy ? pass_.item : problem_.image->item;
-  const bool slopes = !problem_.pulls();
   block.spare_pixel = scratch_ + pass_.scratch.fill_pixel;
   block.owned = {0, pass_.source.span};
   block.channel_stride = pass_.source.channel_stride;
   block.image = source_ + channel * block.channel_stride * item;
-  block.ahead = ahead(chunk, block, item, span, slopes);
-  (slopes ? pass_.kernels.slope : pass_.kernels.pull)(pass_.geometry, taps_, block);
+  block.ahead = ahead(chunk, block, item, span, !problem_.pulls());
+  return block;
+}
+
+// The block for a push.
+Block Worker::adding(const Chunk& chunk, Block block, int64_t channel, Range span) const {
+  block.spare_pixel = scratch_ + pass_.scratch.dump_pixel;
+  block.owned = owned_;
+  block.channel_stride = pass_.target.channel_stride;
+  block.image = target_ + channel * block.channel_stride * pass_.item;
+  block.ahead = ahead(chunk, block, pass_.item, span, false);
+  return block;
 }
 
 void Worker::write_samples(const Chunk& chunk, int64_t channel, int64_t count, const Matrix& stage,
@@ -252,28 +237,43 @@ void Worker::write_samples(const Chunk& chunk, int64_t channel, int64_t count, c
   }
 }
 
-// Runs the kernels on the located chunk, a few channels at a time.
-void Worker::sweep(const Chunk& chunk, Range span, bool only_push) {
-  const int64_t channels = length(group_.channels);
-  const int64_t last_pixel_end = span.end - 1 + pass_.target.pixel_stride;
-  const int64_t reach = std::max(cleared_, std::min(last_pixel_end, owned_.end));
+// Locates a chunk, and runs the kernels on it, a few channels at a time.
+Range Worker::sweep(const Chunk& chunk, bool only_push) {
+  if (pass_.strategy.direct) return sweep_directly(chunk, only_push);
+  locate(chunk);
+  const Kernels& kernels = pass_.kernels;
+  const Geometry& geometry = pass_.geometry;
+  const int64_t channels = length(group_.channels), step = pass_.strategy.step;
+  const bool reads = problem_.image && !only_push, pushes = problem_.image_grad.has_value();
+  const Range span =
+      pushes || (step == 1 && channels > 1) ? kernels.span(geometry, taps_) : Range{};
+  const int64_t reach = cleared_for(span);
 
-  for (int64_t c = 0; c < channels; c += pass_.strategy.step) {
-    const int64_t count = std::min(pass_.strategy.step, channels - c);
-    Block block = block_of(chunk, c, count);
-    if (problem_.image && !only_push) gather(chunk, block, c, span);
-    if (problem_.image_grad) {
+  for (int64_t c = 0; c < channels; c += step) {
+    const int64_t count = std::min(step, channels - c);
+    const Block block = block_of(chunk, c, count);
+    if (problem_.pulls()) {
+      kernels.pull(geometry, taps_, reading(chunk, block, c, span));
+      if (pass_.stages) write_samples(chunk, c, count, block.samples, pass_.item);
+    } else if (reads && pushes && kernels.slope_and_push) {
       clear(c, count, reach);
-      block.spare_pixel = scratch_ + pass_.scratch.dump_pixel;
-      block.owned = owned_;
-      block.channel_stride = pass_.target.channel_stride;
-      block.image = target_ + c * block.channel_stride * pass_.item;
-      block.ahead = ahead(chunk, block, pass_.item, span, false);
-      pass_.kernels.push(pass_.geometry, taps_, block);
+      kernels.slope_and_push(geometry, taps_, reading(chunk, block, c), adding(chunk, block, c));
+    } else {
+      if (reads) kernels.slope(geometry, taps_, reading(chunk, block, c, span));
+      if (!pushes) continue;
+      clear(c, count, reach);
+      kernels.push(geometry, taps_, adding(chunk, block, c, span));
     }
-    if (problem_.pulls() && pass_.stages) write_samples(chunk, c, count, block.samples, pass_.item);
   }
   cleared_ = reach;
+  if (reads && problem_.grid_grad) finish_slopes(chunk);
+  return span;
+}
+
+// How far the target must have been zeroed before a push into `span`.
+int64_t Worker::cleared_for(Range span) const {
+  const int64_t last_pixel_end = span.end - 1 + pass_.target.pixel_stride;
+  return std::max(cleared_, std::min(last_pixel_end, owned_.end));
 }
 
 Ahead Worker::ahead(const Chunk& chunk, const Block& block, int64_t item, Range span,
@@ -299,7 +299,8 @@ void Worker::clear(int64_t channel, int64_t count, int64_t end) const {
   const int64_t planes_end = pass_.target.channel_stride == 1 ? 1 : channel + count;
   for (int64_t plane = channel; plane < planes_end; ++plane) {
     char* start = target_ + (plane * pass_.target.channel_stride + cleared_) * pass_.item;
-    std::memset(start, 0, (end - cleared_) * pass_.item);
+    if (pass_.zero) pass_.zero(start, (end - cleared_) * pass_.item);
+    else std::memset(start, 0, (end - cleared_) * pass_.item);
   }
 }
 

@@ -47,28 +47,31 @@ class Worker {
   void start(const Group& group);
   void set_fill_pixel() const;
   Matrix own_part(char* copy) const;
-  void read_matrix(const Chunk& chunk, double* matrix) const;
   Chunk chunk(int64_t entry, int64_t index) const;
   Chunk chunk_of_image(int64_t number) const;
   void locate(const Chunk& chunk);
+  void locate_directly(const Chunk& chunk);
   void locate_subsample(const Chunk& chunk, int64_t number);
-  void sweep(const Chunk& chunk, Range span, bool only_push);
+  // These return the offsets that the chunk touches, if a push needs to know.
+  Range sweep(const Chunk& chunk, bool only_push);
+  Range sweep_directly(const Chunk& chunk, bool only_push);
   void average(const Chunk& chunk);
   void vote(const Chunk& chunk);
   // Channels count from the group's first in these.
   const Fill* fills(int64_t channel) const;
   Block block_of(const Chunk& chunk, int64_t channel, int64_t count);
-  void gather(const Chunk& chunk, Block& block, int64_t channel, Range span);
+  Block reading(const Chunk& chunk, Block block, int64_t channel, Range span = {}) const;
+  Block adding(const Chunk& chunk, Block block, int64_t channel, Range span = {}) const;
   void write_samples(const Chunk& chunk, int64_t channel, int64_t count, const Matrix& stage,
                      int64_t item) const;
   Ahead ahead(const Chunk& chunk, const Block& block, int64_t item, Range span,
               bool is_slope) const;
   Matrix samples_of(const Chunk& chunk, int64_t channel, int64_t count);
+  int64_t cleared_for(Range span) const;
   void clear(int64_t channel, int64_t count, int64_t end) const;
   void finish_slopes(const Chunk& chunk);
   void write_slopes(const Chunk& chunk);
   char* kept_slopes(const Chunk& chunk, int64_t split) const;
-  Matrix by_component(void* rows, int64_t item) const;
 
   const Pass& pass_;
   const Problem& problem_;

@@ -50,6 +50,14 @@ class Weights {
     UNROLL for (int a = 0; a < R; ++a) totals_[a] = splat<V>(!geometry.axes[a].derivative);
   }
 
+  // Takes each linear weight from weight(axis, tap).
+  template <class Weight>
+  INLINE explicit Weights(Weight weight) {
+    UNROLL for (int a = 0; a < R; ++a) {
+      UNROLL for (int k = 0; k < K; ++k) weights_[a][k] = weight(a, k);
+    }
+  }
+
   // Loads the weights of the points from i on or, with Lanes::channels, of point i in every lane.
   template <Lanes L, bool WithRates = false>
   INLINE void read(const Table<Real, K>& table, int64_t i) {

@@ -70,6 +70,14 @@ Kernels choose_kernels(const Variant& variant) {
   Kernels kernels = variant.rank == 1   ? kernels_of_rank<1>(variant)
                     : variant.rank == 2 ? kernels_of_rank<2>(variant)
                                         : kernels_of_rank<3>(variant);
+  if constexpr (TUNED) {
+    add_backward(kernels, variant);
+    if (variant.walk != Walk::none) {
+      add_direct_locate(kernels.direct, variant);
+      add_direct_gathers(kernels.direct, variant);
+      add_direct_push(kernels.direct, variant);
+    }
+  }
   kernels.span = find_span;
   kernels.stack = stack_corners;
   if (variant.lanes == Lanes::quads) kernels.pull = quad_pull(variant);
@@ -98,7 +106,7 @@ Move choose_mover(Dtype from, Dtype to) {
 }  // namespace
 
 extern const FusedIsa fused_isa;
-extern const Isa isa = {GRIDWARP_VECTOR_BYTES, sizeof(Index), &fused_isa,   choose_kernels,
-                        choose_mover,          SOURCES,       choose_filter};
+extern const Isa isa = {GRIDWARP_VECTOR_BYTES, sizeof(Index), &fused_isa,    choose_kernels,
+                        choose_mover,          SOURCES,       choose_filter, zero_past_cache};
 
 }  // namespace gridwarp::GRIDWARP_ISA

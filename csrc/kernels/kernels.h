@@ -117,6 +117,7 @@ struct Block {
   int64_t lead;     // how far beyond a cell to prefetch, guessing that the warp is smooth
   bool accumulate;  // whether slopes are added to those of earlier channels
   const Fill* fills = nullptr;  // by channel, in place of the geometry's one fill
+  int64_t uncleared;            // the offset from which a push's planes will be zeroed next
 };
 
 // One channel of a label map, and the memory in which a chunk's points vote.
@@ -182,13 +183,35 @@ struct Source {
   bool supersamples;  // whether `place` heeds the subsample
 };
 
+// A chunk's points, as the direct kernels take them.
+struct Stream {
+  Matrix grid;  // their float32 components, as tuples or in planes
+  int64_t first;
+  bool is_flow;  // each point's position is still to be added
+  const Stack* stack;
+};
+
+constexpr int MAX_DIRECT_CHANNELS = 4;
+constexpr int DIRECT_LEAD = 128;  // how many points in advance pixels are fetched
+
+// See direct/cells.h.
+struct DirectKernels {
+  void (*locate)(const Geometry&, const Taps&, const Stream&);
+  Range (*span)(const Geometry&, const Taps&);
+  Kernel pull, push;
+  void (*slope)(const Geometry&, const Taps&, const Block&, const Matrix& gradient);
+};
+
 struct Kernels {
+  DirectKernels direct;
   Locate locate;  // from coordinates to taps
   void (*stack)(const Geometry&, const Taps&, const Stack&, int64_t first, const char* image,
                 int64_t item);
   void (*sort)(const Geometry&, Taps&, Range owned);  // sets the lists
   Range (*span)(const Geometry&, const Taps&);        // holds every offset that the taps touch
   Kernel pull, push, slope;
+  // If not null, a quicker way to run those two.
+  void (*slope_and_push)(const Geometry&, const Taps&, const Block& source, const Block& target);
   // Turns sums over channels into gradients, and stores them in `totals` or adds them to it.
   void (*finish_slopes)(const Geometry&, const Taps&, void* totals, bool accumulate);
   // For the mean of subsamples. The count is a multiple of MAX_LANES.
@@ -204,12 +227,16 @@ struct Kernels {
 // of a few points, in four lanes each.
 enum class Lanes { points, channels, quads };
 
+// What a direct kernel serves: one plane, several, or several at points that are sorted by band.
+enum class Walk { none, single, several, sorted };
+
 struct Variant {
   int rank, taps_per_axis;
   Lanes lanes;
   Dtype image, coordinate, sum;
   bool averages, votes;
   bool plain;  // a pull with no derivative, whose coordinates are pixels as they stand
+  Walk walk;
 };
 
 struct Isa {
@@ -219,6 +246,7 @@ struct Isa {
   Move (*mover)(Dtype from, Dtype to);
   const Source* sources;  // ends with one that has no name
   Filter (*filter)(Dtype);
+  void (*zero_past_cache)(char* start, int64_t bytes);
 };
 
 }  // namespace gridwarp

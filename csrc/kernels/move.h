@@ -161,4 +161,19 @@ void move(const Matrix& from, const Matrix& to, int64_t channels, int64_t points
   }
 }
 
+// Writes zeros to main memory without first loading what was there, where the processor can.
+inline void zero_past_cache(char* start, int64_t bytes) {
+#ifdef __AVX__
+  constexpr int LINE = 64;
+  const int64_t head = min<int64_t>(-reinterpret_cast<std::uintptr_t>(start) % LINE, bytes);
+  __builtin_memset(start, 0, head);
+  for (start += head, bytes -= head; bytes >= LINE; start += LINE, bytes -= LINE) {
+    _mm256_stream_ps(reinterpret_cast<float*>(start), __m256{});
+    _mm256_stream_ps(reinterpret_cast<float*>(start + LINE / 2), __m256{});
+  }
+  _mm_sfence();
+#endif
+  __builtin_memset(start, 0, bytes);
+}
+
 }  // namespace gridwarp::GRIDWARP_ISA

@@ -30,11 +30,6 @@ INLINE void push_runs(const Geometry& geometry, const Taps& taps, Walker<R>& wal
   for (int64_t run = 0; run < runs.count && K == 2; ++run) push(runs.starts[run], 1);
 }
 
-template <class Visit>
-INLINE void for_each_bit(std::uint64_t bits, Visit visit) {
-  for (; bits; bits &= bits - 1) visit(__builtin_ctzll(bits));
-}
-
 // Pushes the points that are not in runs, up to 64 at a time. Vector code works out each tap's
 // share, and scalar code adds the shares to the image, since two lanes may hit one pixel.
 template <class Real, int R, int K>

@@ -23,23 +23,17 @@ void slope_points(const Geometry& geometry, const Taps& taps, const Block& block
   for_each_cell<T, R, K>(geometry, taps, block, visit);
 }
 
-template <class Real, int R, int K>
-void slope_channels(const Geometry& geometry, const Taps& taps, const Block& block) {
+// Calls add(i, pixels, sums) for each point that is not lost. Its slopes are the totals of the
+// lanes of `sums`.
+template <int R, class Real, int K, class Add>
+INLINE void sum_over_channels(const Geometry& geometry, const Table<Real, K>& table,
+                              const Block& block, Add add) {
   using V = Vec<Real>;
-  const Table<Real, K> table(taps);
-  const Real* const samples = static_cast<const Real*>(block.samples.data);
-  const int64_t stride = block.samples.point_stride, channels = block.channels, lead = block.lead;
-  Weights<V, R, K> weights(geometry);
   V by_point[R][WIDTH<V>] = {};  // kept so that one transposition sums the lanes of many points
   for (int64_t first = 0; first < table.count; first += WIDTH<V>) {
     const auto visit = [&](int64_t i, auto& pixels) INLINED {
-      weights.template read<Lanes::channels, true>(table, i);
       V sums[R] = {};
-      for_each_channel_vector<V>(channels, [&](int64_t c, Mask<V> fresh) INLINED {
-        fetch_lead(pixels, samples + i * stride, c, lead);
-        const auto cell = [&](int tap) INLINED { return load<V>(pixels[tap] + c); };
-        weights.add_slopes(cell, keep(fresh, load<V>(samples + i * stride + c)), sums);
-      });
+      add(i, pixels, sums);
       UNROLL for (int a = 0; a < R; ++a) by_point[a][i - first] = sums[a];
     };
     const int64_t end = min<int64_t>(first + WIDTH<V>, table.count);
@@ -50,6 +44,23 @@ void slope_channels(const Geometry& geometry, const Taps& taps, const Block& blo
       store(table.slopes(a) + first, sum_rows(rows));
     }
   }
+}
+
+template <class Real, int R, int K>
+void slope_channels(const Geometry& geometry, const Taps& taps, const Block& block) {
+  using V = Vec<Real>;
+  const Table<Real, K> table(taps);
+  const Real* const samples = static_cast<const Real*>(block.samples.data);
+  const int64_t stride = block.samples.point_stride, channels = block.channels, lead = block.lead;
+  Weights<V, R, K> weights(geometry);
+  sum_over_channels<R>(geometry, table, block, [&](int64_t i, auto& pixels, V(&sums)[R]) INLINED {
+    weights.template read<Lanes::channels, true>(table, i);
+    for_each_channel_vector<V>(channels, [&](int64_t c, Mask<V> fresh) INLINED {
+      fetch_lead(pixels, samples + i * stride, c, lead);
+      const auto cell = [&](int tap) INLINED { return load<V>(pixels[tap] + c); };
+      weights.add_slopes(cell, keep(fresh, load<V>(samples + i * stride + c)), sums);
+    });
+  });
 }
 
 template <class Real>

@@ -52,6 +52,10 @@ struct Ruler {
     high = splat<V>(axis.size - (K > 1 ? K / 2 : axis.ties_up ? 0.75 : 0.5));
     stride = splat<Indices<V>>(axis.stride);
   }
+
+  INLINE V to_pixels(V x, bool rounds_once) const {
+    return rounds_once ? fused(x + before, scale, after) : (x + before) * scale + after;
+  }
 };
 
 // Locates linear taps near or past an edge, under any padding but circular. The weights of lost
@@ -151,9 +155,7 @@ void locate(const Geometry& geometry, const Taps& taps) {
     Mask<V> inside = ~Mask<V>{};
     UNROLL for (int a = 0; a < R; ++a) {
       const Ruler<V, K>& ruler = rulers[a];
-      const V moved = load<V>(coordinates + a * table.pitch + i) + ruler.before;
-      pixels[a] =
-          rounds_once ? fused(moved, ruler.scale, ruler.after) : moved * ruler.scale + ruler.after;
+      pixels[a] = ruler.to_pixels(load<V>(coordinates + a * table.pitch + i), rounds_once);
       x[a] = K == 4 ? pixels[a] : (pixels[a] + ruler.nudge) - ruler.nudge;
       inside &= (x[a] >= ruler.low) & (x[a] < ruler.high);
     }

@@ -22,6 +22,14 @@ auto with_integer_type(Dtype dtype, Visit visit) {
 
 INLINE bool is_integer(Dtype dtype) { return dtype >= Dtype::uint8; }
 
+// backward.cpp
+void add_backward(Kernels&, const Variant&);
+
+// direct/
+void add_direct_locate(DirectKernels&, const Variant&);
+void add_direct_gathers(DirectKernels&, const Variant&);
+void add_direct_push(DirectKernels&, const Variant&);
+
 // integers.cpp
 Kernel integer_pull(const Variant&);
 Move integer_mover(Dtype from, Dtype to);  // to float32, or from it

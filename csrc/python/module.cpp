@@ -46,6 +46,10 @@ NB_MODULE(_native, module) {
       .value("border", Padding::border)
       .value("reflection", Padding::reflection)
       .value("circular", Padding::circular);
+  nb::enum_<Pattern>(module, "Pattern")
+      .value("scattered", Pattern::scattered)
+      .value("turned", Pattern::turned)
+      .value("level", Pattern::level);
   nb::enum_<Order>(module, "Order").value("xy", Order::xy).value("ij", Order::ij);
 
   using Lengths = std::vector<std::int64_t>;
@@ -64,7 +68,11 @@ NB_MODULE(_native, module) {
                   "image_grad"_a.none())
       .def_static("prefilter", Plan::prefilter)
       .def("launch", launch)
-      .def("describe",
-           [](const Plan& plan, int threads) { return plan.describe(OpenMp(threads)); });
+      .def(
+          "describe",
+          [](const Plan& plan, int threads, Pattern pattern) {
+            return plan.describe(OpenMp(threads), pattern);
+          },
+          "threads"_a, "pattern"_a = Pattern::scattered);
   bind_fused(module);
 }

@@ -55,10 +55,7 @@ INLINE void gather_fours(const float* pixels, const Offset* offsets, Floats* fou
   UNROLL for (int row = 0; row < 4; ++row) {
     rows[row] = load_groups<Floats>([&](int g) INLINED { return pixels + offsets[4 * g + row]; });
   }
-  exchange<2>(rows[0], rows[2]);
-  exchange<2>(rows[1], rows[3]);
-  exchange<1>(rows[0], rows[1]);
-  exchange<1>(rows[2], rows[3]);
+  transpose_fours(rows);
   UNROLL for (int k = 0; k < 4; ++k) fours[k] = rows[k];
 }
 

@@ -37,6 +37,28 @@ INLINE V load_groups(Address address) {
 #endif
 }
 
+template <class V, class Address>
+INLINE void store_groups(V values, Address address) {
+#if defined(__AVX__) && GRIDWARP_VECTOR_BYTES == 32
+  _mm256_storeu2_m128(address(1), address(0), values);
+#else
+  float lanes[WIDTH<V>];
+  store(lanes, values);
+  UNROLL for (int g = 0; g < WIDTH<V> / 4; ++g)
+      store(address(g), load<Vec<float, 4>>(lanes + 4 * g));
+#endif
+}
+
+// A pattern for vectors of `Group` lanes, applied to each such group of a wider one. 0 is all
+// lanes.
+template <int Group, class Pattern>
+struct Within {
+  static constexpr int source(int lane, int width) {
+    const int group = Group ? Group : width, from = Pattern::source(lane % group, group);
+    return lane / group * group + from % group + from / group * width;
+  }
+};
+
 // Alternates between a and b, from the first or second half of each group.
 template <int Group, int Half>
 struct Zip {
@@ -93,6 +115,15 @@ INLINE void transpose(V (&rows)[WIDTH<V>]) {
   if constexpr (Distance > 1) transpose<V, Distance / 2>(rows);
 }
 
+// Transposes each group of four lanes by itself.
+template <class V>
+INLINE void transpose_fours(V (&rows)[4]) {
+  exchange<2>(rows[0], rows[2]);
+  exchange<2>(rows[1], rows[3]);
+  exchange<1>(rows[0], rows[1]);
+  exchange<1>(rows[2], rows[3]);
+}
+
 // Lane i of the result is the sum of row i. The rows are used up.
 template <class V, int Distance = WIDTH<V> / 2>
 INLINE V sum_rows(V (&rows)[WIDTH<V>]) {
@@ -128,28 +159,29 @@ struct Unsort {
   }
 };
 
-// From N = 2 or 3 vectors of N-tuples, one component.
-template <int Component, class V, int N>
+// From N = 2 or 3 vectors of N-tuples, one component. With a `Group`, lanes stay within theirs.
+template <int Component, int Group = 0, class V, int N>
 INLINE V deinterleave(const V (&tuples)[N]) {
   if constexpr (N == 2) {
-    return shuffle<Unzip<WIDTH<V>, Component>>(tuples[0], tuples[1]);
+    return shuffle<Unzip<Group ? Group : WIDTH<V>, Component>>(tuples[0], tuples[1]);
   } else {
-    const V two = shuffle<Blend<3, 1, Component>>(tuples[0], tuples[1]);
-    const V three = shuffle<Blend<3, 2, Component>>(two, tuples[2]);
-    return shuffle<Sort<3, Component>>(three, three);
+    const V two = shuffle<Within<Group, Blend<3, 1, Component>>>(tuples[0], tuples[1]);
+    const V three = shuffle<Within<Group, Blend<3, 2, Component>>>(two, tuples[2]);
+    return shuffle<Within<Group, Sort<3, Component>>>(three, three);
   }
 }
 
-// From N = 2 or 3 components, one of the vectors of N-tuples.
-template <int Part, class V, int N>
+// The inverse: from N components, one of the vectors of N-tuples.
+template <int Part, int Group = 0, class V, int N>
 INLINE V interleave(const V (&components)[N]) {
   if constexpr (N == 2) {
-    return shuffle<Zip<WIDTH<V>, Part>>(components[0], components[1]);
+    return shuffle<Zip<Group ? Group : WIDTH<V>, Part>>(components[0], components[1]);
   } else {
-    const V x = shuffle<Unsort<3, 0>>(components[0], components[0]);
-    const V y = shuffle<Unsort<3, 1>>(components[1], components[1]);
-    const V z = shuffle<Unsort<3, 2>>(components[2], components[2]);
-    return shuffle<Blend<3, Part, 2>>(shuffle<Blend<3, Part, 1>>(x, y), z);
+    const V x = shuffle<Within<Group, Unsort<3, 0>>>(components[0], components[0]);
+    const V y = shuffle<Within<Group, Unsort<3, 1>>>(components[1], components[1]);
+    const V z = shuffle<Within<Group, Unsort<3, 2>>>(components[2], components[2]);
+    const V two = shuffle<Within<Group, Blend<3, Part, 1>>>(x, y);
+    return shuffle<Within<Group, Blend<3, Part, 2>>>(two, z);
   }
 }
 

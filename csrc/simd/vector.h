@@ -152,6 +152,9 @@ INLINE V min(V a, V b) {
 
 template <class V>
 INLINE V max(V a, V b) {
+#ifdef __AVX__  // against 0, GCC would take a comparison and a mask
+  if constexpr (std::is_same_v<V, Vec<float, 8>>) return _mm256_max_ps(a, b);
+#endif
   return a > b ? a : b;
 }
 
@@ -187,6 +190,11 @@ INLINE unsigned sign_bits(V x) {
   return bits;
 }
 
+template <class Visit>
+INLINE void for_each_bit(std::uint64_t bits, Visit visit) {
+  for (; bits; bits &= bits - 1) visit(__builtin_ctzll(bits));
+}
+
 template <class M>
 INLINE bool all(M mask) {
   return sign_bits(mask) == (1u << WIDTH<M>)-1;
@@ -203,6 +211,7 @@ INLINE V fused(V a, V b, V c) {
 #ifdef __FMA__
   if constexpr (sizeof a == 32 && SINGLE) return _mm256_fmadd_ps(a, b, c);
   if constexpr (sizeof a == 32 && !SINGLE) return _mm256_fmadd_pd(a, b, c);
+  if constexpr (sizeof a == 16 && SINGLE) return _mm_fmadd_ps(a, b, c);
 #endif
 #ifdef __aarch64__
   if constexpr (sizeof a == 16 && SINGLE) return vfmaq_f32(c, a, b);

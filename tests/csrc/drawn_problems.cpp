@@ -127,6 +127,12 @@ void draw_options(Dice& dice, Problem& p) {
   else if (dice.one_in(6)) p.type = dice.any({Type::int8, Type::uint8, Type::int16, Type::uint16});
   p.fill = dice.any({0, 1});
   if (is_float(p.type) && spec.mode.taps < 4 && dice.one_in(10)) p.fill = NAN;
+  if (p.seed % 6 == 0) {  // most of the options that the direct kernels need
+    spec.mode = mode_named("linear");
+    std::replace(spec.padding.begin(), spec.padding.end(), Padding::circular, Padding::constant);
+    p.type = Type::float32;
+    p.fill = 0;
+  }
   spec.fill = p.fill;
 }
 

@@ -213,9 +213,9 @@ void test_refusals() {
 int main() {
   for (const std::string& isa : supported_isas()) {
     std::printf("%s\n", isa.c_str());
-    test_ramps(isa, 1, 1, 40, 9000, "planes, by points");
-    test_ramps(isa, 3, 2, 40, 3000, "planes, by images");
-    test_ramps(isa, 1, 30, 90, 600, "by channels");
+    test_ramps(isa, 1, 1, 40, 12000, "planes direct, by points");
+    test_ramps(isa, 3, 2, 40, 3000, "planes direct, by images");
+    test_ramps(isa, 1, 30, 90, 800, "by channels");
     test_ramps(isa, 2, 15, 12, 6000, "copied, by points");
     test_ramps(isa, 200, 1, 9, 50, "stacked");
     test_a_new_mode(isa);

@@ -178,6 +178,39 @@ def draw_picture(seed):
     return lot, spec, image[..., -channels:].movedim(-1, 1), grid, points
 
 
+def draw_planes(seed):
+    """Linear float32 planes with no fill, at points in runs, in a gentle warp, or anywhere."""
+    lot = random.Random(seed)
+    torch.manual_seed(seed)
+    rank, source = lot.choice((2, 2, 3)), lot.choice((*GRIDS, "normalized", "matrix"))
+    padding = tuple(lot.choices(("constant", *PADDINGS[:3]), k=lot.choice((1, 1, rank)))) * rank
+    align_corners = source in ("flow", "matrix") or lot.random() < 0.5
+    order = "xy" if source == "affine" else lot.choice(("xy", "ij"))
+    spec = Spec("linear", padding[:rank], align_corners, source, order, 0.0, (0,) * rank, False)
+    batch, channels = lot.choice((1, 1, 3)), lot.choice((1, 1, 2, 3, 4, 5, 9))
+    pixels = lot.choice((50, 3000, 5000 if channels < 5 else 70_000))
+    sizes = tuple(max(length, 2) for length in draw_sizes(lot, rank, pixels))
+    points = sizes if source == "flow" else draw_sizes(lot, rank, min(pixels, 9000))
+
+    grid = draw_grid(lot, spec, batch, sizes, points)
+    if SOURCES[source].per_point and lot.random() < 0.6:
+        drift = lot.choice((0, 0.05)) * torch.randn(grid.shape).cumsum(-2)
+        gentle = drift + torch.tensor(lot.choices((-2.5, -1, 0, 0.3, 1), k=rank))
+        axes = [spec.component(axis) for axis in range(rank)]
+        if source != "flow":
+            indices = torch.meshgrid(*map(torch.arange, points), indexing="ij")
+            gentle += torch.stack(indices, -1)[..., axes]
+        if source == "normalized":
+            gentle = gentle / torch.tensor(sizes)[axes] * 2 - 1
+        grid = torch.where(grid.isfinite(), gentle, grid)
+    image = torch.randn(lot.choice((1, batch)), channels, *sizes)
+    samples = torch.randn(batch, channels, *points)
+    if lot.random() < 0.3:
+        samples = draw_layout(lot, samples)
+    planar = grid.movedim(-1, 1).contiguous().movedim(1, -1)
+    return lot, spec, image, samples, lot.choice((grid, planar, laid_out(grid, "sliced")))
+
+
 def draw_prefilter(seed):
     lot = random.Random(seed)
     torch.manual_seed(seed)

@@ -13,6 +13,7 @@ import torch
 import torch_ext
 from tests.support.cases import Case, check, with_gradients
 from tests.support.native import ISAS, fresh_plans
+from torch_ext.kernels.cpu import native
 
 LAST = {"layouts": ("channels_last", "contiguous")}
 HALF = {"dtypes": (torch.bfloat16, torch.float32)}
@@ -25,15 +26,17 @@ def case(channels, sizes, points, **options):
 
 # Each way of running, with a call that takes it on two threads, forward and then backward.
 BRANCHES = {
-    "tiny": (case(2, (4, 4), (4, 4)), ["planes", "planes"]),
-    "one image": (case(1, (70, 90), (80, 100), **ONE), ["planes, by points"] * 2),
-    "two images": (case(3, (70, 90), (50, 60)), ["planes, by images"] * 2),
-    "shared image": (case(1, (70, 90), (30, 40), batches=(1, 9)), ["planes, by points"] * 2),
+    "tiny": (case(2, (4, 4), (4, 4)), ["planes direct"] * 2),
+    "one image": (case(1, (70, 90), (120, 130), **ONE), ["planes direct, by points"] * 2),
+    "two images": (case(3, (70, 90), (50, 60)), ["planes direct, by images"] * 2),
+    "shared image": (case(1, (70, 90), (40, 50), batches=(1, 9)), ["planes direct, by points"] * 2),
     "many small images": (
-        case(1, (20, 30), (9, 9), batches=(130, 130)),
-        ["planes stacked, by points"] * 2,
+        case(1, (20, 30), (9, 9), batches=(170, 170)),
+        ["planes direct stacked, by points"] * 2,
     ),
-    "sparse points": (case(32, (90, 90), (20, 30), **ONE), ["planes, by channels"] * 2),
+    "sparse points": (case(32, (90, 90), (25, 30), **ONE), ["planes, by channels"] * 2),
+    "large planes": (case(9, (170, 190), (60, 70), **ONE), ["planes sorted, by channels"] * 2),
+    "cubic": (case(1, (70, 90), (80, 100), **ONE, mode="bicubic"), ["planes, by points"] * 2),
     "dense points": (
         case(64, (9, 10, 11), (20, 15, 10), **ONE),
         ["pixels copied, by channels"] * 2,
@@ -56,8 +59,9 @@ BRANCHES = {
         ["planes, by points", "planes copied, by points"],
     ),
     "gaps between rows": (
-        case(1, (200, 300), (80, 100), **ONE, layouts=("sliced", "contiguous")),
-        ["planes, by points"] * 3,  # the image and its gradient have different taps
+        case(1, (200, 300), (120, 130), **ONE, layouts=("sliced", "contiguous")),
+        # The image and its gradient have different taps.
+        ["planes, by points", "planes, by points", "planes direct, by points"],
     ),
 }
 each_branch = pytest.mark.parametrize("name", BRANCHES)
@@ -83,6 +87,17 @@ def test_each_branch_is_taken_and_agrees_with_torch(name):
     with fresh_plans() as plans:
         check(chosen, "cpu")
     assert [each for plan in plans for each in plan.describe(2)] == expected
+
+
+def test_many_planes_have_a_way_to_run_for_each_pattern_of_points():
+    with fresh_plans() as plans:
+        torch_ext.grid_sample(torch.ones(1, 32, 200, 210), torch.zeros(1, 150, 160, 2))
+    ways = {each.name: plans[0].describe(1, each) for each in native.module.Pattern}
+    assert ways == {
+        "scattered": ["planes sorted"],
+        "turned": ["pixels copied"],
+        "level": ["planes direct"],
+    }
 
 
 @each_branch

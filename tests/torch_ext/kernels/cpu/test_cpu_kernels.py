@@ -3,6 +3,7 @@
 Each runs on every instruction set that this processor has. scripts/sanitize runs this file too.
 """
 
+import math
 import random
 from functools import partial
 
@@ -19,6 +20,7 @@ from tests.support.drawn import (
     draw_grid,
     draw_layout,
     draw_picture,
+    draw_planes,
     draw_prefilter,
     draw_problem,
     draw_pull,
@@ -103,12 +105,14 @@ KINDS = {
     "matrix": check_matrix,
     "pull": lambda seed: check_pull(*draw_pull(seed)),
     "picture": lambda seed: check_pull(*draw_picture(seed)),
+    "planes": lambda seed: check(*draw_planes(seed)),
     "prefilter": check_prefilter,
 }
+COUNTS = {"pull": 90, "planes": 90}
 
 
 @pytest.mark.parametrize(
-    ("kind", "seed"), [(kind, i) for kind in KINDS for i in range(90 if kind == "pull" else 30)]
+    ("kind", "seed"), [(kind, i) for kind in KINDS for i in range(COUNTS.get(kind, 30))]
 )
 def test_a_drawn_problem_of_another_kind(kind, seed):
     KINDS[kind](seed)
@@ -158,6 +162,58 @@ def test_small_images_in_a_stack_stay_apart(points, mode, padding):
     spec = Spec(mode, (padding,) * 2, False, "pixel", "xy", 1.5, (0, 0), False)
     image, samples = torch.randn(batch, 1, 19, 23), torch.randn(batch, 1, *points)
     check(lot, spec, image, samples, draw_grid(lot, spec, batch, (19, 23), points))
+
+
+def linear(rank):
+    return Spec("linear", ("constant",) * rank, True, "pixel", "xy", 0.0, (0,) * rank, False)
+
+
+@pytest.mark.parametrize("points", [(1, 1), (1, 3), (9, 9)])
+def test_small_images_in_a_stack_stay_apart_with_no_fill(points):
+    lot, batch = random.Random(str(points)), 201
+    torch.manual_seed(0)
+    image, samples = torch.randn(batch, 1, 19, 23), torch.randn(batch, 1, *points)
+    check(lot, linear(2), image, samples, draw_grid(lot, linear(2), batch, (19, 23), points))
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+@pytest.mark.parametrize("channels", [1, 3, 16])
+@pytest.mark.parametrize("poison", [math.nan, math.inf])
+def test_a_point_over_an_edge_keeps_clear_of_the_pixels_behind_its_taps(
+    rank, channels, poison, each_isa
+):
+    """Points half a pixel outside read and write the outer layer of pixels, and not the next."""
+    image = torch.full((1, channels, *[4] * rank), poison)
+    image[..., 0] = image[..., 3] = 2
+    grid = torch.full((1, 3, 20, rank), 1.5)
+    grid[0, :, :, 0] = torch.tensor([-0.5, 3.5, 9])[:, None]
+    samples = plans.pull(image, grid, (3, 20), linear(rank), "cpu")
+    assert torch.equal(samples, torch.tensor([1.0, 1, 0])[:, None].expand_as(samples))
+
+    slopes = plans.slope(image, torch.ones_like(samples), grid, linear(rank), "cpu", False)[1]
+    assert slopes[0, :, :, 0].tolist() == [[2 * channels * sign] * 20 for sign in (1, -1, 0)]
+    assert not slopes[..., 1:].any()
+
+    pushed, slopes = plans.slope(
+        image, torch.full_like(samples, poison), grid, linear(rank), "cpu", True
+    )
+    taps = torch.zeros_like(image, dtype=torch.bool)
+    taps[(..., *[slice(1, 3)] * (rank - 1), slice(0, 4, 3))] = True
+    assert torch.equal(~pushed.isfinite(), taps)
+    assert not pushed[~taps].any()
+    assert not slopes[0, 2].any()
+
+
+@pytest.mark.parametrize(
+    ("shape", "last"),
+    [((1, 2, 1025, 1031), False), ((1, 9, 487, 491), True), ((901, 1, 47, 53), False)],
+)
+def test_a_large_gradient_with_few_points_is_zero_elsewhere(shape, last):
+    lot, spec = random.Random(0), linear(2)._replace(channels_last=last)
+    torch.manual_seed(0)
+    image = laid_out(torch.randn(shape), "channels_last" if last else "contiguous")
+    samples = torch.randn(*shape[:2], 1, 37)
+    check(lot, spec, image, samples, draw_grid(lot, spec, shape[0], shape[2:], (1, 37)))
 
 
 @pytest.mark.parametrize("padding", ["reflection", "circular"])
