@@ -46,7 +46,7 @@ class BackwardStrides(NamedTuple):
     sums: Any
     weights: Any
     target: Any
-    parts: Any  # of the grid's gradient and the weights', from one group of channels to the next
+    end: None = None  # unless a constant comes last, Triton 3.6 loses those in the inner tuples
 
 
 def plan(
@@ -103,6 +103,9 @@ def backward(
     packed, repack_sums = plan_repack(planner, sums)  # each is read K times, so a copy pays
     in_parts = planner.starved and layout is not None
 
+    def part_stride(grad: Operand | None) -> Number | None:
+        return Number(math.prod(grad.shape), torch.int64) if grad and in_parts else None
+
     def plan_pass(gathered: Sequence[Any], target: Any, units: Number | None) -> Kernel:
         pixels, slopes, dots = gathered
         split = pixels is None or in_parts
@@ -120,13 +123,11 @@ def backward(
             planner.sum_strides(packed),
             weights and planner.plain_strides(steps_of(weights)),
             target and planner.image_strides(target),
-            tuple(x and Number(math.prod(x.shape), torch.int64) for x in (slopes, dots))
-            if pixels and in_parts
-            else None,
         )
         outside = fill_of(planner.spec, sums.dtype).outside if pixels else None
         rest = units, job, planner.levels, strides, outside, any(planner.spec.derivative)
-        return planner.kernel(_weigh_backward, programs, pointers, *rest)
+        apart = map(part_stride, (slopes, dots))
+        return planner.kernel(_weigh_backward, programs, pointers, *rest, *apart)
 
     nothing = None, None, None
     scatter = image_grad and Scatter(
@@ -217,8 +218,13 @@ def _weigh_backward(
     strides: BackwardStrides,
     outside: tl.tensor,
     differentiated: tl.constexpr,
+    grid_part: tl.tensor,
+    weights_part: tl.tensor,
 ) -> None:
-    """A thread keeps to one term, and loops over the channels."""
+    """A thread keeps to one term, and loops over the channels.
+
+    Where programs share those out, each group's gradients lie one `part` after the last group's.
+    """
     dtype: tl.constexpr = sum_type(sums.dtype.element_ty)
     with_slopes: tl.constexpr = grid_grad is not None
     points = locate(job.lattice)
@@ -254,14 +260,14 @@ def _weigh_backward(
         step += 1
 
     if weights_grad is not None:
-        if strides.parts is not None:
-            weights_grad += tl.program_id(1) * strides.parts[1]
+        if weights_part is not None:
+            weights_grad += tl.program_id(1) * weights_part
         dots = tl.sum(totals[0], 0, keep_dims=True)
         dots = tl.where(kept, dots, 0) if differentiated else dots
         store(weights_grad + point_offset(strides.weights_grad, batch, position), dots, live)
     if with_slopes:
-        if strides.parts is not None:
-            grid_grad += tl.program_id(1) * strides.parts[0]
+        if grid_part is not None:
+            grid_grad += tl.program_id(1) * grid_part
         slopes = ()
         for axis in tl.static_range(job.rank):
             slopes += (tl.where(counts, tl.sum(totals[1 + axis], 0, keep_dims=True) * weight, 0),)

@@ -50,6 +50,12 @@ def attention(dtype=torch.float32):
     return call, [pixels(2, 37, 3, 32, dtype=dtype), places(2, 7, 3, 5, 2), pixels(2, 7, 3, 5)]
 
 
+def deep_attention():
+    """Its backward shares the channels among programs."""
+    tensors = [pixels(1, 4, 1, 256), places(1, 3, 1, 1, 2, 2), pixels(1, 3, 1, 1, 2)]
+    return lambda value, *rest: deformable_attention(value, [(2, 2)], *rest), tensors
+
+
 def half_attention():
     return attention(torch.bfloat16)
 
@@ -100,6 +106,7 @@ FIXED = "_weigh_backward _to_float"
 SAMPLE = [
     (OLD, weighted, "", WEIGH),
     (NEW, attention, "", WEIGH),
+    (NEW, deep_attention, "", WEIGH),
     (OLD, half_attention, "wide deterministic", f"{WEIGH} {FIXED}"),
     (NEW, correlation, "", f"_copy {LOOKUP} _copy _weigh_backward _centre_slopes"),
     (OLD, perspective, "", "_interpolate _slope"),
