@@ -62,11 +62,11 @@ bool pushes_sparsely(const Problem& problem, const Strategy& strategy) {
   constexpr int64_t LARGE = 8 << 20;  // bytes
   if (!problem.image_grad || strategy.sums_in_scratch) return false;
   const View &image = *problem.image_grad, &samples = problem.samples;
-  // One of many planes is zeroed just before its push, which then finds all of it in the cache.
-  const bool by_plane = strategy.lanes == Lanes::points && image.channels > MAX_DIRECT_CHANNELS;
+  // A whole pixel or a small window fills the lines that it touches, and a lone tap does not.
+  const int64_t spacing = strategy.lanes == Lanes::channels || problem.stack ? 16 : 100;
   const int64_t pixels = image.batch * image.points;
   return pixels * image.channels * image.item >= LARGE &&
-         pixels / (by_plane ? 100 : 16) >= samples.batch * samples.points;
+         pixels / spacing >= samples.batch * samples.points;
 }
 
 Pass make_pass(const Problem& problem, const Isa& isa, Pattern pattern) {

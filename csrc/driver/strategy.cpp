@@ -105,9 +105,9 @@ class Rule {
     const int64_t limit = DIRECT_CHUNK * (sorts ? 8 : strategy.step < channels_ ? 4 : 1);
     strategy.chunk = even_chunk(problem_.samples.points, limit);
     const double taps = problem_.taps(), spacing = double(image_.points) / strategy.chunk;
-    const double reading = problem_.pulls() ? 0.4 : 0.55;
+    const double reading = problem_.pulls() ? 0.4 : 0.6;
     strategy.channel_cycles =
-        sorts ? 1 + reads_ * (0.6 * reading * taps + 0.15 * spacing) +
+        sorts ? 1 + reads_ * (0.57 * reading * taps + 0.15 * spacing) +
                     pushes_ * (0.5 + 0.5 * taps + 0.25 * spacing)
               : taps * (reads_ * reading + pushes_ * 0.7) * (problem_.rank() == 3 ? 1.15 : 1);
     return strategy;

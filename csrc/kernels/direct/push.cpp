@@ -156,6 +156,8 @@ void push(const Geometry& geometry, const Taps& taps, const Block& block) {
     if (scatter.is_full()) scatter.flush(geometry, block);
     const Cells<R> cells(table, i);
     planes.advance(cells);
+    const bool inside = cells.is_inside();
+    if (!inside && !sign_bits(cells.is_found())) continue;
     bool easy = i + W <= table.count && all(ownership.owns_box(load<I>(cells.corners)));
     const int64_t soon = cells.soon();
     const auto for_each_plane = [&](auto visit) INLINED {
@@ -165,7 +167,7 @@ void push(const Geometry& geometry, const Taps& taps, const Block& block) {
         visit(plane, load<V>(samples));
       });
     };
-    if (K != Walk::sorted && easy && cells.is_run() && cells.is_inside()) {
+    if (K != Walk::sorted && easy && inside && cells.is_run()) {
       const Linear<R> weights = cells.inner_weights();
       const int64_t corner = cells.corners[0];
       for_each_plane([&](float* plane, V values)
