@@ -10,6 +10,12 @@ bool suits_direct_kernels(const View& grid) {
   return grid.dtype == Dtype::float32 && (grid.has_planes() || grid.has_dense_pixels());
 }
 
+// Whether a flow's positions can be counted a vector at a time, in float32.
+bool has_countable_rows(const View& flow) {
+  return flow.sizes[flow.rank - 1] >= MAX_LANES &&
+         *std::max_element(flow.sizes, flow.sizes + flow.rank) <= 1 << 24;
+}
+
 // The values of a tensor that is flat, from one point on.
 Matrix in_place(const View& view, char* data, int64_t entry, int64_t channel, int64_t first) {
   const Matrix whole = {view.at(data, entry, channel), view.channel_stride, view.point_stride};
@@ -28,7 +34,7 @@ void Worker::locate_directly(const Chunk& chunk) {
   };
   taps_.count = chunk.count();
   if (!pass_.strategy.sorts && !problem_.has_matrix() && suits_direct_kernels(grid) &&
-      (!is_flow || grid.sizes[grid.rank - 1] >= MAX_LANES))
+      (!is_flow || has_countable_rows(grid)))
     return locate(in_place(grid, data_.grid, chunk.entry, 0, chunk.points.begin), is_flow);
 
   place(pass_, data_.grid, chunk.entry, chunk.points, taps_);
@@ -36,7 +42,7 @@ void Worker::locate_directly(const Chunk& chunk) {
   locate(coordinates, false);
   if (!pass_.strategy.sorts) return;
   const Matrix sorted = {scratch_ + pass_.scratch.sorted, pass_.pitch, 1};
-  rank_points(taps_, pass_.source.span);
+  order_points(taps_, pass_.source.span);
   sort_rows(taps_, coordinates, sorted, problem_.rank());
   locate(sorted, false);
 }

@@ -117,7 +117,7 @@ struct Block {
   int64_t lead;     // how far beyond a cell to prefetch, guessing that the warp is smooth
   bool accumulate;  // whether slopes are added to those of earlier channels
   const Fill* fills = nullptr;  // by channel, in place of the geometry's one fill
-  int64_t uncleared;            // the offset from which a push's planes will be zeroed next
+  int64_t uncleared;            // a direct push prefetches from this offset, which is zeroed next
 };
 
 // One channel of a label map, and the memory in which a chunk's points vote.
@@ -210,7 +210,7 @@ struct Kernels {
   void (*sort)(const Geometry&, Taps&, Range owned);  // sets the lists
   Range (*span)(const Geometry&, const Taps&);        // holds every offset that the taps touch
   Kernel pull, push, slope;
-  // If not null, a quicker way to run those two.
+  // If not null, a quicker way to run slope and then push.
   void (*slope_and_push)(const Geometry&, const Taps&, const Block& source, const Block& target);
   // Turns sums over channels into gradients, and stores them in `totals` or adds them to it.
   void (*finish_slopes)(const Geometry&, const Taps&, void* totals, bool accumulate);
@@ -227,7 +227,7 @@ struct Kernels {
 // of a few points, in four lanes each.
 enum class Lanes { points, channels, quads };
 
-// What a direct kernel serves: one plane, several, or several at points that are sorted by band.
+// What each call of a direct kernel serves: one plane, several, or several at sorted points.
 enum class Walk { none, single, several, sorted };
 
 struct Variant {

@@ -62,7 +62,8 @@ NOINLINE void locate_as(const Geometry& geometry, const Taps& taps, const Stream
   const Table<float, 2> table(taps);
   const Vectors<R> grid(geometry, points.grid, table.count);
   const bool is_flow = !Plain && points.is_flow, is_stack = !Plain && points.stack;
-  const bool folds = !Plain && has_folds<R>(geometry), rounds_once = R < 3 && geometry.rounds_once;
+  const bool folds = !Plain && has_folds<R>(geometry);
+  const bool rounds_once = R < 3 && geometry.rounds_once && geometry.normalized;
   Ruler<V, 2> rulers[R];
   V last_corners[R];
   UNROLL for (int a = 0; a < R; ++a) {

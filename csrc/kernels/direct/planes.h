@@ -47,8 +47,8 @@ class Planes {
     return row ? opaque(pixel + rows_[row]) : pixel;
   }
 
-  // Unless points are sorted, prefetches a few rows below a later vector's corner. In a volume it
-  // goes a slice `Deeper` too: most lines are first needed there, when no single lane foretells it.
+  // Unless points are sorted, prefetches a few rows below a later vector's corner. A volume is also
+  // fetched one slice `Deeper`, or lanes that stray there first would wait on main memory.
   template <bool Deeper = true>
   INLINE void fetch(const float* plane, const float* samples, int64_t corner) const {
     if (K == Walk::sorted) return;

@@ -7,10 +7,14 @@ namespace gridwarp::GRIDWARP_ISA {
 namespace direct {
 namespace {
 
-// Calls give(tap, weight) for each pixel of the boxes.
-template <int R, class Give>
-INLINE void for_each_weight(const Linear<R>& weights, Give give) {
-  weights.spread(splat<V>(1), [&](int tap, V inner, V outer) INLINED { give(tap, inner * outer); });
+// Calls give(tap, weight) for each pixel of the boxes. Unless they are `Inside`, a pixel that is no
+// tap has NaN for a weight: 0 would let a sample that is not finite reach it.
+template <bool Inside, int R, class Give>
+INLINE void for_each_weight(const Cells<R>& cells, Give give) {
+  const Linear<R> weights = Inside ? cells.inner_weights() : cells.weights();
+  weights.spread(splat<V>(1), [&](int tap, V inner, V outer) INLINED {
+    give(tap, Inside ? inner * outer : V(I(inner * outer) | ~cells.is_tap(tap)));
+  });
 }
 
 struct Next {
@@ -39,11 +43,12 @@ class Scatter {
   INLINE void take_values(int64_t c, V values) { store(values_[c] + count_, values); }
 
   // Follows `take_values` for each channel.
-  INLINE void take_cells(const Index* corners, const Linear<R>& weights) {
+  template <bool Inside>
+  INLINE void take_cells(const Cells<R>& cells) {
     const int64_t first = count_;
-    store(corners_ + first, load<I>(corners));
+    store(corners_ + first, load<I>(cells.corners));
     V square[4];
-    for_each_weight(weights, [&](int tap, V weight) INLINED {
+    for_each_weight<Inside>(cells, [&](int tap, V weight) INLINED {
       square[tap % 4] = weight;
       if (tap % 4 < 3) return;
       transpose_fours(square);
@@ -98,7 +103,7 @@ class Scatter {
 
   static INLINE void add(float* upper, float* lower, Square weights, Square value) {
     const Square pixels = Square(Pairs{load<double>(upper), load<double>(lower)});
-    const Pairs sums = Pairs(multiply_add(weights, value, pixels));
+    const Pairs sums = Pairs(pixels + keep(weights == weights, weights * value));
     store(upper, sums[0]);
     store(lower, sums[1]);
   }
@@ -109,39 +114,33 @@ class Scatter {
   int64_t count_ = 0;
 };
 
-// For a vector that is not full, reaches beyond what the block owns, or has samples that are not
-// finite and so must not meet a pixel that is no tap. Such points go a tap at a time.
+// For a vector that is not full, or reaches beyond what the block owns. Points that are lost or
+// touch nothing owned are dropped, and those whose cell is partly owned go a tap at a time.
 template <int R>
-NOINLINE void push_carefully(const Geometry& geometry, const Taps& taps, const Block& block,
-                             int64_t i, Scatter<R>& scatter) {
+NOINLINE void push_part(const Geometry& geometry, const Taps& taps, const Block& block, int64_t i,
+                        Scatter<R>& scatter) {
   const Cells<R> cells(Table<float, 2>(taps), i);
   const I corners = load<I>(cells.corners);
   const Ownership<I> ownership(block.owned, geometry);
   const unsigned wanted = sign_bits(cells.is_found() & ownership.touches(corners, I{}));
-  if (!wanted) return;
-
+  const unsigned owned = wanted & sign_bits(ownership.owns_box(corners));
   const Planes<R, Walk::several> planes(geometry, taps, block);
-  I easy = ownership.owns_box(corners);
-  int64_t c = 0;
-  planes.for_each(i, [&](const float*, const float* samples) INLINED {
-    const V values = load_first<V>(samples, taps.count - i);
-    scatter.take_values(c++, values);
-    easy &= values - values == 0;
-  });
-  const Linear<R> weights = cells.weights();
-  scatter.take_cells(cells.corners, weights);
-  scatter.keep_only(wanted & sign_bits(easy), c);
-
-  const unsigned others = wanted & ~sign_bits(easy);
-  if (!others) return;
-  for_each_weight(weights, [&](int tap, V weight) INLINED {
+  if (owned) {
+    int64_t c = 0;
+    planes.for_each(i, [&](const float*, const float* samples) INLINED {
+      scatter.take_values(c++, load_first<V>(samples, taps.count - i));
+    });
+    scatter.template take_cells<false>(cells);
+    scatter.keep_only(owned, c);
+  }
+  if (wanted == owned) return;
+  for_each_weight<false>(cells, [&](int tap, V weight) INLINED {
     const I offsets = corners + Index(geometry.tap_offsets[tap]);
-    for_each_bit(others & sign_bits(cells.is_tap(tap) & ownership.owns(offsets)),
-                 [&](int lane) INLINED {
-                   planes.for_each(i + lane, [&](float* plane, const float* sample) INLINED {
-                     plane[offsets[lane]] += weight[lane] * *sample;
-                   });
-                 });
+    const unsigned lanes = wanted & ~owned & sign_bits(cells.is_tap(tap) & ownership.owns(offsets));
+    for_each_bit(lanes, [&](int lane) INLINED {
+      planes.for_each(i + lane, [&](float* plane, const float* sample)
+                                    INLINED { plane[offsets[lane]] += weight[lane] * *sample; });
+    });
   });
 }
 
@@ -158,7 +157,10 @@ void push(const Geometry& geometry, const Taps& taps, const Block& block) {
     planes.advance(cells);
     const bool inside = cells.is_inside();
     if (!inside && !sign_bits(cells.is_found())) continue;
-    bool easy = i + W <= table.count && all(ownership.owns_box(load<I>(cells.corners)));
+    if (i + W > table.count || !all(ownership.owns_box(load<I>(cells.corners)))) {
+      push_part<R>(geometry, taps, block, i, scatter);
+      continue;
+    }
     const int64_t soon = cells.soon();
     const auto for_each_plane = [&](auto visit) INLINED {
       planes.for_each(i, [&](float* plane, const float* samples) INLINED {
@@ -167,24 +169,17 @@ void push(const Geometry& geometry, const Taps& taps, const Block& block) {
         visit(plane, load<V>(samples));
       });
     };
-    if (K != Walk::sorted && easy && inside && cells.is_run()) {
+    if (K != Walk::sorted && inside && cells.is_run()) {
       const Linear<R> weights = cells.inner_weights();
       const int64_t corner = cells.corners[0];
       for_each_plane([&](float* plane, V values)
                          INLINED { push_run(plane + corner, planes, weights, values); });
       continue;
     }
-    if (easy) {
-      V total = {};
-      int64_t c = 0;
-      for_each_plane([&](float*, V values) INLINED {
-        scatter.take_values(c++, values);
-        total += values;
-      });
-      easy = all(total - total == 0);
-    }
-    if (__builtin_expect(easy, true)) scatter.take_cells(cells.corners, cells.weights());
-    else push_carefully<R>(geometry, taps, block, i, scatter);
+    int64_t c = 0;
+    for_each_plane([&](float*, V values) INLINED { scatter.take_values(c++, values); });
+    if (inside) scatter.template take_cells<true>(cells);
+    else scatter.template take_cells<false>(cells);
   }
   scatter.flush(geometry, block);
 }

@@ -204,6 +204,16 @@ def test_a_point_over_an_edge_keeps_clear_of_the_pixels_behind_its_taps(
     assert not slopes[0, 2].any()
 
 
+def test_a_channel_is_pushed_to_the_same_bits_whatever_its_neighbours_hold(each_isa):
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    samples, grid = torch.randn(1, 2, 40, 50), torch.rand(1, 40, 50, 2) * 14 - 1
+    samples[0, 1, ::4] = math.nan
+    both = plans.push(samples, grid, (1, 2, 12, 12), linear(2), "cpu")
+    alone = plans.push(samples[:, :1], grid, (1, 1, 12, 12), linear(2), "cpu")
+    assert torch.equal(both[:, :1], alone)
+
+
 @pytest.mark.parametrize(
     ("shape", "last"),
     [((1, 2, 1025, 1031), False), ((1, 9, 487, 491), True), ((901, 1, 47, 53), False)],
