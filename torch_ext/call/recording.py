@@ -34,6 +34,10 @@ def recording() -> Iterator[Record]:
         _current.reset(token)
 
 
+def is_recording() -> bool:
+    return _current.get() is not None
+
+
 def replayed(function: Callable[..., Any], *arguments: Any) -> Any:
     """`function(*arguments)`, which a template calls again for each shape, on plain numbers."""
     if _current.get() is None:

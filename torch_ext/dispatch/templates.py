@@ -53,7 +53,8 @@ def templated(plan: Callable[..., Any]) -> Callable[..., Any]:
         if kind.planned <= TEMPLATES_PER_KIND:
             kind.planned += 1
             if kind.planned > 1:
-                with suppress(TypeError):  # the plan did what `Recorded` cannot, such as hash
+                # The call is sound, so an error is a limit of the record, such as a hash.
+                with suppress(Exception):
                     kind.templates.append(_write(plan, real, lengths, options))
         return made
 
@@ -152,18 +153,24 @@ class _Writer:
             return form, [thing.func, *thing.args, *thing.keywords.values()]
         if kind is MethodType:
             return f"{constant(MethodType)}({constant(thing.__func__)}, {{}})", [thing.__self__]
-        if kind is FunctionType and thing.__closure__:
-            # Each copy gets cells of its own, so a `nonlocal` is not shared even between siblings.
-            fixed = FunctionType, thing.__code__, thing.__globals__
-            cells = f"{constant(CellType)}({{}}), " * len(thing.__closure__)
-            form = "{}({}, {}, None, {{}}, ".format(*map(constant, fixed)) + f"({cells}))"
-            return form, [thing.__defaults__, *(cell.cell_contents for cell in thing.__closure__)]
+        if kind is FunctionType:
+            free = [cell.cell_contents for cell in thing.__closure__ or ()]
+            parts = [thing.__defaults__, thing.__kwdefaults__, *free]
+            fixed = map(constant, (_function, thing.__code__, thing.__globals__))
+            return "{}({}, {}, ".format(*fixed) + "{}, " * len(parts) + ")", parts
         if kind.__module__.startswith("torch_ext.") and hasattr(thing, "__dict__"):
             return f"{constant(_instance)}({constant(kind)}, {{}})", [vars(thing)]
         return "", ()
 
 
+def _function(code: Any, scope: Any, defaults: Any, keyword_defaults: Any, *free: Any) -> Any:
+    """Each copy gets cells of its own, so a `nonlocal` is not shared even between siblings."""
+    made = FunctionType(code, scope, None, defaults, tuple(map(CellType, free)))
+    made.__kwdefaults__ = keyword_defaults
+    return made
+
+
 def _instance(kind: type, attributes: dict[str, Any]) -> Any:
     made: Any = object.__new__(kind)
-    made.__dict__ = attributes
+    object.__setattr__(made, "__dict__", attributes)  # even if the class is frozen
     return made

@@ -3,6 +3,7 @@
 import gc
 import math
 import random
+from dataclasses import make_dataclass
 from functools import partial
 
 import pytest
@@ -52,12 +53,21 @@ def test_a_template_computes_what_its_plan_does(plan):
 def test_closures_and_partials_get_their_own_sizes():
     def plan(a, b):
         scaled = partial(round, a / b, ndigits=b)
-        return lambda more=b: (scaled(), a + more)
+        return lambda more=b, *, less=a: (scaled(), a + more, less), lambda own=a: own
 
     make, runs = counted(plan)
     made = [make(a, 3) for a in range(1, 6)]
-    assert [each() for each in made] == [(round(a / 3, 3), a + 3) for a in range(1, 6)]
+    for a, (closure, function) in enumerate(made, 1):
+        assert (closure(), function()) == ((round(a / 3, 3), a + 3, a), a)
     assert len(runs) == 3  # for two shapes, and for the template
+
+
+def test_a_frozen_object_gets_its_own_sizes():
+    frozen = make_dataclass("Frozen", ["area"], frozen=True)
+    frozen.__module__ = templates.__name__
+    make, runs = counted(lambda a, b: frozen(a * b))
+    assert [make(a, 2).area for a in range(2, 6)] == [4, 6, 8, 10]
+    assert len(runs) == 3
 
 
 def test_a_size_that_a_template_cannot_reach_is_never_used():
@@ -67,9 +77,17 @@ def test_a_size_that_a_template_cannot_reach_is_never_used():
         list(range(9))[make(3, 4)]
 
 
-def test_a_plan_that_cannot_be_recorded_runs_each_time():
-    make, _ = counted(lambda a, b: {a, a**b})
-    assert [make(a, 2) for a in (2, 3, 4)] == [{2, 4}, {3, 9}, {4, 16}]
+@pytest.mark.parametrize(
+    "plan",
+    [
+        lambda a, b: {a, a**b},
+        lambda a, b: a.bit_count(),
+        lambda a, b: sum([a] * 2000),  # too deep to write, like attention with hundreds of levels
+    ],
+)
+def test_a_plan_that_cannot_be_recorded_runs_each_time(plan):
+    make, _ = counted(plan)
+    assert [make(a, 2) for a in (2, 3, 4)] == [plan(a, 2) for a in (2, 3, 4)]
 
 
 def test_a_kind_keeps_few_templates():

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from triton.runtime import driver
 
-from torch_ext.call.recording import replayed
+from torch_ext.call.recording import is_recording, replayed
 from torch_ext.call.spec import Operand
 from torch_ext.kernels import fallback, reference
 from torch_ext.kernels.backend import Launcher
@@ -99,7 +99,7 @@ class Triton:
             return getattr(backend, family.name)(options, *operands)
 
         def settle() -> Launcher | None:
-            """The launcher for good: proved kernels, or the fallback. None during a capture."""
+            """The launcher for good: proved kernels, or the fallback. None if no proof can run."""
             with _lock:
                 failed = not self._strict and replayed(_has_failed, device.index)
                 reason = _failures[device.index] if failed else _obstacle(device.index)
@@ -120,7 +120,7 @@ class Triton:
         settled = settle()
 
         def settle_and_launch(*tensors: Tensor) -> None:
-            """For a plan that was made during a capture: the first call outside one settles it."""
+            """For a plan that has had no proof: the first call outside a capture settles it."""
             nonlocal settled
             settled = settled or settle()
             (settled or instead(CAPTURING))(*tensors)
@@ -133,8 +133,8 @@ def _has_failed(index: int | None) -> bool:
 
 
 def _passes(family: Family, operands: Sequence[Any], deterministic: bool, planner: Plan) -> bool:
-    """Raises if the proof fails. False during a graph capture, in which none can run."""
-    if replayed(_is_capturing, planner.device):
+    """Raises if the proof fails. False where none can run: in a capture, or on recorded sizes."""
+    if replayed(_is_capturing, planner.device) or is_recording():
         return False
     with contextlib.redirect_stdout(_Muted()):
         prove(family, operands, deterministic, planner)
