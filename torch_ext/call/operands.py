@@ -4,6 +4,7 @@ A decomposed program calls the kernels with whatever it is given, and the tensor
 pass reads may have been changed or replaced since the forward.
 """
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -109,6 +110,15 @@ def check_operands(
     if any(spec.derivative) and not (source.per_point and spec.has_finite_fill):
         raise ValueError(
             f"a derivative needs a finite fill and a vector per point, got {spec.encode()!r}"
+        )
+
+
+def check_countable(result: Operand) -> None:
+    """For real sizes. A `size` that fits may not with the batch and the channels."""
+    if math.prod(result.shape) >= 2**63:
+        raise ValueError(
+            f"the result {show(result.shape)} must come to fewer than 2^63 elements; "
+            "ask for a smaller size"
         )
 
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch_ext.call.modes import MODES
 from torch_ext.call.operands import (
     Footprint,
+    check_countable,
     check_operands,
     check_storage,
     footprint,
@@ -74,6 +75,7 @@ def plan_pull(
 ) -> Callable[[Tensor, Tensor], Tensor]:
     image, grid = operands
     samples = pull_result(spec, image, grid, points)
+    check_countable(samples)
     if spec.vanishes or 0 in samples.shape:
         return _zeros(samples)
     launch = _backend(spec, image, grid, backend).plan_pull(spec, image, grid, samples)
@@ -89,6 +91,7 @@ def _plan_push(
 ) -> Callable[[Tensor, Tensor], Tensor]:
     samples, grid = operands
     image = push_result(spec, samples, grid, shape)
+    check_countable(image)
     if spec.vanishes or 0 in samples.shape:
         return _zeros(image)
     if not samples.dtype.is_floating_point:

@@ -89,6 +89,8 @@ WRONG_VALUES = {
     r"size must hold 2 .*without N and C": lambda: affine_sample(IMAGE, THETA, IMAGE.shape),
     r"at least 0.*got \(4, -1\)": lambda: affine_sample(IMAGE, THETA, (4, -1)),
     r"fewer than 2\^63 elements": lambda: affine_sample(IMAGE, THETA, (2**40, 2**40)),
+    r"result .* fewer than 2\^63": lambda: affine_sample(IMAGE, THETA, (2**40, 2**22)),
+    r"result .* smaller size": lambda: splat(IMAGE, GRID, (2**40, 2**22)),
     r"size must hold 1 to 3": lambda: splat(IMAGE, GRID, IMAGE.shape),
     r"at least 1.*got \(0, 5\)": lambda: splat(IMAGE, GRID, (0, 5)),
     r"values must be \(N, C, 4, 5\)": lambda: splat(IMAGE.mT, GRID, (4, 5)),
