@@ -50,6 +50,7 @@ class Rule {
     // One tap never repays a copy, and neither does one channel.
     if ((problem_.is_nearest() && reads_) || problem_.stack) return best;
     for (Strategy copied : {planes(true), pixels_copied()}) {
+      if (best.direct && copied.lanes == Lanes::points) continue;  // its planes are contiguous
       const bool is_cached = copy_bytes(copied.group) <= CACHED_COPY;
       if (pattern == Pattern::scattered && best.direct && !is_cached) copied.channel_cycles *= 2.5;
       if (is_affordable(copied.group) && cycles(copied) < cycles(best)) best = copied;
@@ -97,7 +98,8 @@ class Rule {
   }
 
   Strategy direct(bool sorts) const {
-    Strategy strategy = {Lanes::points, false, false, channels_, 1, 0, 0, locate_ / 2, 0};
+    Strategy strategy = {Lanes::points, false, false, channels_, 1, 0, 0, 0, 0};
+    strategy.point_cycles = locate_ * (problem_.pulls() ? 0.5 : 2);
     strategy.direct = true;
     strategy.sorts = sorts;
     strategy.step = divide_up(channels_, divide_up(channels_, MAX_DIRECT_CHANNELS));
