@@ -39,7 +39,7 @@ def against_other_libraries(job: Job, pass_: str, settings: Settings) -> Record:
         for mine, theirs in zip(ours, expected, strict=True):
             alike = mine.shape == theirs.shape
             error = (mine - theirs).norm() / theirs.norm() if alike else math.inf
-            if not error <= job.tolerance:
+            if not (error <= job.tolerance or torch.equal(mine, theirs)):  # both may be all 0
                 raise WrongResult(
                     f"{job.name}: {OURS} differs from {peer} by {error:.2g} of its size, "
                     f"and {job.tolerance:.2g} is allowed"

@@ -22,7 +22,7 @@ from scripts.benchmarks.sampler.workloads import Workload
 
 
 def run(args: argparse.Namespace) -> int:
-    """Returns the exit status: 1 if some row could not be timed, 2 if there was none to time."""
+    """Returns the exit status: 1 if some row could not be timed, 2 if nothing could be."""
     if args.device == "cuda" and not torch.cuda.is_available():
         print("bench: --device cuda needs a GPU, and torch sees none", file=sys.stderr)
         return 2
@@ -39,6 +39,12 @@ def run(args: argparse.Namespace) -> int:
         for name, (_, cases) in chosen.items():
             print(f"{name}:", *(case.name for case in cases))
         return 0
+
+    try:  # now, and not after minutes of timing
+        args.output.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        print(f"bench: --output must be a folder: {error}", file=sys.stderr)
+        return 2
 
     machine = describe_machine(args.device)
     print(", ".join(f"{key} {value}" for key, value in machine.items()))
@@ -88,7 +94,6 @@ def _measure(
 
 
 def _write(data: dict[str, object], args: argparse.Namespace) -> None:
-    args.output.mkdir(parents=True, exist_ok=True)
     path = args.output / f"{'-'.join(filter(None, ['bench', args.device, args.isa]))}.json"
     path.write_text(json.dumps(data, indent=1) + "\n")
     print(f"\nWrote {path}")
