@@ -33,7 +33,7 @@ from torch_ext.dispatch.torch_private import (
     is_watched,
 )
 
-WORTH_ASKING = 2**14  # asking the engine costs more than a smaller image's gradient
+WORTH_ASKING = 2**20  # elements; the engine may answer with an exception, which takes 100 µs
 WAYS_PER_SHAPE = 4  # such as two layouts, each with and without a gradient
 
 Run = Callable[[Tensor, Tensor], Tensor]
@@ -201,7 +201,8 @@ class GridSampleFunction(torch.autograd.Function, metaclass=_OwnApply):
         check_unchanged("input", image, *route.image)
         check_unchanged(SOURCES[spec.source].name, grid, *route.grid)
         for_image, for_grid, _ = ctx.needs_input_grad
-        if for_image and for_grid and image.numel() > WORTH_ASKING:
+        # Pushing a sample costs about as much as zeroing eight pixels.
+        if for_image and for_grid and image.numel() + 8 * grad.numel() > WORTH_ASKING:
             for_image = is_wanted(ctx, 0)
         if torch.is_grad_enabled() or not (are_plain(grad, image) and is_plain(grid)):
             return *pull_backward(image, grad, grid, spec, for_image, for_grid), None
