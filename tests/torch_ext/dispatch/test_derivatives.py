@@ -195,7 +195,7 @@ def test_a_result_may_be_changed_in_place_but_a_saved_input_may_not(device):
 
 def test_no_image_gradient_is_made_that_nobody_asked_for(monkeypatch):
     case, asked, slope = (
-        Case(sizes=(470, 490), dtypes=(torch.float64, torch.float64)),
+        Case(sizes=(530, 510), dtypes=(torch.float64, torch.float64)),
         [],
         plans.slope,
     )
