@@ -13,11 +13,12 @@ from pathlib import Path
 
 import onnx
 import torch
+import torch.nn.functional as F
 
 import onnx_export
 import torch_ext
 from onnx_export.cli import main
-from torch_ext import nn
+from torch_ext import flow, nn
 
 COMMANDS = ("export", "lower", "check", "inspect", "repair")
 SIZES = {0: "batch", 2: "height", 3: "width"}
@@ -63,6 +64,60 @@ class Small(torch.nn.Module):
         return torch_ext.splat(image, grid, (4, 5), padding_mode=("circular", "border"))
 
 
+def build_further_layers():
+    """As `build_layers`, with the options that need version 2 of a layer's state."""
+    layers = torch.nn.ModuleDict(
+        {
+            "field": nn.DeformationField((4, 4), basis="bspline"),
+            "warp": nn.Warp("bspline", "constant", fill=(0.5, -2.0)),
+        }
+    )
+    layers.functions = [
+        getattr(module, name)
+        for module in (torch_ext, flow)
+        for name in module.__all__
+        if inspect.isfunction(getattr(module, name))
+    ]
+    with torch_ext.patch():  # a model that was built under the patch may hold these
+        layers.stand_ins = F.grid_sample, torch.grid_sampler, torch.affine_grid_generator
+    return layers.eval()
+
+
+def run_further_layers(layers, image, grid):
+    return layers.warp(layers.field(image), grid.permute(0, 3, 1, 2))
+
+
+class EveryOp(torch.nn.Module):
+    """One call for each op of the ONNX domain, for an image (N, 2, 6, 7) and a grid of its size."""
+
+    def forward(self, image, grid):
+        value, locations = image.flatten(2).mT[:, :, None], grid[:, :, None, None] / 2 + 0.5
+        return (
+            torch_ext.warp(image, grid.permute(0, 3, 1, 2), padding_mode="border"),
+            torch_ext.splat(image, grid, (4, 5), "nearest"),
+            torch_ext.grid_sample(image, grid, weights=image[:, 0]),
+            torch_ext.deformable_attention(value, [(6, 7)], locations, locations[..., 0]),
+            torch_ext.correlate(image, image, grid * 4, (1, 0)),
+            torch_ext.spline_coefficients(image, "reflection"),
+        )
+
+
+class EveryCall(EveryOp):
+    def forward(self, image, grid):
+        field, matrix = grid.permute(0, 3, 1, 2), grid[:, 0, :3].mT
+        return (
+            *super().forward(image, grid),
+            torch_ext.grid_sample(image, grid, "bicubic", "constant", fill=(1.0, 2.0)),
+            torch_ext.GridSampleFunction.apply(image, grid, "nearest", "reflection", True),
+            torch_ext.affine_sample(image, matrix, (3, 4)),
+            torch_ext.resample(image, matrix, (3, 2), order="ij", supersample=(2, 1)),
+            torch_ext.resample(image.gt(0).int(), image[:, 0, :3, :3], (2, 3), "label", "border"),
+            flow.compose(field, image),
+            flow.integrate(field, 1),
+            flow.jacobian_determinant(field[..., :2, :2]),
+        )
+
+
 def parameters_of(function):
     return [
         [each.name, each.kind.name, None if each.default is each.empty else repr(each.default)]
@@ -73,7 +128,7 @@ def parameters_of(function):
 def signatures():
     """The parameters of each public function, class and method, and None for other members."""
     found = {}
-    for package in (torch_ext, nn, onnx_export):
+    for package in (torch_ext, flow, nn, onnx_export):
         for name in package.__all__:
             public, path = getattr(package, name), f"{package.__name__}.{name}"
             found[path] = parameters_of(public) if inspect.isfunction(public) else None
@@ -104,32 +159,51 @@ def flags():
 
 
 def schemas():
-    names = ("sample", "splat", "pull", "push", "slope", "push_and_slope")
-    return {name: str(getattr(torch.ops.gridwarp, name).default._schema) for name in names}
+    ours = (x for x in torch._C._jit_get_all_schemas() if x.name.startswith("gridwarp::"))
+    return dict(sorted((each.name.removeprefix("gridwarp::"), str(each)) for each in ours))
 
 
-def record(folder):
-    torch.manual_seed(0)
-    layers = build_layers().requires_grad_(False)
-    for parameter in layers.parameters():
-        parameter += 0.1 * torch.randn(parameter.shape)
-    inputs = torch.randn(3, 2, 6, 7), torch.rand(3, 6, 7, 2) * 2.4 - 1.2
-    torch.save(layers.state_dict(), folder / "checkpoint.pt")
-    torch.save(layers, folder / "pickled.pt")
-
-    program = torch.export.export(Small(), inputs)
+def save_programs(model, inputs, folder, prefix=""):
+    program = torch.export.export(model, inputs)
     for name, stage in (("program", program), ("decomposed", program.run_decompositions())):
         for node in stage.graph.nodes:
             node.meta.pop("stack_trace", None)
             node.meta.pop("from_node", None)
-        torch.export.save(stage, folder / f"{name}.pt2")
+        torch.export.save(stage, folder / f"{prefix}{name}.pt2")
 
-    exported = folder / "exported.onnx"
+
+def save_layers(layers, folder, prefix=""):
+    for parameter in layers.requires_grad_(False).parameters():
+        parameter += 0.1 * torch.randn(parameter.shape)
+    torch.save(layers.state_dict(), folder / f"{prefix}checkpoint.pt")
+    torch.save(layers, folder / f"{prefix}pickled.pt")
+    return layers
+
+
+def save_export(model, inputs, path, shapes):
+    onnx_export.export(model, inputs, path, dynamic_shapes=shapes)
+    assert not any(node.metadata_props for node in onnx.load(path).graph.node)
+
+
+def record(folder):
+    torch.manual_seed(0)
+    layers = save_layers(build_layers(), folder)
+    further = save_layers(build_further_layers(), folder, "further-")
+    inputs = torch.randn(3, 2, 6, 7), torch.rand(3, 6, 7, 2) * 2.4 - 1.2
+    save_programs(Small(), inputs, folder)
+    save_programs(EveryCall(), inputs, folder, "every-call-")
     shapes = SIZES, {0: "batch", 1: "height", 2: "width"}
-    onnx_export.export(Whole(layers), inputs, exported, dynamic_shapes=shapes)
-    assert not any(node.metadata_props for node in onnx.load(exported).graph.node)
+    save_export(Whole(layers), inputs, folder / "exported.onnx", shapes)
+    save_export(EveryOp().eval(), inputs, folder / "every-op.onnx", ({0: "batch"},) * 2)
 
-    results = {"inputs": inputs, "whole": Whole(layers)(*inputs), "small": Small()(*inputs)}
+    results = {
+        "inputs": inputs,
+        "whole": Whole(layers)(*inputs),
+        "small": Small()(*inputs),
+        "further": run_further_layers(further, *inputs),
+        "every op": EveryOp()(*inputs),
+        "every call": EveryCall()(*inputs),
+    }
     torch.save(results, folder / "results.pt")
     surface = {"signatures": signatures(), "flags": flags(), "schemas": schemas()}
     lines = (
