@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "api.h"
+#include "driver/memory.h"
 #include "launch.h"
 
 namespace nb = nanobind;
@@ -14,9 +15,10 @@ using namespace gridwarp;
 
 namespace {
 
+char* at(std::uintptr_t address) { return reinterpret_cast<char*>(address); }
+
 void launch(const Plan& plan, std::uintptr_t image, std::uintptr_t grid, std::uintptr_t samples,
             std::uintptr_t grid_grad, std::uintptr_t image_grad, int threads) {
-  const auto at = [](std::uintptr_t address) { return reinterpret_cast<char*>(address); };
   run_on_pool(plan, Pointers{at(image), at(grid), at(samples), at(grid_grad), at(image_grad)},
               threads);
 }
@@ -26,6 +28,10 @@ void launch(const Plan& plan, std::uintptr_t image, std::uintptr_t grid, std::ui
 NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // cached plans outlive the module
   module.def("supported_isas", supported_isas);
+  module.def(
+      "prefer_huge_pages",
+      [](std::uintptr_t address, int64_t bytes) { prefer_huge_pages(at(address), bytes); },
+      "address"_a, "bytes"_a);
 
   nb::enum_<Type>(module, "Type")
       .value("float16", Type::float16)
