@@ -24,26 +24,23 @@ void slope_and_push(const Geometry& geometry, const Taps& taps, const Block& sou
 
   sum_over_channels<R>(geometry, table, source, [&](int64_t i, auto& pixels, V(&sums)[R]) INLINED {
     weights.template read<Lanes::channels>(table, i);
-    // place(tap, c) is the address of the gradient for channel c of that tap.
-    const auto visit = [&](auto place) INLINED {
+    // A tap's gradient starts `skip` bytes after its place.
+    const auto visit = [&](const auto& places, std::uintptr_t skip) INLINED {
       for_each_channel_vector<V>(channels, [&](int64_t c, Mask<V> fresh) INLINED {
+        // Opaque, or GCC spills a second address for each tap.
+        const std::uintptr_t shift = opaque(c * sizeof(float) + skip);
         fetch_lead(pixels, samples + i * stride, c, lead);
-        prefetch(place(N - 1, c) + lead * sizeof(float));
+        prefetch(std::uintptr_t(places[N - 1]) + shift + lead * sizeof(float));
         const V sample = keep(fresh, load<V>(samples + i * stride + c));
         weights.add_slopes([&](int tap) INLINED { return load<V>(pixels[tap] + c); }, sample, sums);
         weights.spread(sample, [&](int tap, V weight, V value) INLINED {
-          void* const total = reinterpret_cast<void*>(place(tap, c));
+          void* const total = reinterpret_cast<void*>(std::uintptr_t(places[tap]) + shift);
           store(total, multiply_add(weight, value, load<V>(total)));
         });
       });
     };
-    if (table.states[i] == WHOLE && ownership.owns_box(table.corners[i])) {
-      return visit([&](int tap, int64_t c) INLINED {
-        std::uintptr_t shift = c * sizeof(float) + apart;
-        asm("" : "+r"(shift));  // or GCC spills a second address for each tap
-        return address(pixels[tap]) + shift;
-      });
-    }
+    if (table.states[i] == WHOLE && ownership.owns_box(table.corners[i]))
+      return visit(pixels, apart);
     std::uintptr_t places[N];
     UNROLL for (int tap = 0; tap < N; ++tap) {
       const std::uintptr_t pixel = address(pixels[tap]);
@@ -51,7 +48,7 @@ void slope_and_push(const Geometry& geometry, const Taps& taps, const Block& sou
                             ownership.owns(Index((pixel - image) / sizeof(float)));
       places[tap] = is_owned ? pixel + apart : address(target.spare_pixel);
     }
-    visit([&](int tap, int64_t c) INLINED { return places[tap] + c * sizeof(float); });
+    visit(places, 0);
   });
 }
 

@@ -96,6 +96,14 @@ INLINE void repeat(Step step) {
   }
 }
 
+// Hides where a value came from, so that the compiler works out anew whatever depends on it. That
+// is quicker than keeping more addresses than there are registers.
+template <class T>
+INLINE T opaque(T value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 INLINE void prefetch(std::uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address));
 }

@@ -6,13 +6,7 @@
 
 namespace gridwarp::GRIDWARP_ISA::direct {
 
-// Hides where a value came from. Otherwise GCC keeps an address per lane and row, on the stack.
-template <class T>
-INLINE T opaque(T value) {
-  asm volatile("" : "+r"(value));
-  return value;
-}
-
+// Addresses are `opaque`, or GCC keeps one per lane and row, on the stack.
 template <int R, Walk K>
 class Planes {
  public:
