@@ -188,7 +188,7 @@ std::vector<std::string> Plan::describe(const Executor& executor, Pattern patter
     const Strategy& strategy = pass.strategy;
     constexpr const char* LANES[] = {"planes", "pixels", "quads"};
     std::string text = LANES[int(strategy.lanes)];
-    if (strategy.direct) text += strategy.sorts ? " sorted" : " direct";
+    if (strategy.direct()) text += strategy.sorts() ? " sorted" : " direct";
     if (strategy.columns) text += " tiled";
     if (pass.problem.stack) text += " stacked";
     if (strategy.copies_image || strategy.sums_in_scratch) text += " copied";

@@ -16,12 +16,6 @@ bool has_countable_rows(const View& flow) {
          *std::max_element(flow.sizes, flow.sizes + flow.rank) <= 1 << 24;
 }
 
-// The values of a tensor that is flat, from one point on.
-Matrix in_place(const View& view, char* data, int64_t entry, int64_t channel, int64_t first) {
-  const Matrix whole = {view.at(data, entry, channel), view.channel_stride, view.point_stride};
-  return from_point(whole, first, view.item);
-}
-
 }  // namespace
 
 void Worker::locate_directly(const Chunk& chunk) {
@@ -33,14 +27,14 @@ void Worker::locate_directly(const Chunk& chunk) {
                                 {components, chunk.points.begin, adds_positions, stack});
   };
   taps_.count = chunk.count();
-  if (!pass_.strategy.sorts && !problem_.has_matrix() && suits_direct_kernels(grid) &&
+  if (!pass_.strategy.sorts() && !problem_.has_matrix() && suits_direct_kernels(grid) &&
       (!is_flow || has_countable_rows(grid)))
     return locate(in_place(grid, data_.grid, chunk.entry, 0, chunk.points.begin), is_flow);
 
   place(pass_, data_.grid, chunk.entry, chunk.points, taps_);
   const Matrix coordinates = by_component(problem_, taps_.coordinates, pass_.pitch, sizeof(float));
   locate(coordinates, false);
-  if (!pass_.strategy.sorts) return;
+  if (!pass_.strategy.sorts()) return;
   const Matrix sorted = {scratch_ + pass_.scratch.sorted, pass_.pitch, 1};
   order_points(taps_, pass_.source.span);
   sort_rows(taps_, coordinates, sorted, problem_.rank());
@@ -51,7 +45,7 @@ Range Worker::sweep_directly(const Chunk& chunk, bool only_push) {
   locate_directly(chunk);
   const DirectKernels& kernels = pass_.kernels.direct;
   const Geometry& geometry = pass_.geometry;
-  const bool sorts = pass_.strategy.sorts, pushes = problem_.image_grad.has_value();
+  const bool sorts = pass_.strategy.sorts(), pushes = problem_.image_grad.has_value();
   const bool slopes = problem_.grid_grad && !only_push;
   const Range span = pushes ? kernels.span(geometry, taps_) : Range{};
   const int64_t reach = cleared_for(span);

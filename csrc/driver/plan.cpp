@@ -38,7 +38,7 @@ ScratchLayout lay_out_scratch(const Pass& pass, const Isa& isa) {
   };
   const auto rows = [&](int64_t count, int64_t item) { return take(count * pass.pitch * item); };
   layout.coordinates = rows(rank, item_size(problem.coordinate));
-  layout.corners = take((pass.pitch + pass.strategy.direct * DIRECT_LEAD) * isa.index_bytes);
+  layout.corners = take((pass.pitch + pass.strategy.direct() * DIRECT_LEAD) * isa.index_bytes);
   layout.states = rows(1, isa.index_bytes);
   layout.weights = rows(rank * (per_axis == 4 ? 4 : per_axis - 1), pass.item);
   layout.rates = rows(slopes && per_axis == 4 ? rank * 4 : 0, pass.item);
@@ -47,7 +47,7 @@ ScratchLayout lay_out_scratch(const Pass& pass, const Isa& isa) {
   layout.offsets = rows(pass.geometry.boxed ? 0 : rank * per_axis, isa.index_bytes);
   for (int64_t& list : layout.lists) list = take(pass.pitch / 2 * sizeof(std::int32_t));
   layout.stage = rows(pass.stages * pass.strategy.step, std::max(pass.item, problem.samples.item));
-  layout.sorted = rows(pass.strategy.sorts * MAX_DIRECT_CHANNELS, pass.item);
+  layout.sorted = rows(pass.strategy.sorts() * MAX_DIRECT_CHANNELS, pass.item);
   layout.totals = rows(problem.averages() * pass.strategy.step, sizeof(double));
   const int64_t ballots = problem.mode.votes ? problem.subsamples() * problem.taps() : 0;
   layout.ballots = take(ballots * pass.strategy.chunk * VOTE_BYTES);
@@ -87,7 +87,7 @@ Pass make_pass(const Problem& problem, const Isa& isa, Pattern pattern) {
   pass.kernels =
       isa.kernels({problem.rank(), problem.mode.taps, strategy.lanes,
                    strategy.copies_image ? sum : image.dtype, problem.coordinate, sum,
-                   problem.averages(), problem.mode.votes, problem.is_plain(), strategy.walk()});
+                   problem.averages(), problem.mode.votes, problem.is_plain(), strategy.walk});
   pass.read_grid = isa.mover(problem.grid.dtype, problem.coordinate);
   pass.write_grid_grad = isa.mover(sum, problem.grid.dtype);
   pass.read_matrix = isa.mover(problem.grid.dtype, Dtype::float64);
@@ -118,7 +118,7 @@ Pass make_pass(const Problem& problem, const Isa& isa, Pattern pattern) {
   const int64_t lead = turns * round_up(by_pixel ? 64 : 256, row);
   pass.lead = image.points > 4096 && !problem.stack ? lead * pass.target.pixel_stride : 0;
   // The direct kernels know the corners of later points, so they need only a margin.
-  if (strategy.direct) pass.lead = problem.stack ? 0 : 2 * row;
+  if (strategy.direct()) pass.lead = problem.stack ? 0 : 2 * row;
   pass.scratch = lay_out_scratch(pass, isa);
   pass.copy_bytes = round_up(strategy.group * image.points * pass.item, CACHE_LINE);
   pass.slope_bytes = problem.rank() * pass.pitch * pass.item;

@@ -50,7 +50,7 @@ inline Schedule make_schedule(const Pass& pass, const Executor& executor) {
   // Sharing an image costs extra. In a push, a chunk that reaches into the parts of two threads is
   // visited by both, which also changes the order of the sums.
   const int64_t chunks = pass.chunks * pass.entries;
-  const double pushing = strategy.direct && !strategy.sorts ? 1.2 : 1.4;
+  const double pushing = strategy.direct() && !strategy.sorts() ? 1.2 : 1.4;
   const double friction = problem.image_grad ? pushing : strategy.copies_image ? 1.2 : 1.02;
   double least = friction * images * cycles(channels) * divide_up(chunks, threads) / chunks;
   Schedule best = {threads, true, 1, 1};

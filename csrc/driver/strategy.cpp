@@ -50,9 +50,10 @@ class Rule {
     // One tap never repays a copy, and neither does one channel.
     if ((problem_.is_nearest() && reads_) || problem_.stack) return best;
     for (Strategy copied : {planes(true), pixels_copied()}) {
-      if (best.direct && copied.lanes == Lanes::points) continue;  // its planes are contiguous
+      if (best.direct() && copied.lanes == Lanes::points) continue;  // its planes are contiguous
       const bool is_cached = copy_bytes(copied.group) <= CACHED_COPY;
-      if (pattern == Pattern::scattered && best.direct && !is_cached) copied.channel_cycles *= 2.5;
+      if (pattern == Pattern::scattered && best.direct() && !is_cached)
+        copied.channel_cycles *= 2.5;
       if (is_affordable(copied.group) && cycles(copied) < cycles(best)) best = copied;
     }
     return best;
@@ -74,9 +75,9 @@ class Rule {
     const auto& gradient = problem_.image_grad;
     bool fits = has_narrow_offsets_ && image_.dtype == Dtype::float32 &&
                 problem_.coordinate == Dtype::float32 && problem_.mode.taps == 2 &&
-                problem_.rank() > 1 && !problem_.averages() && problem_.fill.bits == 0 &&
-                problem_.fills.empty() && image_.strides[image_.rank - 1] == 1 &&
-                (!gradient || gradient->has_planes()) &&
+                !problem_.mode.votes && problem_.rank() > 1 && !problem_.averages() &&
+                problem_.fill.bits == 0 && problem_.fills.empty() &&
+                image_.strides[image_.rank - 1] == 1 && (!gradient || gradient->has_planes()) &&
                 (channels_ <= MAX_DIRECT_CHANNELS || problem_.samples.channel_stride != 1);
     for (int a = 0; a < problem_.rank(); ++a) {
       fits &= image_.sizes[a] > 1 && !problem_.derivative[a] &&
@@ -100,9 +101,8 @@ class Rule {
   Strategy direct(bool sorts) const {
     Strategy strategy = {Lanes::points, false, false, channels_, 1, 0, 0, 0, 0};
     strategy.point_cycles = locate_ * (problem_.pulls() ? 0.5 : 2);
-    strategy.direct = true;
-    strategy.sorts = sorts;
     strategy.step = divide_up(channels_, divide_up(channels_, MAX_DIRECT_CHANNELS));
+    strategy.walk = sorts ? Walk::sorted : strategy.step > 1 ? Walk::several : Walk::single;
     // A chunk's first pixels are not prefetched, so the more planes, the longer it is.
     const int64_t limit = DIRECT_CHUNK * (sorts ? 8 : strategy.step < channels_ ? 4 : 1);
     strategy.chunk = even_chunk(problem_.samples.points, limit);

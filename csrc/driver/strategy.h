@@ -14,14 +14,11 @@ struct Strategy {
   int64_t step;          // channels per call of a kernel
   int64_t chunk;         // points whose taps are found at once
   double point_cycles, channel_cycles;  // estimates per point: once, and for each channel
-  int64_t columns = 0;  // if not 0, a chunk is a tile of the samples with rows this long
-  bool direct = false;  // see kernels/direct/cells.h
-  bool sorts = false;   // see sorting.h
+  int64_t columns = 0;     // if not 0, a chunk is a tile of the samples with rows this long
+  Walk walk = Walk::none;  // see kernels/direct/cells.h and sorting.h
 
-  Walk walk() const {
-    return !direct ? Walk::none : sorts ? Walk::sorted : step > 1 ? Walk::several : Walk::single;
-  }
-
+  bool direct() const { return walk != Walk::none; }
+  bool sorts() const { return walk == Walk::sorted; }
   int64_t rows() const { return chunk / columns; }
 
   // Whether a copy is channels-last, with each pixel padded to whole vectors.

@@ -12,6 +12,13 @@ inline Matrix from_point(Matrix matrix, int64_t point, int64_t item) {
   return matrix;
 }
 
+// The values of a tensor that is flat, from one point on.
+inline Matrix in_place(const View& view, char* data, int64_t entry, int64_t channel,
+                       int64_t first) {
+  const Matrix whole = {view.at(data, entry, channel), view.channel_stride, view.point_stride};
+  return from_point(whole, first, view.item);
+}
+
 // Copies some points of a tensor to the start of `scratch`, whose elements take `item` bytes.
 inline void read(Move move, const View& view, char* data, int64_t channels, Range points,
                  const Matrix& scratch, int64_t item) {

@@ -170,10 +170,8 @@ void Worker::locate(const Chunk& chunk) {
 // Where the kernels find a chunk's samples. Staged samples that they read are copied there first.
 Matrix Worker::samples_of(const Chunk& chunk, int64_t channel, int64_t count) {
   const View& view = problem_.samples;
+  if (!pass_.stages) return in_place(view, data_.samples, chunk.entry, channel, chunk.points.begin);
   char* data = view.at(data_.samples, chunk.entry, channel);
-  if (!pass_.stages)
-    return from_point({data, view.channel_stride, view.point_stride}, chunk.points.begin,
-                      view.item);
   char* rows = scratch_ + pass_.scratch.stage;
   const Matrix stage = pass_.strategy.lanes == Lanes::points
                            ? Matrix{rows, pass_.pitch, 1}
@@ -239,7 +237,7 @@ void Worker::write_samples(const Chunk& chunk, int64_t channel, int64_t count, c
 
 // Locates a chunk, and runs the kernels on it, a few channels at a time.
 Range Worker::sweep(const Chunk& chunk, bool only_push) {
-  if (pass_.strategy.direct) return sweep_directly(chunk, only_push);
+  if (pass_.strategy.direct()) return sweep_directly(chunk, only_push);
   locate(chunk);
   const Kernels& kernels = pass_.kernels;
   const Geometry& geometry = pass_.geometry;

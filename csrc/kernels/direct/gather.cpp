@@ -78,13 +78,15 @@ void slope(const Geometry& geometry, const Taps& taps, const Block& block, const
   for (int64_t i = 0; i < table.count; i = opaque(i + W)) {
     const Cells<R> cells(table, i);
     planes.advance(cells);
+    const auto gain = [&](int a)
+                          INLINED { return folds ? load<V>(table.gains(a) + i) : scales[a]; };
     V sums[R] = {};
     if (cells.is_inside()) {
       const auto weights = cells.inner_weights();
       for_each_box<true>(planes, i, cells, [&](auto pixel, const float* samples) INLINED {
         weights.add_slopes(pixel, load<V>(samples), sums);
       });
-      UNROLL for (int a = 0; a < R; ++a) sums[a] *= folds ? load<V>(table.gains(a) + i) : scales[a];
+      UNROLL for (int a = 0; a < R; ++a) sums[a] *= gain(a);
     } else {
       const auto weights = cells.weights();
       for_each_cell(planes, i, cells, [&](auto pixel, const float* samples) INLINED {
@@ -94,7 +96,7 @@ void slope(const Geometry& geometry, const Taps& taps, const Block& block, const
       UNROLL for (int a = 0; a < R; ++a) {
         // Over an edge, the only tap is the other one of its box.
         const Mask<V> mirrored = (cells.offsets[a] < 0) | (cells.offsets[a] >= 1);
-        const V slope = sums[a] * (folds ? load<V>(table.gains(a) + i) : scales[a]);
+        const V slope = sums[a] * gain(a);
         sums[a] = keep(found, mirrored ? -slope : slope);
       }
     }
