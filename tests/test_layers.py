@@ -6,11 +6,24 @@ from pathlib import Path
 
 import pytest
 
+import torch_ext
+from torch_ext.dispatch.kernel import KERNELS
+
 ROOT = Path(__file__).parent.parent
 # In each folder, a part imports only from those before it.
 LAYERS = {
     "": ["torch_ext", "onnx_export"],
-    "torch_ext": ["call", "kernels", "stock", "dispatch", "functional", "flow", "patching", "nn"],
+    "torch_ext": [
+        "call",
+        "kernels",
+        "stock",
+        "dispatch",
+        "operations",
+        "functional",
+        "flow",
+        "patching",
+        "nn",
+    ],
     "torch_ext.kernels": ["backend", "reference", "fallback", "cpu", "cuda"],
     "onnx_export": [
         "library",
@@ -76,6 +89,16 @@ def test_an_import_from_a_later_layer_is_caught():
     source = "def late():\n    from torch_ext.dispatch import eager"
     found = upward("torch_ext", {"torch_ext.call.spec": imports_in(source)})
     assert found == [("torch_ext.call.spec", "torch_ext.dispatch.eager")]
+
+
+def test_dispatch_names_no_kernel():
+    names = {each.name for each in KERNELS} | set(torch_ext.__all__) - {"backends", "use_backend"}
+    for path in (ROOT / "torch_ext/dispatch").glob("*.py"):
+        nodes = ast.walk(ast.parse(path.read_text("utf-8")))
+        words = {
+            getattr(x, field, None) for x in nodes for field in ("id", "attr", "name", "value")
+        }
+        assert not names & {x.removeprefix("plan_") for x in words if isinstance(x, str)}, path
 
 
 def test_no_modules_import_each_other():

@@ -4,9 +4,10 @@ import sys
 
 from torch_ext import flow, nn
 from torch_ext.call.spec import GridSampleMode
+from torch_ext.dispatch import eager as _eager
 from torch_ext.dispatch.choice import backends, use_backend
-from torch_ext.dispatch.eager import GridSampleFunction
 from torch_ext.functional import (
+    GridSampleFunction,
     affine_sample,
     correlate,
     deformable_attention,
@@ -18,10 +19,13 @@ from torch_ext.functional import (
 )
 from torch_ext.patching import patch
 
-# Users' pickles name these two classes by the modules that held them in the first release.
-sys.modules["torch_ext.eager"] = sys.modules[GridSampleFunction.__module__]
+# Users' pickles name these two classes by the modules that held them in earlier releases, and
+# torch's `safe_globals` compares that name with `__module__`.
+sys.modules["torch_ext.eager"] = _eager
 sys.modules["torch_ext.spec"] = sys.modules[GridSampleMode.__module__]
-GridSampleMode.__module__ = "torch_ext.spec"  # torch's `safe_globals` compares this name
+vars(_eager)["GridSampleFunction"] = GridSampleFunction
+GridSampleFunction.__module__ = _eager.__name__
+GridSampleMode.__module__ = "torch_ext.spec"
 
 __all__ = [
     "GridSampleFunction",

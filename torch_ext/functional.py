@@ -4,12 +4,17 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.autograd.function import FunctionMeta
 
 from torch_ext.call.arguments import check_tensors, show
-from torch_ext.call.options import Fill, as_tuple, check_counts, check_options, check_size
-from torch_ext.dispatch import fused_calls  # noqa: F401 (it registers ops)
-from torch_ext.dispatch.eager import Call, call_op, sample, sample_by_op
+from torch_ext.call.options import Fill, check_counts, check_size
+from torch_ext.dispatch.autograd import KernelFunction
+from torch_ext.dispatch.eager import call
 from torch_ext.dispatch.torch_private import shape_to_check
+from torch_ext.operations import attend, prefilter, sample
+from torch_ext.operations import correlate as correlation
+from torch_ext.operations import splat as splatting
+from torch_ext.operations.pull_push_slope import pull
 
 
 def grid_sample(
@@ -45,11 +50,36 @@ def grid_sample(
     Returns:
         `(N, C, *points)` of the input's type; channels-last if the input is.
     """
-    call = mode, padding_mode, align_corners, coords, order, fill
+    options = mode, padding_mode, align_corners, coords, order, fill
     if weights is None:
-        return sample(input, grid, call)
-    check_tensors(weights=weights)
-    return sample_by_op(input, grid, Call(*call), weights=weights)
+        return call("grid_sample", sample.at_grid, options, input=input, grid=grid)
+    return call(
+        "grid_sample", sample.with_weights, options, input=input, grid=grid, weights=weights
+    )
+
+
+class _OwnApply(FunctionMeta):
+    """torch.compile goes past the `apply` of a Function whose metaclass is exactly torch's."""
+
+
+@pull.recorded_by
+class GridSampleFunction(KernelFunction, torch.autograd.Function, metaclass=_OwnApply):
+    """The autograd Function behind `grid_sample`, `warp` and `affine_sample`.
+
+    `apply(input, grid, mode, padding_mode, align_corners)` samples `input` `(N, C, *spatial)` at
+    `grid` `(N, *points, D)` and returns `(N, C, *points)`, as `grid_sample` does.
+    """
+
+    @classmethod
+    def apply(  # type: ignore[override]
+        cls,
+        input: Tensor,
+        grid: Tensor,
+        mode: str = "bilinear",
+        padding_mode: str | Sequence[str] = "zeros",
+        align_corners: bool | None = None,
+    ) -> Tensor:
+        return grid_sample(input, grid, mode, padding_mode, align_corners)
 
 
 def warp(
@@ -67,7 +97,8 @@ def warp(
     Zero flow returns a finite input exactly. Reflection mirrors about the outer pixel centres.
     The options are those of `grid_sample`.
     """
-    return sample(input, flow, (mode, padding_mode, True, "pixel", order, fill, "flow"))
+    options = "flow", (), (), mode, padding_mode, True, "pixel", order, fill
+    return call("warp", sample.at_source, options, input=input, flow=flow)
 
 
 def affine_sample(
@@ -85,8 +116,9 @@ def affine_sample(
     `input` is `(N, C, *spatial)`, `theta` is `(N, D, D + 1)` and the result is `(N, C, *size)`:
     `size` holds the D spatial lengths alone. The options are those of `grid_sample`.
     """
-    call = mode, padding_mode, align_corners, "normalized", "xy", fill, "affine"
-    return sample(input, theta, call, check_size(size))
+    size = check_size(size)
+    options = "affine", size, (), mode, padding_mode, align_corners, "normalized", "xy", fill
+    return call("affine_sample", sample.at_source, options, input=input, theta=theta)
 
 
 def resample(
@@ -123,8 +155,8 @@ def resample(
             f"without N, for input {show(input.shape)}, got {show(matrix.shape)}"
         )
     source = "homography" if shape[:1] == shape[1:] else "matrix"
-    call = Call(mode, padding_mode, True, "pixel", order, fill, source, supersample=counts)
-    return sample(input, batched, call, size)
+    options = source, size, counts, mode, padding_mode, True, "pixel", order, fill
+    return call("resample", sample.at_source, options, input=input, matrix=batched)
 
 
 def spline_coefficients(
@@ -140,10 +172,8 @@ def spline_coefficients(
     Sample them under the same options; for `warp` and `resample` that is `align_corners=True`.
     The result has the input's shape and its float type, or float32 for integers.
     """
-    check_tensors(input=input)
-    checked = check_options("bspline", padding_mode, align_corners, "pixel", order, fill)
-    options = checked.padding_mode, checked.align_corners, checked.order, as_tuple(checked.fill)
-    return call_op("spline_coefficients", input, *options)
+    options = padding_mode, align_corners, order, fill
+    return call("spline_coefficients", prefilter.request, options, input=input)
 
 
 def deformable_attention(
@@ -167,7 +197,6 @@ def deformable_attention(
     Returns:
         `(N, Q, heads * C)` of the value's type.
     """
-    check_tensors(value=value, locations=locations, weights=weights)
     if isinstance(sizes, Tensor) and sizes.dim() == 2 and not sizes.is_floating_point():
         sizes = [row.unbind() for row in sizes] if torch.jit.is_tracing() else sizes.tolist()
     if not isinstance(sizes, Sequence) or not sizes:
@@ -176,14 +205,9 @@ def deformable_attention(
             f"(levels, D), got {sizes!r}"
         )
     levels = [check_size(level, "each entry of sizes") for level in sizes]
-    if any((len(level),) != shape_to_check(locations)[-1:] for level in levels):
-        raise ValueError(
-            "each entry of sizes must have the same number of lengths as a location has "
-            f"components, got {levels} for locations {show(locations.shape)}"
-        )
     counts = () if points is None else check_counts("points", points, least=0)
-    lengths = [length for level in levels for length in level]
-    return call_op("deformable_attention", value, lengths, locations, weights, counts)
+    tensors = {"value": value, "locations": locations, "weights": weights}
+    return call("deformable_attention", attend.request, (counts, *levels), **tensors)
 
 
 def correlate(
@@ -208,12 +232,9 @@ def correlate(
         `(N, *window, *points)`, unscaled. The window's axes are in the input's order, each
         `2 * radius + 1` long.
     """
-    check_tensors(queries=queries, input=input, centres=centres)
-    paddings = check_options("bilinear", padding_mode, True, "pixel", order, 0).padding_mode
-    if "constant" in paddings:
-        raise ValueError('correlate has no fill: for padding_mode, use "zeros" and not "constant"')
-    radii = check_counts("radius", radius, least=0)
-    return call_op("correlate", queries, input, centres, radii, paddings, order)
+    options = check_counts("radius", radius, least=0), padding_mode, order
+    tensors = {"queries": queries, "input": input, "centres": centres}
+    return call("correlate", correlation.request, options, **tensors)
 
 
 def splat(
@@ -232,6 +253,5 @@ def splat(
     This is the adjoint of `grid_sample`, whose options it has. `values` is `(N, C, *points)`,
     `grid` is `(N, *points, D)`, and the result is `(N, C, *size)` for D spatial lengths `size`.
     """
-    check_tensors(values=values, grid=grid)
-    options = check_options(mode, padding_mode, align_corners, coords, order, 0)
-    return call_op("splat", values, grid, check_size(size), *options[:5])
+    options = check_size(size), mode, padding_mode, align_corners, coords, order
+    return call("splat", splatting.request, options, values=values, grid=grid)

@@ -6,20 +6,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnx_export.rewrite.samplers import DOMAIN, VERSION, Sampler
+from onnx_export.rewrite.samplers import COUNTS, DOMAIN, VERSION, Sampler
 from torch_ext.call.spec import Spec
 
 MOST_FUSED_BODIES = 128  # per op: the names that the library registers
-
-_SAMPLING = ("mode", "padding", "align_corners", "source", "order", "derivative")
-_ATTRIBUTES = {
-    "Pull": (*_SAMPLING, "components_first", "fill"),
-    "Push": (*_SAMPLING, "components_first", "sum_batch"),
-    "Weigh": (*_SAMPLING, "fill"),
-    "Attend": ("points",),
-    "Correlate": ("padding", "order", "radius"),
-    "Prefilter": ("padding", "align_corners"),
-}
 
 
 def attributes_of(sampler: Sampler, components_first: bool) -> dict[str, Any]:
@@ -35,10 +25,9 @@ def attributes_of(sampler: Sampler, components_first: bool) -> dict[str, Any]:
         "components_first": int(components_first),
         "fill": _fill(spec),
         "sum_batch": int(sampler.sums_batch),
-        "points": sampler.counts,
-        "radius": sampler.counts,
     }
-    attributes = {name: known[name] for name in _ATTRIBUTES[sampler.op]}
+    known |= {name: sampler.counts for name, x in sampler.kernel.options.items() if x == COUNTS}
+    attributes = {name: known[name] for name in sampler.stock.attributes}
     return attributes | {"supersample": spec.supersample} if spec.supersample else attributes
 
 

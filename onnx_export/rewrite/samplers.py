@@ -1,44 +1,30 @@
 """The calls that an export holds as placeholders until it knows the opset, and their forms."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
 from onnx_export.rewrite.dtypes import to_torch_dtype
 from onnx_export.rewrite.targets import Target
-from torch_ext import stock
 from torch_ext.call.spec import Spec, decode
-from torch_ext.call.weighted import Window
+from torch_ext.dispatch.declaration import Stock
+from torch_ext.dispatch.kernel import KERNELS, Kernel
 from torch_ext.stock.form import Capabilities, Form, choose_form
-from torch_ext.stock.primitives import Size, common_batch
+from torch_ext.stock.primitives import Size
 
 DOMAIN = "gridwarp"  # of the placeholders, and of the functions that the operator library fuses
 VERSION = 1
-
-
-class Operands(NamedTuple):
-    """A placeholder's tensor inputs. Scalar sizes may follow them."""
-
-    names: tuple[str, ...]
-    data: int = 0  # the place of the values that it samples or scatters
-    grid: int | None = 1  # and of its coordinates
-
-
-OPERANDS = {
-    "Pull": Operands(("image", "grid")),
-    "Push": Operands(("samples", "grid")),
-    "Weigh": Operands(("image", "grid", "weights")),
-    "Attend": Operands(("value", "locations", "weights")),
-    "Correlate": Operands(("queries", "image", "centres"), data=1, grid=2),
-    "Prefilter": Operands(("image",), grid=None),
-}
+# A placeholder's inputs are a kernel's tensors and then its sizes. Its counts are an attribute.
+SIZES, COUNTS = "SymInt[]", "int[]"
+EXPORTED = {each.stock.op: each for each in KERNELS if each.stock}
 
 
 class Sampler(NamedTuple):
     """One call of a sampler. It outlives its placeholder, whose values keep their names."""
 
-    op: str  # a key of `OPERANDS`
+    kernel: Kernel
+    stock: Stock
     spec: Spec
     counts: tuple[int, ...]  # an attention's points per level, or a correlation's radius
     data: ir.Value
@@ -47,7 +33,7 @@ class Sampler(NamedTuple):
 
     @property
     def scatters(self) -> bool:
-        return self.op == "Push"
+        return self.stock.scatters
 
     @property
     def sums_batch(self) -> bool:
@@ -64,32 +50,19 @@ class Sampler(NamedTuple):
         self, tensors: Sequence[Any], sizes: Sequence[Size], runtime: Capabilities
     ) -> Any:
         """The result in ONNX's own operators, from a `Symbol` for each of its operands."""
-        spec, call = self.spec, cast(Any, [self.op, *tensors])
-        match call:
-            case "Pull", image, grid:
-                return stock.pull(image, grid, sizes or grid.shape[1:-1], spec, runtime)
-            case "Push", samples, grid:
-                shape = [common_batch(samples.shape[0], grid.shape[0]), samples.shape[1], *sizes]
-                image = stock.push(samples, grid, shape, spec, runtime)
-                return image.sum(0).unsqueeze(0) if self.sums_batch else image
-            case "Weigh", image, grid, weights:
-                return stock.weigh(spec, image, grid, weights, runtime)
-            case "Attend", value, locations, weights:
-                return stock.attend(value, locations, weights, sizes, self.counts, runtime)
-            case "Correlate", queries, image, centres:
-                return stock.lookup(queries, image, centres, Window(spec, self.counts), runtime)
-        return stock.prefilter(tensors[0], spec, runtime)
+        by_type = {SIZES: sizes, COUNTS: self.counts, "str": self.spec}
+        result = self.stock.form(*tensors, *map(by_type.get, self.kernel.options.values()), runtime)
+        return result.sum(0).unsqueeze(0) if self.sums_batch else result
 
 
 def placeholders(model: ir.Model) -> Iterator[tuple[ir.Node, Sampler]]:
     for node in ir.traversal.RecursiveGraphIterator(model.graph):
-        if node.domain == DOMAIN and (operands := OPERANDS.get(node.op_type)):
-            data = node.inputs[operands.data]
-            grid = None if operands.grid is None else node.inputs[operands.grid]
-            assert data is not None
+        if node.domain == DOMAIN and (kernel := EXPORTED.get(node.op_type)) and kernel.stock:
+            inputs: dict[str | None, Any] = dict(zip(kernel.tensors, node.inputs, strict=False))
             spec = decode(node.attributes["spec"].as_string())
             counts = tuple(node.attributes.get_ints("counts", ()))
-            yield node, Sampler(node.op_type, spec, counts, data, grid, node.outputs[0])
+            values = inputs[kernel.data], inputs.get(kernel.stock.coordinates), node.outputs[0]
+            yield node, Sampler(kernel, kernel.stock, spec, counts, *values)
 
 
 def dims_of(value: ir.Value | None) -> list[Any]:

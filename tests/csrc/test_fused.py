@@ -16,11 +16,12 @@ from tests.support.drawn import (
     draw_problem,
     draw_pull,
 )
+from tests.support.plans import on
 from torch_ext.call.modes import MODE_BY_NAME
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Spec
-from torch_ext.dispatch import plans
 from torch_ext.kernels.reference.prefilter import prefilter
+from torch_ext.operations.pull_push_slope import pull, push
 
 PLAIN = Spec("linear", ("constant",), False, "pixel", "xy", 0.0, (0,), False)
 PIXELS, POINTS = torch.tensor([[[1.0, 2, 4]]]), torch.tensor([[[0.5], [1.5]]])
@@ -88,10 +89,10 @@ def test_a_drawn_problem_agrees_with_the_reference(seed):
     points, options = samples.shape[2:], {"threads": lot.choice((1, 2))}
     size = points if spec.source == "affine" else None
     ours = call("Pull", spec, image, grid, size, **options)
-    assert_agrees(ours, plans.pull(image, grid, points, spec, "reference"), (image, grid))
+    assert_agrees(ours, on("reference", pull, image, grid, points, spec), (image, grid))
     options["sum_batch"] = int(len(image) == 1)
     ours = call("Push", spec, samples, grid, image.shape[2:], **options)
-    assert_agrees(ours, plans.push(samples, grid, image.shape, spec, "reference"), (image, grid))
+    assert_agrees(ours, on("reference", push, samples, grid, image.shape, spec), (image, grid))
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -7,9 +7,8 @@ from onnx import helper
 from tests.csrc.sessions import run_node
 from tests.csrc.test_fused import function_for, node_of
 from tests.support.drawn import assert_agrees
-from tests.support.drawn_fused import DRAWS
+from tests.support.drawn_fused import DRAWS, result_of
 from torch_ext import use_backend
-from torch_ext.dispatch import fused_plans
 
 
 def node_and_inputs(kernel, options, inputs, **changes):
@@ -21,7 +20,7 @@ def node_and_inputs(kernel, options, inputs, **changes):
         attributes = {"points": [level.points for level in options]}
         inputs = [*inputs, torch.tensor([level.sizes for level in options])]
     else:
-        spec, radius = options
+        radius, spec = options
         attributes = {"padding": ",".join(spec.padding), "order": spec.order, "radius": radius}
     name, names = f"{kernel.title()}_127", "pqrs"[: len(inputs)]
     node = helper.make_node(name, names, ["result"], domain="gridwarp", **attributes | changes)
@@ -40,7 +39,7 @@ def test_a_drawn_problem_agrees_with_the_reference(kernel, seed):
     if kernel == "attend" and seed % 2:
         tensors[3] = tensors[3].flatten()
     with use_backend("reference"):
-        (expected,) = fused_plans.run(kernel, options, inputs)
+        expected = result_of(kernel, options, inputs)
     assert_agrees(run(node, tensors, lot.choice((1, 2))), expected, inputs)
 
 

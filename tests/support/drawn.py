@@ -7,10 +7,11 @@ import random
 import torch
 
 from tests.support.cases import FLOATS, LAYOUTS, laid_out
+from tests.support.plans import on
 from torch_ext.call.modes import MODES
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Spec
-from torch_ext.dispatch import plans
+from torch_ext.operations.pull_push_slope import pull
 
 PADDINGS = ("constant", "border", "reflection", "circular")
 INTEGERS = (torch.bool, torch.uint8, torch.int16, torch.int32, torch.int64)
@@ -224,7 +225,7 @@ def draw_prefilter(seed):
 
 def assert_pull_agrees(ours, spec, image, grid, points):
     """With the reference. An integer is the rounding of a sum that agrees with the reference's."""
-    exact = plans.pull(image, grid, points, spec, "reference")
+    exact = on("reference", pull, image, grid, points, spec)
     if image.is_floating_point():
         return assert_agrees(ours, exact, (image, grid))
     assert (ours.dtype, ours.shape) == (exact.dtype, exact.shape)
@@ -232,7 +233,7 @@ def assert_pull_agrees(ours, spec, image, grid, points):
         assert torch.equal(ours, exact)
     else:
         limits = torch.iinfo(image.dtype)
-        sums = plans.pull(image.float(), grid, points, spec, "reference")
+        sums = on("reference", pull, image.float(), grid, points, spec)
         error = (ours.float() - sums.clamp(limits.min, limits.max)).abs().max()
         assert error <= 0.5 + limits.max * 64 * torch.finfo(torch.float32).eps
 

@@ -10,6 +10,9 @@ from tests.support.drawn import PADDINGS, WORK, draw_grid, draw_layout, draw_pro
 from torch_ext.call.modes import MODES
 from torch_ext.call.spec import Spec
 from torch_ext.call.weighted import Level, Window, level_spec
+from torch_ext.operations.attend import attend, attend_backward
+from torch_ext.operations.correlate import lookup, lookup_backward
+from torch_ext.operations.weigh import weigh, weigh_backward
 
 CHANNELS = (1, 2, 3, 7, 8, 16, 19, 32, 88, 128)
 TYPES = (*FLOATS, torch.float32, torch.float32)
@@ -52,7 +55,7 @@ def draw_correlate(seed):
     rank, channels, batch = lot.randint(1, 3), lot.choice(CHANNELS), lot.choice((1, 1, 2, 3))
     padding, order = tuple(lot.choices(PADDINGS, k=rank)), lot.choice(("xy", "ij"))
     spec = Spec("linear", padding, True, "pixel", order, 0.0, (0,) * rank, lot.random() < 0.5)
-    window = Window(spec, tuple(lot.choices((0, 1, 1, 2, 4)[: (5, 5, 3)[rank - 1]], k=rank)))
+    window = Window(tuple(lot.choices((0, 1, 1, 2, 4)[: (5, 5, 3)[rank - 1]], k=rank)), spec)
     count = min(4 * WORK // (batch * channels * math.prod(window.shape) * 2**rank) + 1, 2500)
     sizes, dtype = draw_sizes(lot, rank, count * lot.choice((0.05, 1, 100))), lot.choice(TYPES)
     queries, image = (torch.randn(batch, channels, *shape).to(dtype) for shape in ((count,), sizes))
@@ -64,3 +67,21 @@ def draw_correlate(seed):
 
 
 DRAWS = {"weigh": draw_weigh, "attend": draw_attend, "correlate": draw_correlate}
+
+
+def result_of(kernel, options, inputs):
+    run = {"weigh": weigh, "attend": attend, "correlate": lookup}[kernel]
+    return run(*inputs, *_as_arguments(kernel, options))
+
+
+def gradients_of(kernel, options, inputs, grad, wanted):
+    run = {"weigh": weigh_backward, "attend": attend_backward, "correlate": lookup_backward}[kernel]
+    tensors = [*inputs, grad] if kernel != "weigh" else [inputs[0], grad, *inputs[1:]]
+    return run(*tensors, *_as_arguments(kernel, options), tuple(wanted))
+
+
+def _as_arguments(kernel, options):
+    if kernel == "attend":
+        sizes, points = zip(*options, strict=True)
+        return sum(sizes, ()), points
+    return options if kernel == "correlate" else (options,)

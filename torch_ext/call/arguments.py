@@ -9,7 +9,7 @@ import torch
 
 from torch_ext.call.modes import MODE_BY_NAME, MODES
 from torch_ext.call.options import Options, check_fill_fits
-from torch_ext.call.shapes import known
+from torch_ext.call.shapes import common_batch, known
 from torch_ext.call.sources import SOURCES, Source
 from torch_ext.call.spec import MAX_RANK, MAX_SUPERSAMPLES, Operand, Spec
 
@@ -156,6 +156,45 @@ def check_pair(name: str, data: Operand, grid_name: str, grid: Operand) -> None:
             f"{grid_name} must be float16, bfloat16, float32 or float64, got {grid.dtype}; "
             f"convert it, as in {grid_name}.float()"
         )
+
+
+def check_floats(**operands: Operand | None) -> None:
+    """All are floats, on one device."""
+    (first, leader), *_ = present = [(name, each) for name, each in operands.items() if each]
+    for name, each in present:
+        if each.dtype not in FLOATS:
+            raise TypeError(
+                f"{name} must be float16, bfloat16, float32 or float64, got {each.dtype}; "
+                f"convert it, as in {name}.float()"
+            )
+        if each.device != leader.device:
+            raise ValueError(
+                f"{first} is on {leader.device} and {name} on {each.device}; "
+                f"move one of them, as in {name}.to({first}.device)"
+            )
+
+
+def check_shape(name: str, operand: Operand, wanted: Sequence[Any], reason: str) -> None:
+    """A string in `wanted` stands for any length."""
+    pairs = zip(operand.shape, wanted, strict=False)
+    lengths = [got if isinstance(want, str) else want for got, want in pairs]
+    if len(operand.shape) != len(wanted) or not same_shape(operand.shape, lengths):
+        raise ValueError(f"{name} must be {show(wanted)} {reason}, got {show(operand.shape)}")
+
+
+def shared_batch(**operands: Operand) -> int:
+    """The batch size of operands of which any may have a batch of 1."""
+    batch = 1
+    for each in operands.values():
+        batch = common_batch(batch, each.shape[0])
+    if not all(
+        known(x.shape[0] == 1) or same_shape(x.shape[:1], (batch,)) for x in operands.values()
+    ):
+        raise ValueError(
+            f"{', '.join(operands)} must have the same batch size, or 1, "
+            f"got {', '.join(show(each.shape) for each in operands.values())}"
+        )
+    return batch
 
 
 def check_type(

@@ -7,12 +7,12 @@ pass reads may have been changed or replaced since the forward.
 import math
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from torch_ext.call.arguments import (
     check_fills,
     check_pair,
+    check_shape,
     check_spatial,
     check_type,
     same_shape,
@@ -27,7 +27,7 @@ from torch_ext.call.spec import Operand, Spec
 Footprint = tuple[str, int, int]
 
 
-def pull_result(spec: Spec, image: Operand, grid: Operand, points: Sequence[int]) -> Operand:
+def pull_result(image: Operand, grid: Operand, points: Sequence[int], spec: Spec) -> Operand:
     """The samples that a pull of these returns, if they fit each other."""
     _check_axes(image.shape, grid.shape)
     samples = samples_of(spec, image, grid, points)
@@ -35,7 +35,7 @@ def pull_result(spec: Spec, image: Operand, grid: Operand, points: Sequence[int]
     return samples
 
 
-def push_result(spec: Spec, samples: Operand, grid: Operand, shape: Sequence[int]) -> Operand:
+def push_result(samples: Operand, grid: Operand, shape: Sequence[int], spec: Spec) -> Operand:
     """The image that a push of these returns, if they fit each other."""
     check_operands(spec, samples._replace(shape=tuple(shape)), samples, grid, "values")
     return image_of(spec, samples, shape)
@@ -46,17 +46,6 @@ def _check_axes(image: Sequence[int], grid: Sequence[int]) -> None:
         raise ValueError(
             f"the image and the grid must have 3 axes or more, got {show(image)} and {show(grid)}"
         )
-
-
-def prefilter_results(spec: Spec, image: Operand) -> list[Operand]:
-    if len(image.shape) != spec.rank + 2 or image.dtype not in (torch.float32, torch.float64):
-        raise ValueError(
-            f"the prefilter takes float32 or float64 with {spec.rank} spatial axes, "
-            f"got {image.dtype} {show(image.shape)}"
-        )
-    if spec.mode != "bspline" or spec.fill or any(spec.derivative):
-        raise ValueError(f"the prefilter is for a B-spline with no fill, got {spec.encode()!r}")
-    return [image_of(spec, image, image.shape)]
 
 
 def check_operands(
@@ -122,29 +111,37 @@ def check_countable(result: Operand) -> None:
         )
 
 
-def footprint(name: str, operand: Operand) -> Footprint:
-    axes = zip(operand.shape, operand.strides, strict=True)
-    span = 0 if 0 in operand.shape else 1 + sum((length - 1) * step for length, step in axes)
-    return name, span, operand.dtype.itemsize
-
-
-def check_storage(tensor: Tensor, needs: Footprint) -> None:
-    """A quick test that the memory of a tensor with that footprint is there."""
-    name, span, width = needs
-    held = tensor.untyped_storage().nbytes()
-    if held < (tensor.storage_offset() + span) * width and span:
-        raise RuntimeError(
-            f"{name} {show(tensor.shape)} needs {(tensor.storage_offset() + span) * width} "
-            f"bytes, but its storage holds {held}. Was it freed or resized, as FSDP does with "
-            "parameters? Restore it before the call, and before the backward."
+def check_gradient(grad: Operand, result: Operand) -> None:
+    check_shape("the gradient", grad, result.shape, "like the result")
+    if (grad.dtype, grad.device) != (result.dtype, result.device):
+        raise TypeError(
+            f"the gradient must be {result.dtype} on {result.device} like the result, "
+            f"got {grad.dtype} on {grad.device}"
         )
 
 
-def check_unchanged(name: str, saved: Tensor, shape: Sequence[int], dtype: object) -> None:
+def footprint(name: str, operand: Operand) -> Footprint:
+    return name, operand.span, operand.dtype.itemsize
+
+
+def check_storage(tensors: Sequence[Tensor], needs: Sequence[Footprint]) -> None:
+    """A quick test that the memory of tensors with those footprints is there."""
+    for tensor, (name, span, width) in zip(tensors, needs):  # noqa: B905 (`strict` is slow)
+        held = tensor.untyped_storage().nbytes()
+        if held < (tensor.storage_offset() + span) * width and span:
+            raise RuntimeError(
+                f"{name} {show(tensor.shape)} needs {(tensor.storage_offset() + span) * width} "
+                f"bytes, but its storage holds {held}. Was it freed or resized, as FSDP does with "
+                "parameters? Restore it before the call, and before the backward."
+            )
+
+
+def check_unchanged(name: str, saved: Tensor, was: Operand) -> None:
     """Raises unless a tensor that was saved for the backward pass is still of its kind."""
-    if saved.dtype != dtype or saved.shape != shape:
+    if saved.dtype != was.dtype or saved.shape != was.shape:
         raise RuntimeError(
-            f"{name} was {dtype} {show(shape)} in the forward pass, but is {saved.dtype} "
-            f"{show(saved.shape)} in the backward. Convert the model or assign to .data only after "
-            "the backward, and let a saved-tensor hook return the type and shape that it was given."
+            f"the saved {name} was {was.dtype} {show(was.shape)} in the forward pass, but is "
+            f"{saved.dtype} {show(saved.shape)} in the backward. Convert the model or assign to "
+            ".data only after the backward, and let a saved-tensor hook return the type and shape "
+            "that it was given."
         )

@@ -22,6 +22,11 @@ def known(condition: Any) -> bool:
     return guard_or_false(condition)
 
 
+def as_ints(lengths: Sequence[Any]) -> tuple[Any, ...]:
+    """Under torch.jit.trace a length may be a tensor, which the checks cannot compare."""
+    return tuple(int(each) if isinstance(each, torch.Tensor) else each for each in lengths)
+
+
 def common_batch(first: int, second: int) -> int:
     return second if known(first == 1) else first
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from enum import Enum
 from functools import lru_cache
@@ -16,6 +17,11 @@ from torch_ext.call.sources import SOURCES
 Padding = Literal["constant", "border", "reflection", "circular"]
 Order = Literal["xy", "ij"]
 
+# What torch's sampler has, in the order of its numbers for them.
+TORCH_MODES = ("linear", "nearest", "cubic")
+TORCH_PADDINGS: tuple[Padding, ...] = ("constant", "border", "reflection")
+
+HALVES = (torch.float16, torch.bfloat16)
 MAX_RANK = 3
 MAX_SUPERSAMPLES = 2**14  # per output pixel
 FLOAT32_EXACT_PIXELS = 2**24
@@ -81,8 +87,10 @@ class Spec(NamedTuple):
     def has_torchs_options(self) -> bool:
         """Whether torch's sampler, and so ONNX's, has this mode and these paddings."""
         padding, *others = set(self.padding)
-        known = not others and padding != "circular" and (padding != "constant" or self.fill == 0)
-        return known and len(self.fills) == 1 and self.mode in ("linear", "nearest", "cubic")
+        known = (
+            not others and padding in TORCH_PADDINGS and (padding != "constant" or not self.fill)
+        )
+        return known and len(self.fills) == 1 and self.mode in TORCH_MODES
 
     def pixels_per_unit(self, size: int, axis: int) -> float:
         """How far a pixel coordinate moves when the grid's component grows by 1."""
@@ -93,7 +101,7 @@ class Spec(NamedTuple):
 
     def fine_points(self, points: Sequence[Any]) -> Sequence[Any]:
         """The lengths of the lattice that holds every supersample of these points."""
-        return [count * k for count, k in zip(points, self.supersample, strict=False)] or points
+        return tuple(n * k for n, k in zip(points, self.supersample, strict=False)) or points
 
     def split_points(self, points: Sequence[Any]) -> list[Any]:
         """That lattice's shape with each axis split in two: the points, and the samples of one."""
@@ -193,6 +201,13 @@ class Operand(NamedTuple):
     @staticmethod
     def of(tensor: torch.Tensor) -> Operand:
         return Operand(*describe(tensor))
+
+    @property
+    def span(self) -> int:
+        """How many elements lie from the first to the last, both included."""
+        if 0 in self.shape:
+            return 0
+        return 1 + sum(map(operator.mul, self.shape, self.strides)) - sum(self.strides)
 
 
 def describe(tensor: torch.Tensor) -> Any:

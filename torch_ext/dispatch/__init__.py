@@ -1,1 +1,1 @@
-"""Which code runs a call: a cached plan on a backend, or the ops that torch can trace."""
+"""How any operation runs: its ops, its plans, its derivatives and its backend. It names none."""

@@ -1,71 +1,38 @@
-"""The vmap rules: the mapped axis joins the batch axis, and the kernel runs once."""
+"""The vmap rule: the mapped axis joins the batch axis, and the kernel runs once."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from torch import Tensor
 
 from torch_ext.call.shapes import common_batch, known
-from torch_ext.call.spec import decode
-from torch_ext.dispatch.autograd import pull, push, slope
+from torch_ext.call.spec import Operand
+from torch_ext.dispatch.declaration import Declaration
 
 
-class Folder:
+def run_folded(
+    kernel: Declaration, info: Any, dims: Sequence[int | None], *arguments: Any
+) -> tuple[Tensor, int]:
     """Folds a mapped axis of length B and a batch of N into one batch of B * N, and back."""
+    tensors, options = kernel.decoded(arguments)
+    stacks = [
+        tensor.unsqueeze(0) if dim is None else tensor.movedim(dim, 0)
+        for tensor, dim in zip(tensors, dims, strict=False)
+    ]
+    each_one = [Operand(x.shape[1:], x.stride()[1:], x.dtype, x.device) for x in stacks]
+    own_batch = kernel.results(*each_one, *options).shape[0]
+    mapped, batch = info.batch_size, reduce(common_batch, (each.shape[0] for each in each_one))
 
-    def __init__(self, info: Any, dims: Sequence[int | None], *tensors: Tensor) -> None:
-        self.mapped = info.batch_size
-        self.tensors = [
-            tensor.unsqueeze(0) if dim is None else tensor.movedim(dim, 0)
-            for tensor, dim in zip(tensors, dims, strict=False)
-        ]
-        self.batch = 1
-        for tensor in self.tensors:
-            self.batch = common_batch(self.batch, tensor.shape[1])
+    def folded(name: str, argument: Any) -> Any:
+        if name not in kernel.tensors:
+            return (mapped * batch, *argument[1:]) if name == "shape" else argument
+        if name in kernel.shared and known(argument.shape[0] * argument.shape[1] == 1):
+            return argument[0]
+        return argument.expand(mapped, batch, *argument.shape[2:]).flatten(0, 1)
 
-    def fold(self, position: int, may_share: bool = False) -> Tensor:
-        tensor = self.tensors[position]
-        if may_share and known(tensor.shape[0] * tensor.shape[1] == 1):
-            return tensor[0]
-        return tensor.expand(self.mapped, self.batch, *tensor.shape[2:]).flatten(0, 1)
-
-    def unfold(self, result: Tensor, batch: int) -> tuple[Tensor, int]:
-        """Sums over N where the result's own `batch` is 1."""
-        result = result.unflatten(0, (self.mapped, self.batch))
-        if known(batch != self.batch):
-            result = result.sum(1, keepdim=True, dtype=result.dtype)
-        return result, 0
-
-
-def vmap_pull(
-    info: Any, dims: Any, image: Tensor, grid: Tensor, points: Sequence[int], spec: str
-) -> tuple[Tensor, int]:
-    folder = Folder(info, dims, image, grid)
-    image, grid = folder.fold(0, may_share=True), folder.fold(1, may_share=True)
-    return folder.unfold(pull(image, grid, points, decode(spec)), folder.batch)
-
-
-def vmap_push(
-    info: Any, dims: Any, samples: Tensor, grid: Tensor, shape: Sequence[int], spec: str
-) -> tuple[Tensor, int]:
-    folder = Folder(info, dims, samples, grid)
-    samples, grid = folder.fold(0), folder.fold(1, may_share=True)
-    image = push(samples, grid, (samples.shape[0], *shape[1:]), decode(spec))
-    return folder.unfold(image, shape[0])
-
-
-def vmap_slope(
-    info: Any, dims: Any, image: Tensor, samples: Tensor, grid: Tensor, spec: str
-) -> tuple[Tensor, int]:
-    folder = Folder(info, dims, image, samples, grid)
-    slopes = slope(folder.fold(0, may_share=True), folder.fold(1), folder.fold(2), decode(spec))
-    return folder.unfold(slopes, folder.tensors[2].shape[1])
-
-
-def vmap_push_and_slope(
-    info: Any, dims: Any, image: Tensor, samples: Tensor, grid: Tensor, spec: str
-) -> tuple[tuple[Tensor, Tensor], tuple[int, int]]:
-    shape = [length for axis, length in enumerate(image.shape) if axis != dims[0]]
-    pushed, _ = vmap_push(info, dims[1:], samples, grid, shape, spec)
-    slopes, _ = vmap_slope(info, dims, image, samples, grid, spec)
-    return (pushed, slopes), (0, 0)
+    names, values = (*kernel.tensors, *kernel.options), (*stacks, *arguments[len(stacks) :])
+    result = kernel.op(*map(folded, names, values)).unflatten(0, (mapped, batch))
+    if known(own_batch != batch):
+        result = result.sum(1, keepdim=True, dtype=result.dtype)
+    return result, 0

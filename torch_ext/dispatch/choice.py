@@ -78,6 +78,12 @@ def has_fast_kernels(device_type: str) -> bool:
     return backend is not fallback and (device_type == "cpu" or backend.variant() != "torch")
 
 
+def prefer_huge_pages(fresh: torch.Tensor) -> None:
+    """A hint for a dense CPU tensor that is about to be written. It needs the C++ extension."""
+    if not isinstance(cpu := _load("cpu"), ImportError):
+        cpu.native.module.prefer_huge_pages(fresh.data_ptr(), fresh.nbytes)
+
+
 def _reaches(name: str, device_type: str) -> bool:
     interpreted = name == "cuda" and os.environ.get("TRITON_INTERPRET") == "1"
     return name in ("reference", "torch", device_type) or interpreted

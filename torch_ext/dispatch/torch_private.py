@@ -4,8 +4,9 @@ Each is looked up with what to do if a torch lacks it: take a slower way, or ref
 that needs it. Test a change here on the oldest and the newest torch.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
-from torch.overrides import has_torch_function_variadic
+from torch.overrides import has_torch_function
 
 
 def _find(name: str, otherwise: Any = None) -> Any:
@@ -62,6 +63,8 @@ _set_tracing_state = _needed("torch:_C._set_tracing_state", "torch.jit.trace")
 _dispatch_modes = _find("torch.utils._python_dispatch:_get_current_dispatch_mode_stack", tuple)
 _saved_tensor_hooks = _find("torch:_C._autograd._top_saved_tensors_default_hooks")
 _will_run = _find("torch:_C._will_engine_execute_node", _assume_so)
+_named_range = _find("torch:_C._profiler._RecordFunctionFast", torch.profiler.record_function)
+is_profiling = partial(getattr, torch.autograd.profiler, "_is_profiler_enabled", True)
 _UNSET = _find("torch.utils._config_module:_UNSET_SENTINEL")
 _TRACED_KINDS = (
     _find("torch._subclasses.fake_tensor:FakeTensor"),
@@ -69,25 +72,30 @@ _TRACED_KINDS = (
 )
 
 
-def is_watched(first: Any, second: Any) -> bool:
+def is_watched(tensors: Sequence[Any]) -> bool:
     """Whether Dynamo, a `__torch_function__` or forward mode must see a call on these tensors."""
     return (
         is_dynamo_compiling()
-        or has_torch_function_variadic(first, second)
+        or has_torch_function(tensors)
         or not _knows_dual_level
         or forward_ad._current_level >= 0
     )
 
 
-def in_forward_mode() -> bool:
+def _in_forward_mode() -> bool:
     return not _knows_dual_level or forward_ad._current_level >= 0
 
 
-def are_plain(first: Any, second: Any) -> bool:
-    """Whether both are tensors whose memory holds their values, with nothing watching the call."""
-    if is_watched(first, second) or transforms_active() or is_tracing():
+def is_transformed() -> bool:
+    """Whether forward mode or torch.func is at work."""
+    return _in_forward_mode() or transforms_active()
+
+
+def are_plain(*tensors: Any) -> bool:
+    """Whether these are tensors whose memory holds their values, with nothing watching the call."""
+    if is_watched(tensors) or transforms_active() or is_tracing():
         return False
-    return is_plain(first) and is_plain(second)
+    return all(map(is_plain, tensors))
 
 
 def is_plain(tensor: Any) -> bool:
@@ -115,7 +123,7 @@ def guard_like(*tensors: Tensor) -> Callable[..., bool]:
 
 def is_differentiating() -> bool:
     """Whether what runs now may itself be differentiated, in either mode."""
-    return torch.is_grad_enabled() or in_forward_mode() or transforms_active()
+    return torch.is_grad_enabled() or is_transformed()
 
 
 def is_wanted(ctx: Any, position: int) -> bool:
@@ -143,39 +151,40 @@ def below_autograd(op: Any, keys: Any, *arguments: Any) -> Any:
         return op.redispatch(keys & _keys_after_autograd, *arguments)
 
 
-def autograd_kernel(op: Any, function: Any) -> Callable[..., Tensor]:
-    """An Autograd kernel for `op`. `function.forward(ctx, run, *arguments)` must return `run()`."""
-    apply = direct_apply(function)
+def record_in_op(record: Callable[..., Tensor], compute: Callable[..., Tensor]) -> Tensor:
+    """For an op's Autograd kernel. `record(run)` applies a Function whose forward calls `run`."""
+    backward_on, forward_on = torch.is_grad_enabled(), _forward_mode_on()
 
-    def kernel(keys: Any, *arguments: Any) -> Tensor:
-        if not any(map(_may_carry_a_derivative, arguments)):  # as when a compiled graph runs
-            return below_autograd(op, keys, *arguments)
-        backward_on, forward_on = torch.is_grad_enabled(), _forward_mode_on()
+    def run(*tensors: Tensor) -> Tensor:
+        # A Function's forward turns both modes off, but outer levels of torch.func need them.
+        with torch.set_grad_enabled(backward_on), _forward_mode(forward_on):
+            return compute(*tensors)
 
-        def run() -> Tensor:
-            # A Function's forward turns both modes off, but outer levels of torch.func need them.
-            with torch.set_grad_enabled(backward_on), _forward_mode(forward_on):
-                return below_autograd(op, keys, *arguments)
-
-        with _allow_single_level():
-            return apply(run, *arguments)
-
-    return kernel
+    with _allow_single_level():
+        return record(run)
 
 
 def _forward_mode(on: bool) -> Any:
-    if _set_forward_mode is None and not in_forward_mode():
+    if _set_forward_mode is None and not _in_forward_mode():
         return nullcontext()
     name = "torch.autograd.forward_ad:_set_fwd_grad_enabled"
     return (_set_forward_mode or _needed(name, "forward-mode differentiation"))(on)
 
 
-def _may_carry_a_derivative(argument: Any) -> bool:
-    return isinstance(argument, Tensor) and (
-        (argument.requires_grad and torch.is_grad_enabled())
-        or _subclass_like(argument)
-        or _unpack_dual(argument, 0).tangent is not None
+def may_carry_a_derivative(tensor: Tensor) -> bool:
+    return (
+        (tensor.requires_grad and torch.is_grad_enabled())
+        or _subclass_like(tensor)
+        or _unpack_dual(tensor, 0).tangent is not None
     )
+
+
+def profiled(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `function`, which a profile then shows as it would show an op of that name."""
+    if not is_profiling():
+        return function(*arguments)
+    with _named_range(f"gridwarp::{name}"):
+        return function(*arguments)
 
 
 @contextmanager

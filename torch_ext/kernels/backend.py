@@ -56,7 +56,7 @@ class Backend(Protocol):
 
 
 class FusedKernels(Protocol):
-    """What our own backends also provide. The fallback leaves these to the reference.
+    """What a backend also provides. The fallback leaves these to the reference.
 
     Each is launched with its inputs and then its results. A result that is None in the plan is None
     in the launch, and is not wanted. All tensors are floats, each of any type unless said.

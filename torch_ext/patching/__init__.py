@@ -2,18 +2,18 @@
 
 import threading
 from contextlib import ExitStack
-from types import BuiltinFunctionType
-from typing import Any
 
 import torch
-from torch.nn import functional
 
 from torch_ext.dispatch.choice import has_fast_kernels
-from torch_ext.dispatch.torch_private import prepare_to_replace_builtin, tag_compiler_cache
-from torch_ext.patching import affine_grid, attention, samplers
-from torch_ext.patching.samplers import grid_sample as _grid_sample  # the names in old pickles
-from torch_ext.patching.samplers import grid_sampler as _grid_sampler
+from torch_ext.dispatch.torch_private import tag_compiler_cache
+from torch_ext.patching import affine_grid, samplers, transformers
+from torch_ext.patching.routing import routed
 
+# The first release's pickles have these names.
+_grid_sample, _grid_sampler = samplers.grid_sample, samplers.grid_sampler
+
+ROUTES = (*samplers.ROUTES, *affine_grid.ROUTES, *transformers.ROUTES)
 CACHE_TAG = "+gridwarp"
 
 _lock = threading.Lock()
@@ -54,44 +54,9 @@ def patch() -> Patch:
 
 def _install() -> None:
     torch.compiler.assume_constant_result(has_fast_kernels)
-    samplers.torch_grid_sampler = _replace_builtin(_grid_sampler, samplers.torch_grid_sampler)
-    affine_grid.torch_generator = _replace_builtin(
-        affine_grid.affine_grid_generator, affine_grid.torch_generator
-    )
-
-    found: Any = functional.grid_sample
-    is_torchs = getattr(found, "__globals__", None) is vars(functional)
-    if is_torchs:
-        samplers.torch_grid_sample = found
-    if is_torchs or found is _grid_sample:
-        _replace(functional, "grid_sample", samplers.torch_grid_sample, _grid_sample)
-    else:
-        _replace(functional, "grid_sample", found, samplers.in_front_of(found))
+    _undo.enter_context(routed(ROUTES))
     _set_active(True)
     _undo.callback(_set_active, False)
-    _undo.enter_context(attention.routed(for_export=False))
-
-
-def _replace_builtin(ours: Any, known: Any) -> Any:
-    """Puts `ours` in place of torch's function of that name, and returns torch's.
-
-    Another library's wrapper stays in place, since there is no way beneath it.
-    """
-    prepare_to_replace_builtin(ours, f"aten::{ours.__name__}")
-    found = getattr(torch, ours.__name__)
-    original = found if isinstance(found, BuiltinFunctionType) else known
-    if isinstance(found, BuiltinFunctionType) or found is ours:
-        _replace(torch, ours.__name__, original, ours)
-    return original
-
-
-def _replace(module: Any, name: str, original: Any, ours: Any) -> None:
-    def restore() -> None:
-        if getattr(module, name) is ours:  # or else another library's wrapper, which stays
-            setattr(module, name, original)
-
-    setattr(module, name, ours)
-    _undo.callback(restore)
 
 
 def _set_active(active: bool) -> None:

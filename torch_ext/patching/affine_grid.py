@@ -5,11 +5,8 @@ are made once, and added by broadcasting. How torch rounds depends on its BLAS a
 so each known way is first compared with it, and if none agrees, torch keeps the call.
 """
 
-import ctypes
 import math
-import mmap
 import operator
-import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -18,11 +15,12 @@ import torch
 from torch import Tensor
 
 from torch_ext.dispatch.autograd import check_memory
+from torch_ext.dispatch.choice import prefer_huge_pages
 from torch_ext.dispatch.torch_private import are_plain
 from torch_ext.patching import samplers
+from torch_ext.patching.routing import Route
 
 FEWEST_POINTS = 2**14  # below this torch is as quick, and a BLAS has other ways to round
-HUGE_PAGE = 2**21
 SLAB = 2**16  # the elements per thread that stay in the cache between two passes
 
 MultiplyAdd = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
@@ -35,10 +33,10 @@ torch_generator = torch.affine_grid_generator  # `patch()` sets it
 
 
 def affine_grid_generator(theta: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
-    if samplers.active and are_plain(theta, theta):
+    if samplers.active and are_plain(theta):
         lengths = _as_ints(size)
         if _is_worth_it(theta, lengths, align_corners):
-            check_memory(theta=theta)
+            check_memory(["theta"], [theta])
             if rounding := _torchs_rounding(theta.dtype, len(lengths) - 2, len(theta) == 1):
                 return _AffineGrid.apply(theta, lengths[2:], align_corners, rounding)
     return torch_generator(theta, size, align_corners)
@@ -106,7 +104,8 @@ def _build(theta: Tensor, points: Sequence[int], align_corners: bool, add: Multi
     if len(points) == 3:
         inner = add(inner, steps[1], others[0], theta.new_empty(batch, points[1], row))
 
-    grid = _on_huge_pages(theta.new_empty(batch, *points, len(points)))
+    grid = theta.new_empty(batch, *points, len(points))
+    prefer_huge_pages(grid)  # faulting ordinary pages in would cost more than the arithmetic
     planes = max(SLAB * torch.get_num_threads() // inner.numel(), 1)
     slabs = grid.view(batch, points[0], -1, row).split(planes, 1)
     for slab, outer in zip(slabs, steps[0].split(planes), strict=True):
@@ -114,22 +113,19 @@ def _build(theta: Tensor, points: Sequence[int], align_corners: bool, add: Multi
     return grid
 
 
-def _on_huge_pages(fresh: Tensor) -> Tensor:
-    """Faulting ordinary pages in would cost more than the arithmetic. Only Linux takes the hint."""
-    if sys.platform == "linux" and fresh.nbytes >= 2 * HUGE_PAGE:
-        skipped = -fresh.data_ptr() % HUGE_PAGE
-        start, length = (
-            fresh.data_ptr() + skipped,
-            (fresh.nbytes - skipped) // HUGE_PAGE * HUGE_PAGE,
-        )
-        ctypes.CDLL(None).madvise(
-            ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE
-        )
-    return fresh
-
-
 def _steps(like: Tensor, count: int, align_corners: bool) -> Tensor:
     if count == 1:
         return like.new_zeros(1)
     steps = torch.linspace(-1, 1, count, dtype=like.dtype, device=like.device)
     return steps if align_corners else steps * (count - 1) / count
+
+
+def _for_generator(found: Any) -> Any:
+    global torch_generator
+    if not samplers.may_replace(found, affine_grid_generator):
+        return None
+    torch_generator = found
+    return affine_grid_generator
+
+
+ROUTES = (Route("torch", "affine_grid_generator", _for_generator, by_name=True),)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from types import BuiltinFunctionType
 from typing import Any
 
 import torch
@@ -11,20 +12,22 @@ from torch.nn import functional
 from torch.overrides import handle_torch_function, has_torch_function_variadic
 
 from torch_ext.call import modes
+from torch_ext.call.spec import HALVES, TORCH_MODES, TORCH_PADDINGS
 from torch_ext.dispatch.choice import has_fast_kernels
-from torch_ext.dispatch.composite import HALVES, wants_stock_ops
-from torch_ext.dispatch.eager import Call, sample
+from torch_ext.dispatch.eager import call
+from torch_ext.dispatch.operation import wants_stock_ops
 from torch_ext.dispatch.torch_private import (
     has_own_dispatch,
-    in_forward_mode,
     in_selective_checkpoint,
-    transforms_active,
+    is_transformed,
+    prepare_to_replace_builtin,
 )
-from torch_ext.kernels.fallback.aten import ATEN_MODES, ATEN_PADDINGS
+from torch_ext.operations.sample import like_torch
+from torch_ext.patching.routing import Route
 
 # As users write them, in the order of torch's numbers for them.
-MODES = tuple(modes.MODES[key].names[0] for key in ATEN_MODES)
-PADDINGS = tuple("zeros" if each == "constant" else each for each in ATEN_PADDINGS)
+MODES = tuple(modes.MODES[key].names[0] for key in TORCH_MODES)
+PADDINGS = tuple("zeros" if each == "constant" else each for each in TORCH_PADDINGS)
 TORCH_DIFFERENTIATES_TWICE = torch.__version__ >= "2.14"
 
 # `patch()` sets these three. A module imported under the patch holds our functions after it ends.
@@ -69,7 +72,7 @@ def grid_sample(
 grid_sample.__prepare_scriptable__ = lambda: torch_grid_sample  # type: ignore[attr-defined]
 
 
-def in_front_of(wrapper: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _in_front_of(wrapper: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Stands in for another library's `F.grid_sample`, which keeps every call that torch knows."""
 
     def is_theirs(
@@ -117,7 +120,9 @@ def _torchs(input: Tensor, grid: Tensor, mode: str, padding: str, align_corners:
 
 def _sample(input: Tensor, grid: Tensor, mode: Any, padding: Any, align_corners: Any) -> Tensor:
     try:
-        return sample(input, grid, Call(mode, padding, align_corners, like_torch=True))
+        return call(
+            "grid_sample", like_torch, (mode, padding, align_corners), input=input, grid=grid
+        )
     except (TypeError, ValueError) as error:
         refusal = RefusedType if isinstance(error, TypeError) else RefusedValue
         message = str(error)
@@ -148,7 +153,7 @@ def _is_better_with_torch(
         return False
     if not isinstance(align_corners, bool) or not _torch_accepts(input, grid, mode):
         return False
-    if in_forward_mode() or transforms_active():
+    if is_transformed():
         return False
     if selective or not (torch.is_grad_enabled() and (input.requires_grad or grid.requires_grad)):
         return True
@@ -175,3 +180,32 @@ def _torch_accepts(input: Tensor, grid: Tensor, mode: str) -> bool:
     # On the CPU, torch's half precision is wrong for all but small images.
     right = (torch.float32, torch.float64, *(() if input.is_cpu else HALVES))
     return len(types) == 1 and input.dtype in right
+
+
+def may_replace(builtin: Any, ours: Callable[..., Tensor]) -> bool:
+    """False for another library's wrapper, which stays, since there is no way beneath it."""
+    prepare_to_replace_builtin(ours, f"aten::{ours.__name__}")
+    return isinstance(builtin, BuiltinFunctionType)
+
+
+def _for_grid_sampler(found: Any) -> Any:
+    global torch_grid_sampler
+    if not may_replace(found, grid_sampler):
+        return None
+    torch_grid_sampler = found
+    return grid_sampler
+
+
+def _for_grid_sample(found: Any) -> Any:
+    global torch_grid_sample
+    if getattr(found, "__globals__", None) is not vars(functional):
+        return _in_front_of(found)
+    torch_grid_sample = found
+    return grid_sample
+
+
+# By name: a builtin has no code, and torch's compilers know its own functions by their identity.
+ROUTES = (
+    Route("torch", "grid_sampler", _for_grid_sampler, by_name=True),
+    Route("torch.nn.functional", "grid_sample", _for_grid_sample, by_name=True),
+)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_ext.call.spec import Spec, widened
-from torch_ext.call.weighted import Window, level_spec, levels_of
+from torch_ext.call.weighted import level_spec, levels_of
 from torch_ext.kernels.reference.prefilter import reach, sharpen
 from torch_ext.stock.form import Capabilities
 from torch_ext.stock.primitives import (
@@ -28,7 +28,7 @@ from torch_ext.stock.taps import fold_index
 
 
 def weigh(
-    spec: Spec, image: Tensor, grid: Tensor, weights: Tensor, runtime: Capabilities
+    image: Tensor, grid: Tensor, weights: Tensor, spec: Spec, runtime: Capabilities
 ) -> Tensor:
     pixels = image.to(_real(image, runtime))
     grid, weights = grid.to(_real(grid, runtime)), weights.to(pixels.dtype)
@@ -36,7 +36,7 @@ def weigh(
         # A weight of zero adds nothing, even from a NaN pixel. Sending its point to the fill is
         # cheaper than masking every channel of the samples.
         grid = where(weights.eq(0).unsqueeze(3), math.nan, grid)
-    terms = pull(pixels, grid, grid.shape[1:-1], spec, runtime) * weights.unsqueeze(1)
+    terms = pull(pixels, grid, (), spec, runtime) * weights.unsqueeze(1)
     if not spec.has_finite_fill:
         terms = where(weights.eq(0).unsqueeze(1), 0.0, terms)
     return terms.sum(3).to(image.dtype)
@@ -64,25 +64,30 @@ def attend(
         image = pixels.narrow(3, first_pixel, length).reshape(rows, channels, *level.sizes)
         if level.points or not count:
             places, own = (each.narrow(2, first_point, level.points) for each in (grid, shares))
-            parts.append(weigh(spec, image, places, own, runtime))
+            parts.append(weigh(image, places, own, spec, runtime))
         first_pixel, first_point = first_pixel + length, first_point + level.points
     sums = reduce(add, parts).reshape(batch, heads, channels, queries)
     return sums.permute(0, 3, 1, 2).to(value.dtype)
 
 
 def lookup(
-    queries: Tensor, image: Tensor, centres: Tensor, window: Window, runtime: Capabilities
+    queries: Tensor,
+    image: Tensor,
+    centres: Tensor,
+    radius: Sequence[int],
+    spec: Spec,
+    runtime: Capabilities,
 ) -> Tensor:
     """One row of the window at a time, so that only that row's samples are held."""
-    spec, (*outer, last) = window
+    *outer, last = radius
     pixels, queries = (each.to(_real(image, runtime)) for each in (image, queries))
     components = centres.to(_real(centres, runtime)).unsqueeze(1).unbind(-1)  # each (N, 1, Q)
     along = (positions(components[0], 2 * last + 1) - float(last)).reshape(2 * last + 1, 1)
     rows = []
-    for shifts in itertools.product(*(range(-radius, radius + 1) for radius in outer)):
+    for shifts in itertools.product(*(range(-each, each + 1) for each in outer)):
         offsets = [*(along * 0.0 + float(shift) for shift in shifts), along]
         grid = stack_last(*(x + offsets[spec.component(i)] for i, x in enumerate(components)))
-        samples = pull(pixels, grid, grid.shape[1:-1], spec, runtime)
+        samples = pull(pixels, grid, (), spec, runtime)
         rows.append((samples * queries.unsqueeze(2)).sum(1))
     return concatenate(rows[0], rows[1:], 1).to(image.dtype)
 

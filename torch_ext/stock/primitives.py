@@ -11,11 +11,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from torch_ext.call.sources import SOURCES
-from torch_ext.call.spec import Spec
-from torch_ext.kernels.fallback.aten import ATEN_MODES, ATEN_PADDINGS
+from torch_ext.call.spec import TORCH_MODES, TORCH_PADDINGS, Spec
 
 Array = Any  # a tensor or a stand-in
 Size = Any
@@ -55,6 +53,8 @@ def product(sizes: Sequence[Size]) -> Size:
 def surely_equal(first: Size, second: Size) -> bool:
     """Whether two sizes are equal for every input, and not only for the example."""
     if isinstance(first, int | torch.SymInt) and isinstance(second, int | torch.SymInt):
+        from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow: sympy
+
         return statically_known_true(first == second)
     return first is second
 
@@ -127,7 +127,7 @@ def frame(image: Array, axes: Sequence[bool], fill: float) -> Array:
 @singledispatch
 def grid_sample(image: Array, grid: Array, spec: Spec) -> Array:
     """The runtime's own sampler, on a normalized grid in "xy" order."""
-    mode, padding = ATEN_MODES.index(spec.mode), ATEN_PADDINGS.index(spec.padding[0])
+    mode, padding = TORCH_MODES.index(spec.mode), TORCH_PADDINGS.index(spec.padding[0])
     return torch.ops.aten.grid_sampler(image, grid, mode, padding, spec.align_corners)
 
 

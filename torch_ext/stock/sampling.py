@@ -7,15 +7,19 @@ import torch
 from torch import Tensor
 
 from torch_ext.call.modes import MODES
+from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Spec
 from torch_ext.stock import lowered, native
 from torch_ext.stock.form import Capabilities, choose_form
-from torch_ext.stock.primitives import Size, concatenate, sort_last
+from torch_ext.stock.primitives import Size, common_batch, concatenate, sort_last
 
 
 def pull(
     image: Tensor, grid: Tensor, points: Sequence[Size], spec: Spec, runtime: Capabilities
 ) -> Tensor:
+    """Samples `(N, C, *points)` of the image's type. Only a matrix needs to be told `points`."""
+    if SOURCES[spec.source].per_point:
+        points = grid.shape[1:-1]
     if spec.source == "homography":  # a divisor of zero makes a NaN from finite numbers
         runtime = runtime._replace(guard=True)
     form = choose_form(spec, image.dtype, grid.dtype, image.shape[2:], runtime)
@@ -42,6 +46,8 @@ def pull(
 def push(
     samples: Tensor, grid: Tensor, shape: Sequence[Size], spec: Spec, runtime: Capabilities
 ) -> Tensor:
+    """An image of the samples' type. Only the spatial lengths at the end of `shape` are read."""
+    shape = common_batch(samples.shape[0], grid.shape[0]), samples.shape[1], *shape[-spec.rank :]
     form = choose_form(spec, samples.dtype, grid.dtype, shape[2:], runtime)
     image = lowered.push(samples.to(form.values), grid.to(form.coordinates), shape, spec, runtime)
     return image.to(samples.dtype)

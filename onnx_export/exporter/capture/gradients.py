@@ -10,8 +10,8 @@ from onnx_export.exporter.capture.placeholders import torch_spec
 from torch_ext.call.shapes import known
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Spec, coordinate_dtype, decode, widened
-from torch_ext.dispatch.autograd import pull, push
 from torch_ext.kernels.reference.sources import as_grid, source_of
+from torch_ext.operations.pull_push_slope import pull, push
 
 
 def decompositions() -> dict[Any, Any]:

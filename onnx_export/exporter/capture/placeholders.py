@@ -1,6 +1,6 @@
 """What torch's exporter writes for each sampler: a node that `expand_samplers` replaces later."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Container
 from functools import cache
 from typing import Any
 
@@ -8,39 +8,24 @@ import onnx
 import onnxscript
 import torch
 
-from onnx_export.rewrite.samplers import DOMAIN, OPERANDS, VERSION
-from torch_ext.call.spec import Spec, decode
-from torch_ext.call.weighted import level_spec
-from torch_ext.kernels.fallback.aten import ATEN_MODES, ATEN_PADDINGS
-
-_GRADIENTS = ("dot", "spread", "weigh_backward", "attend_backward", "lookup_backward")
+from onnx_export.rewrite.samplers import COUNTS, DOMAIN, EXPORTED, SIZES, VERSION
+from torch_ext.call.spec import TORCH_MODES, TORCH_PADDINGS, Spec
+from torch_ext.dispatch.kernel import KERNELS, Kernel
 
 
-def translation_table() -> dict[Any, Any]:
-    aten, ours = torch.ops.aten, torch.ops.gridwarp
-    return {
-        ours.pull.default: _pull,
-        ours.push.default: _push,
-        ours.weigh.default: _weigh,
-        ours.attend.default: _attend,
-        ours.lookup.default: _lookup,
-        ours.prefilter.default: _prefilter,
-        **{getattr(ours, name).default: _refuse_gradient for name in _GRADIENTS},
-        aten.grid_sampler.default: _torch_pull,
-        aten.grid_sampler_2d.default: _torch_pull,
-        aten.grid_sampler_3d.default: _torch_pull,
-    }
+def translation_table(decomposed: Container[Any]) -> dict[Any, Any]:
+    """For torch's samplers, and for each of our kernels but those that are `decomposed` first."""
+    aten = torch.ops.aten
+    torchs = aten.grid_sampler, aten.grid_sampler_2d, aten.grid_sampler_3d
+    ours = {each.op: _translation(each) for each in KERNELS if each.op not in decomposed}
+    return ours | {each.default: _torch_pull for each in torchs}
 
 
 def torch_spec(rank: int, mode: int, padding: int, align_corners: bool) -> Spec:
     """The Spec of a call to `torch.grid_sampler`."""
-    paddings = (ATEN_PADDINGS[padding],) * rank
+    paddings = (TORCH_PADDINGS[padding],) * rank
     aligned = bool(align_corners)
-    return Spec(ATEN_MODES[mode], paddings, aligned, "normalized", "xy", 0.0, (0,) * rank, False)
-
-
-def _pull(image: Any, grid: Any, points: Sequence[Any], spec: str) -> Any:
-    return _write("Pull", spec, image, grid, *points)
+    return Spec(TORCH_MODES[mode], paddings, aligned, "normalized", "xy", 0.0, (0,) * rank, False)
 
 
 def _torch_pull(image: Any, grid: Any, mode: int, padding: int, align_corners: bool) -> Any:
@@ -48,36 +33,21 @@ def _torch_pull(image: Any, grid: Any, mode: int, padding: int, align_corners: b
     return _write("Pull", spec.encode(), image, grid)
 
 
-def _push(samples: Any, grid: Any, shape: Sequence[Any], spec: str) -> Any:
-    return _write("Push", spec, samples, grid, *shape[2:])
+def _translation(kernel: Kernel) -> Callable[..., Any]:
+    def translate(*arguments: Any) -> Any:
+        tensors, options = kernel.decoded(arguments)
+        by_type, stock = dict(zip(kernel.options.values(), options, strict=True)), kernel.stock
+        spec = stock.spec(*options) if stock and stock.spec else by_type.get("str")
+        if not stock or (any(spec.derivative) and not stock.derivatives):
+            raise ValueError(
+                "for a weighted sum, a deformable attention or a correlation, the gradient cannot "
+                "be exported, only the result"
+            )
+        sizes = by_type.get(SIZES, ())[2 * stock.scatters :]
+        counts = {"counts": list(by_type[COUNTS])} if COUNTS in by_type else {}
+        return _write(stock.op, spec.encode(), *tensors, *sizes, **counts)
 
-
-def _weigh(image: Any, grid: Any, weights: Any, spec: str) -> Any:
-    if any(decode(spec).derivative):
-        _refuse_gradient()
-    return _write("Weigh", spec, image, grid, weights)
-
-
-def _attend(
-    value: Any, locations: Any, weights: Any, sizes: Sequence[Any], points: Sequence[int]
-) -> Any:
-    spec = level_spec(len(sizes) // len(points), "normalized").encode()
-    return _write("Attend", spec, value, locations, weights, *sizes, counts=list(points))
-
-
-def _lookup(queries: Any, image: Any, centres: Any, radius: Sequence[int], spec: str) -> Any:
-    return _write("Correlate", spec, queries, image, centres, counts=list(radius))
-
-
-def _prefilter(image: Any, spec: str) -> Any:
-    return _write("Prefilter", spec, image)
-
-
-def _refuse_gradient(*_: Any) -> Any:
-    raise ValueError(
-        "for a weighted sum, a deformable attention or a correlation, the gradient cannot be "
-        "exported, only the result"
-    )
+    return translate
 
 
 def _write(op: str, spec: str, *inputs: Any, **attributes: Any) -> Any:
@@ -87,7 +57,7 @@ def _write(op: str, spec: str, *inputs: Any, **attributes: Any) -> Any:
 @cache
 def _placeholder(op: str, inputs: int) -> onnxscript.values.Op:
     """`op(*tensors, *scalar sizes)`, with the encoded Spec as an attribute."""
-    schema, names = onnx.defs.OpSchema, OPERANDS[op].names
+    schema, names = onnx.defs.OpSchema, EXPORTED[op].tensors
     types = [f"tensor({name.lower()})" for name in onnx.TensorProto.DataType.keys()][1:17]  # noqa: SIM118
     sizes = (f"size{index}" for index in range(inputs - len(names)))
     definition = schema(

@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 
+from onnx_export.exporter.capture.gradients import decompositions
 from onnx_export.exporter.capture.patches import replacing_affine_grid
 from onnx_export.exporter.capture.placeholders import translation_table
 from onnx_export.rewrite.passes.set_opset import ONNXSCRIPT_OPSETS
 from onnx_export.rewrite.quiet import quiet
-from torch_ext import stock
-from torch_ext.patching.attention import routed
+from torch_ext.dispatch.operation import keeping_kernels
+from torch_ext.patching.transformers import routed_for_export
 from torch_ext.stock.sources.theta import affine_grid
 
 TORCH_OPSET = 18  # the oldest that torch translates to
@@ -28,14 +29,14 @@ def translate(
 ) -> torch.onnx.ONNXProgram:
     """torch's export, with nothing folded or renamed, in the nearest opset that torch writes."""
     # torch's own affine grid fixes its sizes as soon as it is captured.
-    with stock.deferred(), routed(), replacing_affine_grid(_affine_grid), quiet():
+    with keeping_kernels(), routed_for_export(), replacing_affine_grid(_affine_grid), quiet():
         program = torch.onnx.export(
             model,
             (*args, {}) if not kwargs else args,  # a last dict would be taken for kwargs
             kwargs=kwargs,
             dynamic_shapes=dynamic_shapes,
             opset_version=min(max(opset or TORCH_OPSET, TORCH_OPSET), ONNXSCRIPT_OPSETS[-1]),
-            custom_translation_table=translation_table(),
+            custom_translation_table=translation_table(decompositions()),
             dynamo=True,
             optimize=False,
             verbose=False,

@@ -29,7 +29,7 @@ from onnx_export.rewrite.samplers import Sampler
 from onnx_export.runtime.outcomes import Result
 from onnx_export.runtime.process import WorkerProcess
 from torch_ext.call.spec import decode
-from torch_ext.patching.attention import routed
+from torch_ext.patching.transformers import routed_for_export
 
 aten, ours = torch.ops.aten, torch.ops.gridwarp
 _SAMPLING: dict[Any, Callable[..., Test]] = {
@@ -75,7 +75,7 @@ def replay(
                 kind: [to_tensor(ir.Tensor(seen[name])) for name in names if name in visible]
                 for kind, names in steps.items()
             }
-            with routed(), _Adopting(theirs):  # with the same calls as were captured
+            with routed_for_export(), _Adopting(theirs):  # with the same calls as were captured
                 expected = example(*(feed[value.name] for value in model.graph.input))
             yield {name: (seen[name], x) for name, x in zip(outputs, expected, strict=False)}
 

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from onnx_export.rewrite.emitter import Emitter
 from onnx_export.rewrite.functions import Functions, attributes_of
-from onnx_export.rewrite.samplers import DOMAIN, OPERANDS, Sampler, dims_of, placeholders
+from onnx_export.rewrite.samplers import DOMAIN, Sampler, dims_of, placeholders
 from onnx_export.rewrite.symbol import SLICED, is_slice
 from onnx_export.rewrite.targets import Target
 from torch_ext.call.sources import SOURCES
@@ -42,7 +42,7 @@ def _as_call(
         arguments[1] = untransposed
 
     body = Emitter(node, opset)
-    inputs = list(map(_parameter, OPERANDS[sampler.op].names, arguments))
+    inputs = list(map(_parameter, sampler.kernel.tensors, arguments))
     tensors: list[Any] = [body.input(value, dims_of(value)) for value in inputs]
     if untransposed is not None:
         tensors[1] = tensors[1].permute(0, *range(2, len(tensors[1].shape)), 1)
@@ -55,7 +55,7 @@ def _as_call(
         return None
 
     attributes = attributes_of(sampler, components_first=untransposed is not None)
-    name = functions.define(sampler.op, inputs, nodes, attributes)
+    name = functions.define(sampler.stock.op, inputs, nodes, attributes)
     caller = Emitter(node, opset)
     operands = [caller.input(value, ()) for value in arguments]
     if sizes:
@@ -74,9 +74,7 @@ def _parameter(name: str, argument: ir.Value) -> ir.Value:
 
 
 def _tensors(node: ir.Node, sampler: Sampler) -> list[ir.Value]:
-    tensors = [
-        value for value in node.inputs[: len(OPERANDS[sampler.op].names)] if value is not None
-    ]
+    tensors = [value for value in node.inputs[: len(sampler.kernel.tensors)] if value is not None]
     if sampler.scatters and dims_of(sampler.grid)[0] == dims_of(sampler.result)[0]:
         tensors[0] = _unexpanded(tensors[0])
     return tensors
@@ -84,8 +82,8 @@ def _tensors(node: ir.Node, sampler: Sampler) -> list[ir.Value]:
 
 def _sizes(node: ir.Node, sampler: Sampler) -> list[tuple[ir.Value, Any]]:
     """The scalars that the tensors' shapes do not tell, each with its length or its name."""
-    scalars = [value for value in node.inputs[len(OPERANDS[sampler.op].names) :] if value]
-    if sampler.op == "Attend":
+    scalars = [value for value in node.inputs[len(sampler.kernel.tensors) :] if value]
+    if sampler.stock.spec:  # it samples several images, and these are their sizes
         constants = map(ir.convenience.get_const_tensor, scalars)
         dims = [ir.SymbolicDim(None) if x is None else x.numpy().item() for x in constants]
         return list(zip(scalars, dims, strict=True))
@@ -96,7 +94,8 @@ def _sizes(node: ir.Node, sampler: Sampler) -> list[tuple[ir.Value, Any]]:
 
 def _components_first(sampler: Sampler) -> ir.Value | None:
     """A pull's grid before a Transpose moved its components last, which the library can skip."""
-    if sampler.op != "Pull" or not SOURCES[sampler.spec.source].per_point:
+    takes_it = "components_first" in sampler.stock.attributes and not sampler.scatters
+    if not takes_it or not SOURCES[sampler.spec.source].per_point:
         return None
     node, axes = sampler.grid.producer() if sampler.grid else None, len(dims_of(sampler.grid))
     if node is None or (node.domain, node.op_type) != ("", "Transpose"):

@@ -11,9 +11,9 @@ from onnx_export.rewrite.dtypes import to_torch_dtype
 from onnx_export.rewrite.emitter import Emitter
 from onnx_export.rewrite.symbol import ONNX_PADDINGS, RENAMED_MODES_OPSET, onnx_mode
 from onnx_export.rewrite.targets import Target
-from torch_ext import stock
 from torch_ext.call.spec import Spec
 from torch_ext.stock.form import choose_form
+from torch_ext.stock.sampling import pull
 from torch_ext.stock.sources.theta import affine_grid
 
 AFFINE_GRID_OPSET = 20
@@ -77,7 +77,7 @@ def _lower_grid_sample(node: ir.Node, target: Target, opset: int) -> None:
     pixels: Any = emitter.input(image, [_UNKNOWN] * (rank + 2))
     points: Any = emitter.input(grid, [pixels.shape[0], *[_UNKNOWN] * rank, rank])
     capabilities = capabilities._replace(guard=not form.native)
-    emitter.finish(stock.pull(pixels, points, points.shape[1:-1], spec, capabilities))
+    emitter.finish(pull(pixels, points, (), spec, capabilities))
 
 
 def _lower_affine_grid(node: ir.Node, opset: int) -> None:

@@ -11,8 +11,8 @@ import torch_ext
 from torch_ext.call.modes import MODES, Mode
 from torch_ext.call.sources import SOURCES, Source
 from torch_ext.call.spec import Spec
-from torch_ext.dispatch import autograd
 from torch_ext.kernels.reference import sources
+from torch_ext.operations.pull_push_slope import pull
 
 
 @pytest.mark.parametrize("name", MODES)
@@ -51,7 +51,7 @@ def test_a_source_need_not_be_linear(monkeypatch):
     spec = Spec("cubic", ("border",) * 2, False, "sine", "xy", 0.0, (0, 0), False)
 
     def ours(image, matrix):
-        return autograd.pull(image, matrix, (3, 4), spec)
+        return pull(image, matrix, (3, 4), spec)
 
     torch.manual_seed(0)
     image, matrix = (

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 import torch_ext
 from tests.support.cases import FUNCTIONS, Case, with_gradients
-from torch_ext.dispatch import plans
+from tests.support.plans import profile
 
 
 def small(function, rank, mode, padding, **options):
@@ -193,18 +193,14 @@ def test_a_result_may_be_changed_in_place_but_a_saved_input_may_not(device):
         result.sum().backward()
 
 
-def test_no_image_gradient_is_made_that_nobody_asked_for(monkeypatch):
-    case, asked, slope = (
-        Case(sizes=(530, 510), dtypes=(torch.float64, torch.float64)),
-        [],
-        plans.slope,
-    )
-    monkeypatch.setattr(plans, "slope", lambda *call: asked.append(call[-1]) or slope(*call))
+def test_no_image_gradient_is_made_that_nobody_asked_for():
+    case, kernels = Case(sizes=(530, 510), dtypes=(torch.float64, torch.float64)), []
     leaf, grid = (each.requires_grad_() for each in case.tensors())
     image = leaf * 2
     for wanted in ((grid,), (grid, image), (grid, leaf)):
         results = case.ours(image, grid), case.expected(image, grid)
-        torch.testing.assert_close(
-            *(torch.autograd.grad(x.sum(), wanted, None, True) for x in results)
-        )
-    assert asked == [False, True, True]
+        with profile() as names:
+            gradients = [torch.autograd.grad(x.sum(), wanted, None, True) for x in results]
+        torch.testing.assert_close(*gradients)
+        kernels += names
+    assert kernels == ["slope", "push_and_slope", "push_and_slope"]

@@ -1,5 +1,6 @@
 """Threads, forks, very large inputs, and the choice of backend."""
 
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -112,12 +113,11 @@ def test_our_own_kernels_never_call_torchs_sampler(backend):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         with_gradients(Case().ours, *Case().tensors(backend), torch.ones_like)
         F.affine_grid(torch.zeros(1, 2, 3), (1, 1, 2, 2), align_corners=True)
-    names = {event.name for event in profile.events() if "grid" in event.name}
+    names = {event.name for event in profile.events() if re.match("aten::.*grid", event.name)}
     assert names == {"aten::affine_grid_generator"}
 
 
 def test_importing_the_sampler_loads_nothing_slow():
-    program = (
-        "import sys, torch_ext; assert not {'onnx', 'triton', 'torch._dynamo'} & set(sys.modules)"
-    )
+    slow = "{'onnx', 'sympy', 'triton', 'torch._dynamo'}"
+    program = f"import sys, torch_ext; assert not {slow} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -17,7 +17,7 @@ import torch_ext
 from tests.support.cases import FLOATS, FUNCTIONS, LAYOUTS, MODES, Case, laid_out, with_gradients
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Spec
-from torch_ext.dispatch import eager, plans, templates
+from torch_ext.dispatch import eager, plans
 
 REFUSALS = (RuntimeError, TypeError, ValueError)
 DOUBLES = torch.float64, torch.float64
@@ -288,11 +288,7 @@ def test_a_negative_zero_fill_does_not_reach_other_calls(mode, backend):
 @pytest.mark.parametrize("written", [lambda x: x, lambda x: [x, x], lambda x: (x, x)])
 def test_a_nan_fill_written_inline_finds_its_plan(written):
     def entries():
-        return (
-            len(eager._shortcuts),
-            templates._kind.cache_info().misses,
-            plans._plan_pull.cache_info().misses,
-        )
+        return len(eager._shortcuts), next(reversed(eager._shortcuts)), plans._cached.cache_info()
 
     image, grid = Case().tensors()
     torch_ext.grid_sample(image, grid, padding_mode="constant", fill=written(float("nan")))

@@ -4,7 +4,6 @@ from typing import Any
 
 from torch import Tensor, get_num_threads
 
-from torch_ext.call.recording import replayed
 from torch_ext.call.spec import Operand, Spec
 from torch_ext.kernels.backend import Launcher
 from torch_ext.kernels.cpu import native
@@ -89,8 +88,7 @@ def plan_prefilter(spec: Spec, image: Operand, coefficients: Operand) -> Launche
 
 
 def _runner(kernel: str, spec: Spec, *operands: Operand | None) -> Any:
-    plan = replayed(native_plan, kernel, native.options(spec), *map(native.layout, operands))
-    return replayed(getattr, plan, "launch")
+    return native_plan(kernel, native.options(spec), *map(native.layout, operands)).launch
 
 
 def native_plan(kernel: str, *arguments: Any) -> Any:

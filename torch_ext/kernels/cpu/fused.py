@@ -5,7 +5,6 @@ from typing import Any
 
 from torch import Tensor, get_num_threads
 
-from torch_ext.call.recording import replayed
 from torch_ext.call.spec import Operand, Spec
 from torch_ext.call.weighted import Level, Window
 from torch_ext.kernels.backend import Launcher
@@ -37,12 +36,12 @@ def plan_correlate_backward(window: Window, *operands: Operand | None) -> Launch
 
 
 def _levels(levels: Sequence[Level]) -> list[Any]:
-    return [tuple(replayed(native.module.Level, *level) for level in levels), native.ISA]
+    return [[native.module.Level(*level) for level in levels], native.ISA]
 
 
 def _launcher(kernel: str, options: Sequence[Any], operands: Sequence[Operand | None]) -> Launcher:
     make = getattr(native.module.FusedPlan, kernel)
-    run = replayed(getattr, replayed(make, *options, *map(native.layout, operands)), "launch")
+    run = make(*options, *map(native.layout, operands)).launch
 
     def launch(*tensors: Tensor | None) -> None:
         run([0 if each is None else each.data_ptr() for each in tensors], get_num_threads())

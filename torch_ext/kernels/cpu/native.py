@@ -1,10 +1,12 @@
 """The compiled module, the instruction set that it uses, and our descriptions in its types."""
 
 import os
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
-from torch_ext.call.recording import replayed
+import torch
+
 from torch_ext.call.spec import Operand, Spec
 
 try:
@@ -25,6 +27,11 @@ ISA = _chosen_isa()
 
 
 def options(spec: Spec) -> Any:
+    return _options(spec, ISA, type(spec.fills[0]))  # as a key, an int fill equals a float
+
+
+@lru_cache(256)
+def _options(spec: Spec, isa: str, _: type) -> Any:
     return module.Spec(
         mode=module.Mode.named(spec.mode),
         padding=[module.Padding[padding] for padding in spec.padding],
@@ -35,12 +42,14 @@ def options(spec: Spec) -> Any:
         fills=spec.fills if len(spec.fills) > 1 else (),
         supersample=spec.supersample,
         derivative=spec.derivative,
-        isa=ISA,
+        isa=isa,
     )
 
 
 def layout(operand: Operand | None) -> Any:
-    if operand is None:
-        return None
-    dtype = module.Type[str(operand.dtype).removeprefix("torch.")]
-    return replayed(module.Operand, dtype, operand.shape, operand.strides)
+    return operand and module.Operand(_type(operand.dtype), operand.shape, operand.strides)
+
+
+@cache
+def _type(dtype: torch.dtype) -> Any:
+    return module.Type[str(dtype).removeprefix("torch.")]

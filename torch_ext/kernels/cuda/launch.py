@@ -19,7 +19,7 @@ from torch import Tensor
 from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime import driver
 
-from torch_ext.call.spec import widened
+from torch_ext.call.spec import Operand, widened
 
 INTERPRETED = triton.knobs.runtime.interpret
 WARPS = 4
@@ -182,8 +182,7 @@ def _load(function: Any, forms: tuple[Any, ...], device: int) -> CompiledKernel:
 
 def _aligned_copy(tensor: Tensor) -> Tensor:
     """The same values and strides in new memory. Only inputs need it: results are new already."""
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    span = tensor.as_strided((1 + sum((size - 1) * step for size, step in steps),), (1,))
+    span = tensor.as_strided((Operand.of(tensor).span,), (1,))
     return span.clone().as_strided(tensor.shape, tensor.stride())
 
 

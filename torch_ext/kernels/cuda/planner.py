@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from torch_ext.call.modes import MODES
-from torch_ext.call.recording import replayed
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Operand, Spec, coordinate_dtype, extent
 from torch_ext.kernels.cuda.job import Axis, Divisor, GridStrides, Job, Lattice, Strides
@@ -103,9 +102,9 @@ class Planner(Plan):
         batch, channels, *points = samples.shape
         count = math.prod(points)
         count += -count % self.tile.points if self.one_entry else 0
-        reach = list(map(span, (*images, *map(self.tile.layout, images), *grids, samples)))
+        reach = [x.span for x in (*images, *map(self.tile.layout, images), *grids, samples)]
         reach += [batch * count, channels, *(2 * size for size in images[0].shape[2:])]
-        super().__init__(spec, samples.device, replayed(max, *reach), like)
+        super().__init__(spec, samples.device, max(reach), like)
 
         # Whether a program per tile of points would leave most of a card idle, for many steps.
         few_points = batch * count * IDLE_SHARE <= BUSY_PROGRAMS * self.tile.points
@@ -154,7 +153,7 @@ class Planner(Plan):
         steps = _ceil_div(channels, tile.channels) // tile.unroll
         # Two groups of channels make a small problem both split its steps and loop over them.
         groups = 2 if self._is_twin else _ceil_div(BUSY_PROGRAMS, point_tiles)
-        shared = replayed(max, _ceil_div(steps, groups), fewest_steps)
+        shared = max(_ceil_div(steps, groups), fewest_steps)
         steps_per_program = shared if split_channels else steps
         job = Job(
             pixel=self.source.pixel,
@@ -228,10 +227,6 @@ def _ceil_div(numerator: int, denominator: int) -> int:
 def steps_of(operand: Operand) -> list[int]:
     """The strides, with 0 for an axis of size 1, whose own may be anything."""
     return [step * (size > 1) for size, step in zip(operand.shape, operand.strides, strict=True)]
-
-
-def span(operand: Operand) -> int:
-    return sum((size - 1) * step for size, step in zip(operand.shape, operand.strides, strict=True))
 
 
 def _flat_stride(sizes: Sequence[int], strides: Sequence[int]) -> int | None:

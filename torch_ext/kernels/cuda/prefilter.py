@@ -12,14 +12,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from torch_ext.call.recording import replayed
 from torch_ext.call.spec import Operand, Spec
 from torch_ext.kernels.backend import Launcher
 from torch_ext.kernels.cuda.buffers import allocate
 from torch_ext.kernels.cuda.job import Divisor, GridStrides, Lattice
 from torch_ext.kernels.cuda.launch import THREADS, Kernel, Pointer, device_function, scalar
 from torch_ext.kernels.cuda.offsets import locate, point_offset, quotient
-from torch_ext.kernels.cuda.planner import Plan, span, steps_of
+from torch_ext.kernels.cuda.planner import Plan, steps_of
 from torch_ext.kernels.reference.prefilter import POLE, reach
 
 RUN = tl.constexpr(8)
@@ -41,7 +40,7 @@ def plan(
     spec: Spec, operands: Sequence[Operand], deterministic: bool, like: Plan | None = None
 ) -> tuple[Launcher, Plan]:
     image, result = operands
-    largest = replayed(max, span(image), math.prod(result.shape), *(4 * n for n in result.shape))
+    largest = max(image.span, math.prod(result.shape), *(4 * n for n in result.shape))
     passes = Plan(spec, image.device, largest, like)
     kernels = [
         _plan_axis(passes, axis, result if axis else image, result) for axis in range(spec.rank)

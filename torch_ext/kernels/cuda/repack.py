@@ -7,7 +7,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from torch_ext.call.recording import replayed
 from torch_ext.call.spec import Operand
 from torch_ext.kernels.cuda.buffers import allocate
 from torch_ext.kernels.cuda.fills import BITS
@@ -46,7 +45,7 @@ def plan_copy(planner: Planner, source: Operand, target: Operand) -> Kernel:
     batch, channels, *sizes = source.shape
     width = planner.tile.channels
     lattice, programs = planner.lattice(batch, sizes, TILE_ELEMENTS // width)
-    groups = replayed(min, -(-channels // width), MAX_GROUPS)
+    groups = min(-(-channels // width), MAX_GROUPS)
     count = planner.index(channels, planner.tile.vector)
     both = [source, target]
     if source.dtype == target.dtype:  # one kernel serves all types of a width

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 import triton.language as tl
 
-from torch_ext.call.recording import replayed
 from torch_ext.call.spec import Operand, Spec
 from torch_ext.call.weighted import Level, level_spec
 from torch_ext.kernels.cuda.buffers import repeated
@@ -71,7 +70,7 @@ class LevelPlanner(TermPlanner):
 
     def __init__(self, levels: Sequence[Level], *arguments: Any) -> None:
         by_axis = zip(*(level.sizes for level in levels), strict=True)
-        self._largest = [replayed(max, each) for each in by_axis]
+        self._largest = list(map(max, by_axis))
         super().__init__(level_spec(len(self._largest)), *arguments)
         self.options = levels
         rows, term, start = [], 0, 0

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 from triton.runtime import driver
 
-from torch_ext.call.recording import is_recording, replayed
 from torch_ext.call.spec import Operand
 from torch_ext.kernels import fallback, reference
 from torch_ext.kernels.backend import Launcher
@@ -54,7 +53,7 @@ class _Scattering:
 
     def __init__(self, plan: Callable[..., Launcher], *call: Any) -> None:
         self._plan = functools.partial(plan, *call)
-        now = bool(replayed(torch.are_deterministic_algorithms_enabled))
+        now = torch.are_deterministic_algorithms_enabled()
         self._launchers = {now: self._plan(now)}
 
     def __call__(self, *tensors: Tensor) -> None:
@@ -95,13 +94,12 @@ class Triton:
             if self._strict:
                 raise RuntimeError(f"the cuda backend cannot run on {device}: {reason}.") from None
             _warn_once(reason)
-            backend = fallback if hasattr(fallback, family.name) else reference
-            return getattr(backend, family.name)(options, *operands)
+            return getattr(fallback, family.name)(options, *operands)
 
         def settle() -> Launcher | None:
             """The launcher for good: proved kernels, or the fallback. None if no proof can run."""
             with _lock:
-                failed = not self._strict and replayed(_has_failed, device.index)
+                failed = not self._strict and device.index in _failures
                 reason = _failures[device.index] if failed else _obstacle(device.index)
                 if reason is None:
                     launch, planner = family.plan(options, operands, deterministic)
@@ -128,13 +126,9 @@ class Triton:
         return settled or settle_and_launch
 
 
-def _has_failed(index: int | None) -> bool:
-    return index in _failures
-
-
 def _passes(family: Family, operands: Sequence[Any], deterministic: bool, planner: Plan) -> bool:
-    """Raises if the proof fails. False where none can run: in a capture, or on recorded sizes."""
-    if replayed(_is_capturing, planner.device) or is_recording():
+    """Raises if the proof fails. False where none can run, which is in a capture."""
+    if _is_capturing(planner.device):
         return False
     with contextlib.redirect_stdout(_Muted()):
         prove(family, operands, deterministic, planner)

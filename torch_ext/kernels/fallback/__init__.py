@@ -5,6 +5,7 @@ put right afterwards.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +15,11 @@ from torch_ext.kernels import reference
 from torch_ext.kernels.backend import Launcher
 from torch_ext.kernels.fallback import aten
 from torch_ext.kernels.reference.taps import lost_samples
+
+
+def __getattr__(name: str) -> Any:
+    """Every kernel that torch's sampler is no help with."""
+    return getattr(reference, name)
 
 
 def variant() -> str:

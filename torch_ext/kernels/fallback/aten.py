@@ -6,10 +6,15 @@ import torch
 from torch import Tensor
 
 from torch_ext.call.modes import MODES
-from torch_ext.call.spec import Operand, Padding, Spec, coordinate_dtype, widened
+from torch_ext.call.spec import (
+    TORCH_MODES,
+    TORCH_PADDINGS,
+    Operand,
+    Spec,
+    coordinate_dtype,
+    widened,
+)
 
-ATEN_MODES = ("linear", "nearest", "cubic")  # in the order of torch's numbers for them
-ATEN_PADDINGS: tuple[Padding, ...] = ("constant", "border", "reflection")
 EXACT_IN_FLOAT32 = (torch.bool, torch.int8, torch.uint8, torch.int16, torch.uint16)
 FAR = 8.0  # a normalized coordinate at which no tap is inside, however small the image
 REFLECTION_PERIOD = 4.0
@@ -87,4 +92,4 @@ def _operands(spec: Spec, image: Tensor, grid: Tensor, batch: int) -> tuple[Tens
 
 
 def _options(spec: Spec) -> tuple[int, int, bool]:
-    return ATEN_MODES.index(spec.mode), ATEN_PADDINGS.index(spec.padding[0]), spec.align_corners
+    return TORCH_MODES.index(spec.mode), TORCH_PADDINGS.index(spec.padding[0]), spec.align_corners

@@ -17,7 +17,7 @@ from torch_ext.kernels.fallback import aten
 
 
 def like_torch(backend: Backend, spec: Spec, image: Operand, grid: Operand) -> Backend:
-    if not aten.expresses(spec, image, grid):
+    if not spec.like_torch or not aten.expresses(spec, image, grid):
         return backend
     if image.device.type == "cpu":
         return OnTheCpu(backend)

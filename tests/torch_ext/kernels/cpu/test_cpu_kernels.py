@@ -5,7 +5,6 @@ Each runs on every instruction set that this processor has. scripts/sanitize run
 
 import math
 import random
-from functools import partial
 
 import pytest
 import torch
@@ -27,9 +26,11 @@ from tests.support.drawn import (
     stretched,
 )
 from tests.support.native import ISAS, fresh_plans
+from tests.support.plans import on
 from torch_ext import use_backend
 from torch_ext.call.spec import Spec
-from torch_ext.dispatch import fused_plans, plans
+from torch_ext.operations.prefilter import prefilter
+from torch_ext.operations.pull_push_slope import pull, push, push_and_slope, slope
 
 
 @pytest.fixture(params=ISAS)
@@ -43,25 +44,25 @@ def check(lot, spec, image, samples, grid):
 
     def results(backend):
         return (
-            plans.pull(image, grid, points, spec, backend),
-            plans.push(samples, grid, image.shape, spec, backend),
-            plans.slope(image, samples, grid, spec, backend, False)[1],
-            *plans.slope(image, samples, grid, spec, backend, True),
+            on(backend, pull, image, grid, points, spec),
+            on(backend, push, samples, grid, image.shape, spec),
+            on(backend, slope, image, samples, grid, spec),
+            *on(backend, push_and_slope, image, samples, grid, spec),
         )
 
     torch.set_num_threads(1)
     expected = results("reference")
     if spec.mode == "nearest":
         labels = draw_layout(lot, (image.double() * 1e12).long().to(lot.choice(INTEGERS)))
-        pick = partial(plans.pull, labels, grid, points, spec._replace(fill=1))
-        picked = pick("reference")
+        pick = labels, grid, points, spec._replace(fill=1)
+        picked = on("reference", pull, *pick)
 
     for isa in ISAS:
         print("on", isa)
         with fresh_plans(isa) as made:
             torch.set_num_threads(threads)
             ours = results("cpu")
-            assert spec.mode != "nearest" or torch.equal(pick("cpu"), picked)
+            assert spec.mode != "nearest" or torch.equal(on("cpu", pull, *pick), picked)
         assert made
         torch.set_num_threads(1)
         for mine, exact in zip(ours, expected, strict=True):
@@ -89,15 +90,14 @@ def on_each_isa(lot, call):
 
 
 def check_pull(lot, spec, image, grid, points):
-    for ours in on_each_isa(lot, lambda: plans.pull(image, grid, points, spec, "cpu")):
+    for ours in on_each_isa(lot, lambda: pull(image, grid, points, spec)):
         assert_pull_agrees(ours, spec, image, grid, points)
 
 
 def check_prefilter(seed):
     lot, spec, image = draw_prefilter(seed)
-    with use_backend("reference"):
-        (exact,) = fused_plans.run("prefilter", spec, [image])
-    for (ours,) in on_each_isa(lot, lambda: fused_plans.run("prefilter", spec, [image])):
+    exact = on("reference", prefilter, image, spec)
+    for ours in on_each_isa(lot, lambda: prefilter(image, spec)):
         assert_agrees(ours, exact, (image,))
 
 
@@ -187,15 +187,15 @@ def test_a_point_over_an_edge_keeps_clear_of_the_pixels_behind_its_taps(
     image[..., 0] = image[..., 3] = 2
     grid = torch.full((1, 3, 20, rank), 1.5)
     grid[0, :, :, 0] = torch.tensor([-0.5, 3.5, 9])[:, None]
-    samples = plans.pull(image, grid, (3, 20), linear(rank), "cpu")
+    samples = on("cpu", pull, image, grid, (3, 20), linear(rank))
     assert torch.equal(samples, torch.tensor([1.0, 1, 0])[:, None].expand_as(samples))
 
-    slopes = plans.slope(image, torch.ones_like(samples), grid, linear(rank), "cpu", False)[1]
+    slopes = on("cpu", slope, image, torch.ones_like(samples), grid, linear(rank))
     assert slopes[0, :, :, 0].tolist() == [[2 * channels * sign] * 20 for sign in (1, -1, 0)]
     assert not slopes[..., 1:].any()
 
-    pushed, slopes = plans.slope(
-        image, torch.full_like(samples, poison), grid, linear(rank), "cpu", True
+    pushed, slopes = on(
+        "cpu", push_and_slope, image, torch.full_like(samples, poison), grid, linear(rank)
     )
     taps = torch.zeros_like(image, dtype=torch.bool)
     taps[(..., *[slice(1, 3)] * (rank - 1), slice(0, 4, 3))] = True
@@ -209,8 +209,8 @@ def test_a_channel_is_pushed_to_the_same_bits_whatever_its_neighbours_hold(each_
     torch.set_num_threads(1)
     samples, grid = torch.randn(1, 2, 40, 50), torch.rand(1, 40, 50, 2) * 14 - 1
     samples[0, 1, ::4] = math.nan
-    both = plans.push(samples, grid, (1, 2, 12, 12), linear(2), "cpu")
-    alone = plans.push(samples[:, :1], grid, (1, 1, 12, 12), linear(2), "cpu")
+    both = on("cpu", push, samples, grid, (1, 2, 12, 12), linear(2))
+    alone = on("cpu", push, samples[:, :1], grid, (1, 1, 12, 12), linear(2))
     assert torch.equal(both[:, :1], alone)
 
 
@@ -237,10 +237,10 @@ def test_coordinates_of_every_magnitude_give_a_pixel_or_the_fill(padding, mode, 
         for align_corners in (False, True):
             spec = Spec(mode, (padding,), align_corners, "pixel", "xy", 5.0, (0,), False)
             ones = laid_out(torch.ones(1, 1, size, dtype=dtype), "sliced")
-            samples = plans.pull(ones, grid, grid.shape[1:2], spec, "cpu").flatten()
+            samples = on("cpu", pull, ones, grid, grid.shape[1:2], spec).flatten()
             is_pixel = (samples - 1).abs() < 1e-5
             assert (is_pixel | ((samples == 5) & (grid.flatten().abs() > 2**24))).all()
-            pushed = plans.push(torch.ones_like(samples)[None, None], grid, ones.shape, spec, "cpu")
+            pushed = on("cpu", push, torch.ones_like(samples)[None, None], grid, ones.shape, spec)
             assert pushed.sum().item() == pytest.approx(is_pixel.sum().item(), rel=1e-4)
 
 
@@ -250,5 +250,5 @@ def test_every_half_precision_number_converts_as_in_torch(dtype, each_isa):
     image = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype).view(1, 1, -1)
     spec = Spec("linear", ("constant",), True, "pixel", "xy", 0.0, (0,), False)
     grid = (torch.arange(2**16)[:, None] + torch.tensor([0, 0.25, 0.5, 0.75])).view(1, -1, 1)
-    ours, exact = (plans.pull(image, grid, (2**18,), spec, on) for on in ("cpu", "reference"))
+    ours, exact = (on(each, pull, image, grid, (2**18,), spec) for each in ("cpu", "reference"))
     torch.testing.assert_close(ours, exact, rtol=0, atol=0, equal_nan=True)

@@ -11,30 +11,28 @@ import torch
 import torch.nn.functional as F
 
 from tests.support.drawn import PADDINGS, assert_agrees, draw_layout, stretched
-from tests.support.drawn_fused import DRAWS
+from tests.support.drawn_fused import DRAWS, gradients_of, result_of
 from tests.support.native import ISAS, fresh_plans
 from torch_ext import correlate, grid_sample, use_backend
 from torch_ext.call.spec import Operand, Spec
 from torch_ext.call.weighted import Level, Window
-from torch_ext.dispatch import fused_plans
 from torch_ext.kernels import cpu
 
 
 def check(lot, kernel, options, inputs):
     torch.set_num_threads(1)
     with use_backend("reference"):
-        (result,) = fused_plans.run(kernel, options, inputs)
+        result = result_of(kernel, options, inputs)
     grad = draw_layout(lot, torch.randn(result.shape).to(result.dtype))
-    backward = [*inputs, grad] if kernel != "weigh" else [inputs[0], grad, *inputs[1:]]
     wanted = lot.choice(((True,) * 3, [lot.random() < 0.5 for _ in range(3)]))
 
     def gradients():
-        found = fused_plans.run(f"{kernel}_backward", options, backward, wanted)
+        found = gradients_of(kernel, options, inputs, grad, wanted)
         return [each for each in found if each is not None]
 
     def results(threads):
         torch.set_num_threads(threads)
-        return fused_plans.run(kernel, options, inputs) + gradients()
+        return [result_of(kernel, options, inputs), *gradients()]
 
     with use_backend("reference"):
         expected = [result, *gradients()]
@@ -107,11 +105,11 @@ def test_a_nan_reaches_only_the_windows_that_hold_it():
     queries[0, 3, 7] = image[0, 5, 6, 6] = math.nan
     centres = torch.randint(2, 9, (1, 200, 2)) + 0.25
     spec = Spec("linear", ("constant",) * 2, True, "pixel", "xy", 0.0, (0, 0), False)
-    check(random.Random(0), "correlate", Window(spec, (2, 2)), (queries, image, centres))
+    check(random.Random(0), "correlate", Window((2, 2), spec), (queries, image, centres))
 
 
 LINE = Spec("linear", ("constant",), True, "pixel", "xy", 0.0, (0,), False)
-LEVELS, WINDOW = [Level((5,), 3)], Window(LINE, (1,))
+LEVELS, WINDOW = [Level((5,), 3)], Window((1,), LINE)
 SHAPES = {
     "weigh": [(2, 4, 5), (2, 6, 3, 1), (2, 6, 3), (2, 4, 6)],
     "attend": [(2, 5, 7, 4), (2, 6, 7, 3, 1), (2, 6, 7, 3), (2, 6, 7, 4)],
@@ -159,10 +157,10 @@ def test_the_core_refuses_each_wrong_operand_by_itself(kernel):
         ("attend", [Level((4,), 4), Level((1,), -1)], "at least 0 points"),
         ("attend", [Level((2**62,), 3)] * 4, r"at most 2\^52"),
         ("attend", [Level((4,), 3)], "value must have a length of 4 on axis 1"),
-        ("correlate", Window(LINE, (-2,)), "at least 0"),
-        ("correlate", Window(LINE, (2**62,)), "at most 65536"),
-        ("correlate", Window(LINE, (1, 0)), "an entry per padding"),
-        ("correlate", Window(LINE._replace(mode="cubic"), (1,)), "must be linear"),
+        ("correlate", Window((-2,), LINE), "at least 0"),
+        ("correlate", Window((2**62,), LINE), "at most 65536"),
+        ("correlate", Window((1, 0), LINE), "an entry per padding"),
+        ("correlate", Window((1,), LINE._replace(mode="cubic")), "must be linear"),
     ],
 )
 def test_the_core_refuses_wrong_options(kernel, options, message):

@@ -23,7 +23,6 @@ from tests.support.ptx import card
 from tests.support.ptx.planted import planted
 from tests.support.ptx.variants import COMMON, HUNGRIEST, PASSES, Variant, drawn, operands_of
 from torch_ext.call.sources import SOURCES
-from torch_ext.dispatch import templates
 from torch_ext.kernels import cuda
 from torch_ext.kernels.cuda import launch, planner, proof, trust
 from torch_ext.kernels.reference.sources import source_of
@@ -274,23 +273,16 @@ def test_a_capture_gets_only_kernels_that_were_proved_before_it(on_card):
 
 def _changes_between_shapes():
     """Nothing is compiled: proofs and launches are only noted."""
-    widths, write, events = itertools.count(4), templates._write, []
+    widths, events = itertools.count(4), []
 
     def new_shape():
         events.clear()
         torch_ext.splat(torch.ones(1, 3, 5), torch.zeros(1, 5, 2), (4, next(widths)))
         return events
 
-    def switch_and_write(*arguments):  # as another thread may, between a plan and its record
-        torch.use_deterministic_algorithms(True)
-        return write(*arguments)
-
-    def note_proof(family, operands, *_):
-        events.append(f"proof on {type(operands[0].shape[1]).__name__}")
-
     with (
         first_use(),
-        mock.patch.object(trust, "prove", note_proof),
+        mock.patch.object(trust, "prove", lambda *_: events.append("proof")),
         mock.patch.object(launch.Kernel, "__call__", lambda *_: events.append("kernel")),
         ExitStack() as stack,
     ):
@@ -298,8 +290,9 @@ def _changes_between_shapes():
         with mock.patch.object(trust, "_is_capturing", return_value=True) as capturing:
             assert not any(new_shape() for _ in range(3))
             capturing.return_value = False
-            with mock.patch.object(templates, "_write", switch_and_write):
-                assert new_shape() == ["proof on int"] * 2 + ["kernel"] * 3
+            assert new_shape() == ["proof", "kernel"]
+            torch.use_deterministic_algorithms(True)
+            assert new_shape() == ["proof"] + ["kernel"] * 3
             assert new_shape() == ["kernel"] * 3
             torch.use_deterministic_algorithms(False)
             assert all(new_shape() == ["kernel"] for _ in range(3))
@@ -307,7 +300,7 @@ def _changes_between_shapes():
             assert not any(new_shape() for _ in range(3))
 
 
-def test_a_template_heeds_a_capture_the_deterministic_switch_and_a_failure(on_card):
+def test_a_new_shape_heeds_a_capture_the_deterministic_switch_and_a_failure(on_card):
     on_card(90, _changes_between_shapes)
 
 

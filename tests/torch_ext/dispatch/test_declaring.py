@@ -1,0 +1,76 @@
+"""A new operation is one declaration: all that it can do here follows from the few lines below."""
+
+import pytest
+import torch
+from torch.autograd import gradcheck, gradgradcheck
+
+from tests.support import needs
+from torch_ext.call.arguments import check_shape
+from torch_ext.call.shapes import dense
+from torch_ext.dispatch.declaration import Stock
+from torch_ext.dispatch.eager import call
+from torch_ext.dispatch.kernel import KERNELS, Kernel
+from torch_ext.dispatch.operation import Operation
+
+
+def _result(rows, gains):
+    check_shape("gains", gains, rows.shape, "like the rows")
+    return dense(rows)
+
+
+scale = Kernel(
+    "toy_scale(Tensor rows, Tensor gains) -> Tensor",
+    results=_result,
+    launcher=lambda backend, operands: lambda rows, gains, out: torch.mul(rows, gains, out=out),
+    data="rows",
+    backward=lambda grad, wanted, rows, gains: (scale(grad, gains), scale(rows, grad)),
+    tangent=lambda changes, *both: [
+        scale(x, other) for x, other in zip(changes, both[::-1], strict=True) if x is not None
+    ],
+    stock=Stock(lambda rows, gains, runtime: rows * gains, "ToyScale", ()),
+)
+KERNELS.remove(scale)  # so that no other test exports with it
+PRODUCT = Operation(
+    "toy_product(Tensor first, Tensor second) -> Tensor", lambda bind, *_: bind(scale)
+)
+
+
+def request(*tensors):
+    return PRODUCT, tensors
+
+
+def product(first, second):
+    return call("toy_product", request, (), first=first, second=second)
+
+
+def tensors(*shape):
+    return [torch.randn(shape, dtype=torch.float64, requires_grad=True) for _ in range(2)]
+
+
+def test_it_runs_and_refuses():
+    first, second = tensors(2, 3)
+    assert torch.equal(product(first, second), first * second)
+    assert product(first[:0], second[:0]).shape == (0, 3)
+    with pytest.raises(ValueError, match=r"gains must be \(2, 3\)"):
+        product(first, second[:1])
+
+
+def test_it_has_every_derivative_and_vmap():
+    assert gradcheck(product, tensors(2, 3), check_forward_ad=True, check_batched_grad=True)
+    assert gradgradcheck(product, tensors(2, 3), check_fwd_over_rev=True)
+    first, second = tensors(4, 2, 3)
+    assert torch.equal(torch.vmap(product, (0, None))(first, second[0]), first * second[0])
+
+
+def test_it_compiles():
+    assert set(torch.library.opcheck(scale.op, tensors(2, 3)).values()) == {"SUCCESS"}
+    first, second = tensors(2, 3)
+    compiled = torch.compile(product, fullgraph=True, backend="aot_eager")
+    assert torch.equal(torch.autograd.grad(compiled(first, second).sum(), first)[0], second)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@needs.torchscript
+def test_a_trace_holds_its_stock_form():
+    traced = torch.jit.trace(product, tensors(2, 3))
+    assert [node.kind() for node in traced.graph.nodes()] == ["aten::mul"]

@@ -1,0 +1,1 @@
+"""One file for each operation, and one for each family of kernels that several of them run."""

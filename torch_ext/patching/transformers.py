@@ -1,0 +1,137 @@
+"""Routes the deformable attention of `transformers`, of which each model's file has a copy."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from torch_ext.call.spec import widened
+from torch_ext.dispatch.choice import has_fast_kernels
+from torch_ext.dispatch.torch_private import in_checkpoint, is_plain
+from torch_ext.functional import deformable_attention
+from torch_ext.kernels.fallback.aten import is_finite
+from torch_ext.patching.routing import Route, _gridwarp_originals, proved, routed
+from torch_ext.patching.samplers import is_ours
+
+_exports: list[None] = []  # an entry for each export that is under way
+
+
+@contextmanager
+def routed_for_export() -> Iterator[None]:
+    """Routes every call, whatever backend would run it."""
+    _exports.append(None)
+    try:
+        with routed(ROUTES):
+            yield
+    finally:
+        _exports.pop()
+
+
+def forward(
+    self: Any,
+    value: Tensor,
+    value_spatial_shapes: Any,
+    value_spatial_shapes_list: Any,
+    level_start_index: Any,
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+    im2col_step: Any,
+) -> Tensor:
+    points = sampling_locations, attention_weights
+    if (ours := _gridwarp_attention(value, value_spatial_shapes_list, *points, None)) is not None:
+        return ours
+    levels = value_spatial_shapes, value_spatial_shapes_list, level_start_index
+    return _gridwarp_originals["forward"](self, value, *levels, *points, im2col_step)
+
+
+def multi_scale_deformable_attention(
+    value: Tensor, value_spatial_shapes: Any, sampling_locations: Tensor, attention_weights: Tensor
+) -> Tensor:
+    call = value, value_spatial_shapes, sampling_locations, attention_weights
+    if (ours := _gridwarp_attention(*call, None)) is not None:
+        return ours
+    return _gridwarp_originals["multi_scale_deformable_attention"](*call)
+
+
+def multi_scale_deformable_attention_v2(
+    value: Tensor,
+    value_spatial_shapes: Any,
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+    num_points_list: Any,
+    method: str = "default",
+) -> Tensor:
+    call = value, value_spatial_shapes, sampling_locations, attention_weights, num_points_list
+    if method == "default" and (ours := _gridwarp_attention(*call)) is not None:
+        return ours
+    return _gridwarp_originals["multi_scale_deformable_attention_v2"](*call, method)
+
+
+def _gridwarp_attention(
+    value: Tensor, sizes: Any, locations: Tensor, weights: Tensor, points: Sequence[int] | None
+) -> Tensor | None:
+    """Our result, or None where the program could tell it from theirs by more than its speed."""
+    if not (_exports or _may_fuse(value, locations)):
+        return None
+    autocast = torch.is_autocast_enabled(value.device.type)
+    if not autocast and not value.dtype == locations.dtype == weights.dtype:
+        return None
+    # On the CPU torch gives NaN for a location that is not finite, and a diverged network shows.
+    shows_nan = value.is_cpu and not _exports
+    if shows_nan and not is_dynamo_compiling() and is_plain(locations):
+        if not is_finite(locations.detach()):
+            return None
+        shows_nan = False
+    try:
+        result = deformable_attention(value, sizes, locations, weights, points=points)
+    except (TypeError, ValueError):
+        return None
+    if shows_nan:
+        nan_or_zero = (locations * 0).flatten(3).sum(3, keepdim=True).to(result.dtype)
+        result = (result.unflatten(2, value.shape[2:]) + nan_or_zero).flatten(2)
+    return result.to(widened(result.dtype)) if autocast else result
+
+
+def _may_fuse(value: Tensor, locations: Tensor) -> bool:
+    if not is_ours(value, locations) or not has_fast_kernels("cpu" if value.is_cpu else "cuda"):
+        return False
+    # A checkpoint may be recomputed after the patch ends, and must then save the same tensors.
+    return is_dynamo_compiling() or not in_checkpoint()
+
+
+def _gives_our_result(function: Callable[..., Tensor], stand_in: FunctionType) -> bool:
+    names = list(inspect.signature(stand_in).parameters)
+
+    def numbers(*shape: int) -> Tensor:
+        steps = torch.arange(torch.Size(shape).numel(), dtype=torch.float64, device="cpu")
+        return steps.square().sin().view(shape) * 0.7 + 0.5  # some locations are outside
+
+    sizes, axes = [(3, 4), (2, 1)], (5,) if "num_points_list" in names else (2, 3)
+    call = {
+        "value": numbers(2, 14, 2, 3),
+        "value_spatial_shapes": torch.tensor(sizes, device="cpu"),
+        "value_spatial_shapes_list": sizes,
+        "sampling_locations": numbers(2, 4, 2, *axes, 2),
+        "attention_weights": numbers(2, 4, 2, *axes),
+        "num_points_list": [2, 3],
+        "method": "default",
+    }
+    arguments = [call.get(name) for name in names]
+    scope = {"_gridwarp_attention": lambda *call: deformable_attention(*call[:4], points=call[4])}
+    ours, theirs = FunctionType(stand_in.__code__, scope)(*arguments), function(*arguments)
+    return ours.shape == theirs.shape and torch.allclose(ours, theirs)
+
+
+ROUTES = [
+    Route("transformers.models.*.modeling_*", name, proved(stand_in, _gives_our_result))
+    for name, stand_in in {
+        "MultiScaleDeformableAttention.forward": forward,
+        "multi_scale_deformable_attention": multi_scale_deformable_attention,
+        "multi_scale_deformable_attention_v2": multi_scale_deformable_attention_v2,
+    }.items()
+]
