@@ -3,6 +3,9 @@
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
+# Compiling every installed module would take minutes, so each is compiled when it is first imported.
+unset PYTHONDONTWRITEBYTECODE
+
 ensure_env() {
     local extra=$1 torch=${2:-}
     local venv=$ROOT/.venv${torch:+-torch-$torch}
@@ -18,8 +21,8 @@ ensure_env() {
     echo "Installing gridwarp[$extra] into $venv. The first time takes a few minutes." >&2
     [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
     # With the build tools and the build folder kept, a later run compiles only what has changed.
-    "$PYTHON" -m pip install --quiet scikit-build-core nanobind cmake ninja
-    SKBUILD_BUILD_DIR=$venv/build "$PYTHON" -m pip install --quiet --no-build-isolation \
+    "$PYTHON" -m pip install --quiet --no-compile scikit-build-core nanobind cmake ninja
+    SKBUILD_BUILD_DIR=$venv/build "$PYTHON" -m pip install --quiet --no-compile --no-build-isolation \
         --editable "$ROOT[$extra]" ${torch:+"torch==$torch.*"}
     echo "$sources" >"$stamp"
 }

@@ -92,7 +92,8 @@ def test_an_import_from_a_later_layer_is_caught():
 
 
 def test_dispatch_names_no_kernel():
-    names = {each.name for each in KERNELS} | set(torch_ext.__all__) - {"backends", "use_backend"}
+    names = {each.name for each in KERNELS} | set(torch_ext.__all__)
+    names -= {"backends", "use_backend", "nn"}
     for path in (ROOT / "torch_ext/dispatch").glob("*.py"):
         nodes = ast.walk(ast.parse(path.read_text("utf-8")))
         words = {

@@ -11,10 +11,12 @@ from torch_ext.call.options import Fill, check_counts, check_size
 from torch_ext.dispatch.autograd import KernelFunction
 from torch_ext.dispatch.eager import call
 from torch_ext.dispatch.torch_private import shape_to_check
-from torch_ext.operations import attend, prefilter, sample
-from torch_ext.operations import correlate as correlation
-from torch_ext.operations import splat as splatting
+from torch_ext.operations.attend import ATTENTION
+from torch_ext.operations.correlate import CORRELATE
+from torch_ext.operations.prefilter import COEFFICIENTS
 from torch_ext.operations.pull_push_slope import pull
+from torch_ext.operations.sample import AFFINE_SAMPLE, GRID_SAMPLE, RESAMPLE, WARP, WITH_WEIGHTS
+from torch_ext.operations.splat import SPLAT
 
 
 def grid_sample(
@@ -52,10 +54,8 @@ def grid_sample(
     """
     options = mode, padding_mode, align_corners, coords, order, fill
     if weights is None:
-        return call("grid_sample", sample.at_grid, options, input=input, grid=grid)
-    return call(
-        "grid_sample", sample.with_weights, options, input=input, grid=grid, weights=weights
-    )
+        return call(GRID_SAMPLE, options, input, grid)
+    return call(WITH_WEIGHTS, options, input, grid, weights)
 
 
 class _OwnApply(FunctionMeta):
@@ -98,7 +98,7 @@ def warp(
     The options are those of `grid_sample`.
     """
     options = "flow", (), (), mode, padding_mode, True, "pixel", order, fill
-    return call("warp", sample.at_source, options, input=input, flow=flow)
+    return call(WARP, options, input, flow)
 
 
 def affine_sample(
@@ -118,7 +118,7 @@ def affine_sample(
     """
     size = check_size(size)
     options = "affine", size, (), mode, padding_mode, align_corners, "normalized", "xy", fill
-    return call("affine_sample", sample.at_source, options, input=input, theta=theta)
+    return call(AFFINE_SAMPLE, options, input, theta)
 
 
 def resample(
@@ -156,7 +156,7 @@ def resample(
         )
     source = "homography" if shape[:1] == shape[1:] else "matrix"
     options = source, size, counts, mode, padding_mode, True, "pixel", order, fill
-    return call("resample", sample.at_source, options, input=input, matrix=batched)
+    return call(RESAMPLE, options, input, batched)
 
 
 def spline_coefficients(
@@ -172,8 +172,7 @@ def spline_coefficients(
     Sample them under the same options; for `warp` and `resample` that is `align_corners=True`.
     The result has the input's shape and its float type, or float32 for integers.
     """
-    options = padding_mode, align_corners, order, fill
-    return call("spline_coefficients", prefilter.request, options, input=input)
+    return call(COEFFICIENTS, (padding_mode, align_corners, order, fill), input)
 
 
 def deformable_attention(
@@ -206,8 +205,7 @@ def deformable_attention(
         )
     levels = [check_size(level, "each entry of sizes") for level in sizes]
     counts = () if points is None else check_counts("points", points, least=0)
-    tensors = {"value": value, "locations": locations, "weights": weights}
-    return call("deformable_attention", attend.request, (counts, *levels), **tensors)
+    return call(ATTENTION, (counts, *levels), value, locations, weights)
 
 
 def correlate(
@@ -233,8 +231,7 @@ def correlate(
         `2 * radius + 1` long.
     """
     options = check_counts("radius", radius, least=0), padding_mode, order
-    tensors = {"queries": queries, "input": input, "centres": centres}
-    return call("correlate", correlation.request, options, **tensors)
+    return call(CORRELATE, options, queries, input, centres)
 
 
 def splat(
@@ -254,4 +251,4 @@ def splat(
     `grid` is `(N, *points, D)`, and the result is `(N, C, *size)` for D spatial lengths `size`.
     """
     options = check_size(size), mode, padding_mode, align_corners, coords, order
-    return call("splat", splatting.request, options, values=values, grid=grid)
+    return call(SPLAT, options, values, grid)

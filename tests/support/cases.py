@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 
 import torch_ext
-from tests.support import oracle
+from tests.support import oracle, quick
 
 MODES = ("bilinear", "nearest", "bicubic")
 PADDINGS = ("zeros", "border", "reflection", "circular", "constant")
@@ -36,6 +36,12 @@ class Case:
         types = "+".join(str(dtype)[6:] for dtype in dict.fromkeys(self.dtypes))
         padding = "+".join(self.paddings)
         return f"{self.seed}-{self.function}-{len(self.sizes)}d-{self.mode}-{padding}-{types}"
+
+    @property
+    def options(self):
+        padding = self.padding_mode if isinstance(self.padding_mode, str) else "per axis"
+        call = self.function, len(self.sizes), self.mode, padding, self.align_corners, self.coords
+        return *call, self.order, self.channels, self.batches, *self.dtypes, *self.layouts
 
     @property
     def paddings(self):
@@ -139,32 +145,33 @@ def with_gradients(function, data, grid, weights):
     return result.detach(), *torch.autograd.grad(result, (data, grid), weights(result))
 
 
-def check_against(ours, expected, tensors, device, differentiable=True):
+def check_against(ours, expected, tensors, device, differentiable=True, redrawn=None):
     """As `check`, for any function of float tensors, and an independent form of it.
 
-    A matrix's gradient has too few entries to show the float32 peer's error in one run, so that
-    error is taken over four draws of the result's gradient.
+    A gradient may have too few entries to show the float32 peer's error in one run. For the tensor
+    at the place `redrawn`, that error is taken over four draws of the result's gradient.
     """
 
-    def results(function, operands, draws):
+    def results(function, operands, seed=1):
         operands = [each.detach().requires_grad_(differentiable) for each in operands]
         result = function(*operands)
-        for seed in range(draws):
-            drawn = torch.randn(result.shape, generator=torch.Generator().manual_seed(1 + seed))
-            weights = drawn.to(tensors[0].dtype).to(result)
-            gradients = differentiable and torch.autograd.grad(result, operands, weights, True)
-            yield result.detach(), *(gradients or ())
+        drawn = torch.randn(result.shape, generator=torch.Generator().manual_seed(seed))
+        weights = drawn.to(tensors[0].dtype).to(result)
+        gradients = torch.autograd.grad(result, operands, weights) if differentiable else ()
+        return [result.detach(), *gradients]
 
-    (found,) = results(ours, [each.to(device) for each in tensors], 1)
-    exact, peer = (
-        map(torch.stack, zip(*results(expected, [x.to(dtype) for x in tensors], 4), strict=True))
-        for dtype in (torch.float64, torch.float32)
-    )
+    def exact_and_peer(seed=1):
+        return (results(expected, [x.to(dtype) for x in tensors], seed) for dtype in FLOATS[:1:-1])
+
+    found, (exact, peer) = results(ours, [each.to(device) for each in tensors]), exact_and_peer()
+    if differentiable and redrawn is not None:
+        place = 1 + redrawn
+        errors = [low[place] - high[place] for high, low in map(exact_and_peer, (2, 3, 4))]
+        peer[place] = torch.stack([peer[place], *(exact[place] + each for each in errors)])
     assert [each.dtype for each in found] == [x.dtype for x in (tensors[0], *tensors)][: len(found)]
     in_float64 = all(each.dtype == torch.float64 for each in tensors)
-    for position, (mine, exacts, peers) in enumerate(zip(found, exact, peer, strict=True)):
-        name = f"gradient {position - 1}" if position else "result"
-        assert_as_accurate(mine, exacts[0], exacts[0] + (peers - exacts), in_float64, name)
+    for position, each in enumerate(zip(found, exact, peer, strict=True)):
+        assert_as_accurate(*each, in_float64, f"gradient {position - 1}" if position else "result")
 
 
 def check(case, device):
@@ -239,3 +246,4 @@ CASES = [
     Case(**vars(case) | {"seed": seed})
     for seed, case in enumerate(itertools.chain(_torch_cases(), _wider_cases()))
 ]
+PAIRWISE = quick.covering(CASES, lambda case: case.options)

@@ -5,7 +5,8 @@ pass reads may have been changed or replaced since the forward.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from torch import Tensor
 
@@ -23,8 +24,8 @@ from torch_ext.call.shapes import MAX_POINT_AXES, image_of, known, samples_of
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Operand, Spec
 
-# A tensor's name, the elements from its first to its last, and the bytes of one.
-Footprint = tuple[str, int, int]
+# A tensor's place among others, its name, the elements from its first to its last, and their width.
+Footprint = tuple[int, str, int, int]
 
 
 def pull_result(image: Operand, grid: Operand, points: Sequence[int], spec: Spec) -> Operand:
@@ -120,15 +121,17 @@ def check_gradient(grad: Operand, result: Operand) -> None:
         )
 
 
-def footprint(name: str, operand: Operand) -> Footprint:
-    return name, operand.span, operand.dtype.itemsize
+def footprints(names: Iterable[str], operands: Iterable[Operand | None]) -> list[Footprint]:
+    named = enumerate(zip(names, operands, strict=True))
+    return [(i, name, x.span, x.dtype.itemsize) for i, (name, x) in named if x and 0 not in x.shape]
 
 
-def check_storage(tensors: Sequence[Tensor], needs: Sequence[Footprint]) -> None:
+def check_storage(tensors: Sequence[Any], needs: Sequence[Footprint]) -> None:
     """A quick test that the memory of tensors with those footprints is there."""
-    for tensor, (name, span, width) in zip(tensors, needs):  # noqa: B905 (`strict` is slow)
+    for place, name, span, width in needs:
+        tensor = tensors[place]
         held = tensor.untyped_storage().nbytes()
-        if held < (tensor.storage_offset() + span) * width and span:
+        if held < (tensor.storage_offset() + span) * width:
             raise RuntimeError(
                 f"{name} {show(tensor.shape)} needs {(tensor.storage_offset() + span) * width} "
                 f"bytes, but its storage holds {held}. Was it freed or resized, as FSDP does with "

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from torch_ext.call.operands import check_storage, check_unchanged, footprint
+from torch_ext.call.operands import check_storage, check_unchanged, footprints
 from torch_ext.call.spec import Operand
 from torch_ext.dispatch.choice import forced
 from torch_ext.dispatch.declaration import Gradient
@@ -31,14 +31,8 @@ class KernelFunction(SingleLevelFunction):
     def forward(ctx: Any, plan: Plan, *tensors: Tensor) -> Tensor:
         ctx.plan = plan
         # In torch's order, so that a checkpoint may run one sampler and recompute with the other.
-        saved = tensors[::-1]
-        ctx.save_for_backward(*saved)
-        ctx.save_for_forward(*saved)
-        ctx.set_materialize_grads(False)
-        result = plan.run(*tensors)
-        if not result.is_floating_point():
-            ctx.mark_non_differentiable(result)
-        return result
+        ctx.save_for_backward(*tensors[::-1])
+        return plan.run(*tensors)
 
     @staticmethod
     def backward(ctx: Any, grad: Gradient) -> tuple[Gradient, ...]:
@@ -56,6 +50,19 @@ class KernelFunction(SingleLevelFunction):
             return None, *kernel.backward(grad, wanted, *tensors, *options)
         finally:
             forced.reset(token)
+
+
+class OpFunction(KernelFunction):
+    """The same inside the kernel's op, where forward mode also passes."""
+
+    @staticmethod
+    def forward(ctx: Any, plan: Plan, *tensors: Tensor) -> Tensor:
+        ctx.save_for_forward(*tensors[::-1])
+        ctx.set_materialize_grads(False)
+        result = KernelFunction.forward(ctx, plan, *tensors)
+        if not result.is_floating_point():
+            ctx.mark_non_differentiable(result)
+        return result
 
     @staticmethod
     def jvp(ctx: Any, _: None, *changes: Gradient) -> Gradient:
@@ -80,11 +87,11 @@ def _is_large(data: Tensor, grad: Tensor) -> bool:
     return isinstance(size, int) and size > WORTH_ASKING and is_plain(grad)
 
 
-def check_memory(names: Sequence[str], tensors: Sequence[Tensor | None]) -> None:
+def check_memory(names: Sequence[str], tensors: Sequence[Any]) -> None:
     """For tensors that torch's own operators will read before a kernel checks them."""
-    for name, tensor in zip(names, tensors, strict=True):
-        if tensor is not None and has_memory(tensor) and not is_tracing():
-            check_storage([tensor], [footprint(name, Operand.of(tensor))])
+    if not is_tracing():
+        operands = [Operand.of(x) if has_memory(x) else None for x in tensors]
+        check_storage(tensors, footprints(names, operands))
 
 
 def total(terms: Sequence[Tensor]) -> Any:

@@ -25,9 +25,8 @@ forced: ContextVar[str | None] = ContextVar("gridwarp_backend", default=None)
 def use_backend(name: str) -> Iterator[None]:
     """Runs this thread's calls on the backend "cpu", "cuda", "torch" or "reference".
 
-    Raises if that backend is not available, or cannot reach a call's device. The choice holds for
-    the ordinary backward of an eager sampling call; any other backward on CUDA runs in torch's own
-    thread, and so on the default backend.
+    Raises if that backend is not available, or cannot reach a call's device. The choice also holds
+    for a call's backward, unless that is compiled: on CUDA it then takes the default backend.
     """
     if name not in NAMES:
         raise ValueError(f"name must be one of {', '.join(map(repr, NAMES))}, got {name!r}")

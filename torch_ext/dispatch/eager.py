@@ -1,22 +1,17 @@
-"""Routes a public call: plain eager tensors take a cached shortcut, and all else goes to the op."""
+"""Routes a call: plain eager tensors take a cached shortcut, and all else goes to an op."""
 
 import math
-import operator
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from functools import partial
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 
-from torch_ext.call.arguments import check_tensors
-from torch_ext.call.operands import Footprint, check_storage, footprint
+from torch_ext.call.operands import Footprint, check_storage, footprints
 from torch_ext.call.spec import Operand
 from torch_ext.dispatch import plans
 from torch_ext.dispatch.choice import forced
-from torch_ext.dispatch.kernel import Kernel
-from torch_ext.dispatch.operation import Operation, Run
 from torch_ext.dispatch.torch_private import (
     are_plain,
     guard_like,
@@ -25,87 +20,67 @@ from torch_ext.dispatch.torch_private import (
     profiled,
 )
 
-WAYS_PER_SHAPE = 4  # such as two layouts, each with and without a gradient
+WAYS_PER_KEY = 8  # such as a pyramid's four levels, each in two layouts
 
-# An operation and the arguments of its op, among which are the call's tensors, in their order.
-Request = tuple[Operation, tuple[Any, ...]]
-
-
-class Shortcut(NamedTuple):
-    fits: Callable[..., bool]  # whether tensors are like an earlier call's in all but their values
-    needs: Sequence[Footprint]
-    run: Run
+Run = Callable[..., Any]  # of tensors alone
+# A test that tensors are like an earlier call's in all but their values, and that call's way.
+Shortcut = tuple[Callable[..., bool], Sequence[Footprint], Run]
 
 
-# The latest ways in which each call ran, by its options and shapes.
+class Callee(Protocol):
+    """A public function's `Entry`, or a `Kernel`."""
+
+    name: str
+    tensors: tuple[str, ...]  # their names
+
+    def through_op(self, tensors: Sequence[Tensor], options: tuple[Any, ...]) -> Any:
+        """Runs the call where all of torch can see it."""
+
+    def specialized(self, tensors: Sequence[Tensor], options: tuple[Any, ...]) -> Run:
+        """Checks a call on plain tensors, and gives what runs it on any that are like them."""
+
+
+# The latest ways in which each call ran, by its options and the bytes of its outer two tensors.
 _shortcuts: OrderedDict[Any, tuple[Shortcut, ...]] = OrderedDict()
-_shape_of = operator.attrgetter("shape")
 
 
-def call(
-    name: str, request: Callable[..., Request], options: tuple[Any, ...], **named: Tensor
-) -> Tensor:
-    """Runs the public function `name`. Every line here counts in a tiny call's time.
-
-    `request(*tensors, *options)` checks the options, and torch.compile traces it. It is skipped for
-    options that equal an earlier call's, so one that takes 1 but not 1.0 or True is checked before.
-    """
-    tensors, key = (*named.values(),), None
-    if not is_watched(tensors):
+def call(callee: Callee, options: tuple[Any, ...], *tensors: Tensor) -> Any:
+    """Every line here counts in a tiny call's time."""
+    if is_watched(tensors):
+        return callee.through_op(tensors, options)
+    try:
+        like = callee, forced.get(), is_grad_enabled(), tensors[0].nbytes, tensors[-1].nbytes
         try:
-            ways = _shortcuts.get(key := (request, options, forced.get(), *map(_shape_of, tensors)))
-        except (AttributeError, RuntimeError, TypeError):  # no tensor, or something with no hash
-            key = ways = None
-        for fits, needs, run in ways or ():
-            if fits(*tensors):
-                check_storage(tensors, needs)
-                return profiled(name, run, *tensors) if is_profiling() else run(*tensors)
-        findable = tuple(map(_findable, options))
-        if not all(map(operator.is_, findable, options)):
-            return call(name, request, findable, **named)
-
-    check_tensors(**named)
-    operation, arguments = request(*tensors, *options)
+            ways = _shortcuts[key := (options, like)]
+        except (KeyError, TypeError):
+            ways = _shortcuts.get(key := (tuple(map(_findable, options)), like), ())
+    except (AttributeError, RuntimeError, TypeError):  # no tensor, or something with no hash
+        key, ways = None, ()
+    for fits, needs, run in ways:
+        if fits(*tensors):
+            check_storage(tensors, needs)
+            return profiled(callee.name, run, *tensors) if is_profiling() else run(*tensors)
     if key is None or not are_plain(*tensors):
-        return operation(*arguments)
-    return profiled(name, _add_shortcut, key, operation, arguments, named)
+        return callee.through_op(tensors, options)
+    return profiled(callee.name, _add_shortcut, key, callee, tensors, options)
 
 
-def _add_shortcut(
-    key: Any, operation: Operation, arguments: Sequence[Any], named: dict[str, Tensor]
-) -> Tensor:
+def _add_shortcut(key: Any, callee: Callee, tensors: Sequence[Tensor], options: Any) -> Any:
     """Runs a call for the first time, and keeps the way."""
-    tensors = (*named.values(),)
-    differentiable = any(each.requires_grad for each in tensors)
-    run = operation.prepared(partial(_Site, differentiable), arguments)
-    needs = [footprint(name, Operand.of(tensor)) for name, tensor in named.items()]
+    run = callee.specialized(tensors, options)
+    needs = footprints(callee.tensors, map(Operand.of, tensors))
     check_storage(tensors, needs)
     result = run(*tensors)
-    shortcut = Shortcut(guard_like(*tensors), needs, run.run if isinstance(run, _Site) else run)
-    _shortcuts[key] = shortcut, *_shortcuts.get(key, ())[: WAYS_PER_SHAPE - 1]
+    earlier = _shortcuts.get(key, ())[: WAYS_PER_KEY - 1]
+    _shortcuts[key] = (guard_like(*tensors), needs, run), *earlier
     if len(_shortcuts) > plans.CACHED_PLANS:
         _shortcuts.popitem(last=False)
     return result
 
 
-class _Site:
-    """A kernel at one place in a shortcut, where the tensors are alike at every call."""
-
-    def __init__(self, differentiable: bool, kernel: Kernel, *options: Any) -> None:
-        self._specialize = partial(kernel.specialized, options, differentiable)
-        self.run: Any = None
-
-    def __call__(self, *tensors: Tensor) -> Tensor:
-        self.run = self.run or self._specialize(tensors)
-        return self.run(*tensors)
-
-
 def _findable(option: Any) -> Any:
-    """`option`, or an equal one that a cache finds again: no list, and no NaN but `math.nan`."""
-    if not isinstance(option, (list, tuple)):
-        return _one_nan(option)
-    each = tuple(map(_one_nan, option))
-    return option if type(option) is tuple and all(map(operator.is_, each, option)) else each
+    """An equal of `option` that a cache finds again: no list, and no NaN but `math.nan`."""
+    return tuple(map(_one_nan, option)) if isinstance(option, (list, tuple)) else _one_nan(option)
 
 
 def _one_nan(value: Any) -> Any:

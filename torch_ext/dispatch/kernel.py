@@ -1,6 +1,6 @@
 """A declared kernel, as an op of torch.library and as a function that goes around that op."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -8,18 +8,17 @@ import torch
 from torch import Tensor
 
 from torch_ext.call.spec import Operand, Spec
-from torch_ext.dispatch.autograd import KernelFunction, check_memory, needs_gradient
+from torch_ext.dispatch.autograd import KernelFunction, OpFunction, check_memory, needs_gradient
 from torch_ext.dispatch.batching import run_folded
 from torch_ext.dispatch.choice import forced
 from torch_ext.dispatch.declaration import Declaration, library
+from torch_ext.dispatch.eager import Run, call
 from torch_ext.dispatch.plans import Plan, make_plan, plan_for
 from torch_ext.dispatch.torch_private import (
-    are_plain,
     below_autograd,
     direct_apply,
     is_transformed,
     may_carry_a_derivative,
-    profiled,
     record_in_op,
 )
 
@@ -32,6 +31,7 @@ class Kernel(Declaration):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.recorded_by(type(self.name.title(), (KernelFunction,), {}))
+        self._record_in_op = direct_apply(type(self.name.title(), (OpFunction,), {}))
         library.impl(self.name, self._on_real_tensors, "CompositeExplicitAutograd")
         library.impl(self.name, self._on_autograd, "Autograd", with_keyset=True)
         torch.library.register_fake(self.op, self._on_fake_tensors, lib=library)
@@ -42,42 +42,28 @@ class Kernel(Declaration):
         KERNELS.append(self)
 
     def recorded_by(self, function: Any) -> Any:
-        """Names the kernel's nodes in autograd's graph after this subclass of `KernelFunction`."""
+        """Names an eager call's node in autograd's graph after this `KernelFunction`."""
         self._record = direct_apply(function)
         return function
 
     def __call__(self, *arguments: Any) -> Any:
         count = len(self.tensors)
-        tensors, options = arguments[:count], arguments[count:]
-        if are_plain(*tensors):
-            return profiled(self.name, self._on_plain_tensors, tensors, options)
+        return call(self, arguments[count:], *arguments[:count])
+
+    def through_op(self, tensors: Sequence[Tensor], options: tuple[Any, ...]) -> Any:
         encoded = [each.encode() if isinstance(each, Spec) else each for each in options]
         return self.only_wanted(self.op(*tensors, *encoded), options)
 
-    def specialized(
-        self, options: tuple[Any, ...], differentiable: bool, tensors: Sequence[Tensor]
-    ) -> Callable[..., Any]:
-        """The quickest way to run on plain tensors that are like these. It trusts their storage."""
-        if differentiable and not self._has_backward(tensors, options):
-            return lambda *tensors: self._on_plain_tensors(tensors, options)
+    def specialized(self, tensors: Sequence[Tensor], options: tuple[Any, ...]) -> Run:
+        records = needs_gradient(tensors)
+        if records and not self._has_backward(tensors, options):
+            return lambda *tensors: self._unfused(tensors, options)
         plan = make_plan(self, list(map(Operand.of, tensors)), options, forced.get())
-        record, run = self._record, plan.run
-
-        def recorded(*tensors: Tensor) -> Tensor:
-            return record(plan, *tensors) if torch.is_grad_enabled() else run(*tensors)
-
-        return recorded if differentiable else run
+        return partial(self._record, plan) if records else plan.run
 
     def _has_backward(self, tensors: Sequence[Tensor], options: Sequence[Any]) -> bool:
         compound = self.is_compound and self.is_compound(*tensors, *options)
         return self.backward is not None and not compound
-
-    def _on_plain_tensors(self, tensors: Sequence[Tensor], options: tuple[Any, ...]) -> Any:
-        if not needs_gradient(tensors):
-            return plan_for(self, tensors, options).run(*tensors)
-        if self._has_backward(tensors, options):
-            return self._record(plan_for(self, tensors, options), *tensors)
-        return self._unfused(tensors, options)
 
     def _unfused(self, tensors: Sequence[Tensor], options: Sequence[Any]) -> Any:
         assert self.unfused
@@ -111,7 +97,7 @@ class Kernel(Declaration):
             rest = arguments[len(tensors) :]
             plan = partial(Plan, self, list(map(Operand.of, tensors)), options, forced.get())
             return record_in_op(
-                lambda run: self._record(plan(run), *tensors),
+                lambda run: self._record_in_op(plan(run), *tensors),
                 lambda *tensors: below_autograd(self.op, keys, *tensors, *rest),
             )
         return below_autograd(self.op, keys, *arguments)  # as when a compiled graph runs

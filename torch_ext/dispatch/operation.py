@@ -18,11 +18,11 @@ from torch_ext.call.shapes import as_ints
 from torch_ext.call.spec import HALVES, Operand
 from torch_ext.dispatch.autograd import check_memory
 from torch_ext.dispatch.declaration import argument_types, define, frozen, library
+from torch_ext.dispatch.eager import Run
 from torch_ext.dispatch.kernel import Kernel
 from torch_ext.dispatch.torch_private import is_tracing, tracer_paused
 from torch_ext.stock.form import ANY_OPSET
 
-Run = Callable[..., Tensor]  # of tensors alone
 Bind = Callable[..., Run]  # of a kernel and its options
 
 _keeps_kernels = ContextVar("gridwarp_keeps_kernels", default=False)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_ext.call.operands import Footprint, check_countable, check_storage, footprint
+from torch_ext.call.operands import Footprint, check_countable, check_storage, footprints
 from torch_ext.call.spec import Operand, describe
 from torch_ext.dispatch.choice import backend_for, forced
 from torch_ext.dispatch.declaration import Declaration
@@ -59,7 +59,7 @@ def _cached(
 ) -> tuple[Plan, list[Footprint]]:
     operands = list(map(Operand._make, described))
     plan = make_plan(kernel, operands, options, backend)
-    return plan, list(map(footprint, kernel.tensors, operands))
+    return plan, footprints(kernel.tensors, operands)
 
 
 def allocator(result: Operand) -> Callable[[], Tensor]:

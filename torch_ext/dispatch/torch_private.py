@@ -118,6 +118,9 @@ def guard_like(*tensors: Tensor) -> Callable[..., bool]:
     """
     if _TensorGuards is None:
         return lambda *_: False
+    if len(set(map(id, tensors))) < len(tensors):  # torch's test refuses a tensor that comes twice
+        guards = list(map(guard_like, tensors))
+        return lambda *tensors: all(fits(x) for fits, x in zip(guards, tensors, strict=True))
     return _TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 

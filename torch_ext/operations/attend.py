@@ -12,9 +12,10 @@ from torch_ext.call.shapes import dense, known
 from torch_ext.call.spec import Operand
 from torch_ext.call.weighted import level_spec, levels_of
 from torch_ext.dispatch.declaration import Stock
-from torch_ext.dispatch.eager import Request
+from torch_ext.dispatch.eager import Run
+from torch_ext.dispatch.entry import Entry, Request
 from torch_ext.dispatch.kernel import Kernel
-from torch_ext.dispatch.operation import Bind, Operation, Run
+from torch_ext.dispatch.operation import Bind, Operation
 from torch_ext.dispatch.torch_private import shape_to_check
 from torch_ext.kernels.reference import fused as unfused
 from torch_ext.operations.shaping import batch_expander
@@ -24,7 +25,7 @@ from torch_ext.stock import fused as stock
 Sizes = Sequence[int]
 
 
-def request(
+def _request(
     value: Tensor, locations: Tensor, weights: Tensor, points: Sizes, *levels: Sizes
 ) -> Request:
     if any((len(level),) != shape_to_check(locations)[-1:] for level in levels):
@@ -33,7 +34,10 @@ def request(
             f"components, got {list(levels)} for locations {show(locations.shape)}"
         )
     sizes = [length for level in levels for length in level]
-    return _ATTENTION, (value, sizes, locations, weights, points)
+    return _OPERATION, (value, sizes, locations, weights, points)
+
+
+ATTENTION = Entry("deformable_attention", _request, "value", "locations", "weights")
 
 
 def _prepare(
@@ -63,7 +67,7 @@ def _prepare(
     return run
 
 
-_ATTENTION = Operation(
+_OPERATION = Operation(
     "deformable_attention(Tensor value, SymInt[] sizes, Tensor locations, Tensor weights, "
     "int[] points) -> Tensor",
     _prepare,
@@ -115,7 +119,7 @@ attend = Kernel(
         spec=lambda sizes, points: level_spec(len(sizes) // len(points), "normalized"),
     ),
 )
-attend_backward = Kernel(
+attend_backward: Kernel = Kernel(
     "attend_backward(Tensor value, Tensor locations, Tensor weights, Tensor grad, SymInt[] sizes, "
     "int[] points, bool[3] wanted) -> (Tensor, Tensor, Tensor)",
     results=_gradients,

@@ -22,9 +22,10 @@ from torch_ext.call.shapes import dense, image_of, known
 from torch_ext.call.spec import Operand, Spec
 from torch_ext.call.weighted import Window
 from torch_ext.dispatch.declaration import Stock
-from torch_ext.dispatch.eager import Request
+from torch_ext.dispatch.eager import Run
+from torch_ext.dispatch.entry import Entry, Request
 from torch_ext.dispatch.kernel import Kernel
-from torch_ext.dispatch.operation import Bind, Operation, Run
+from torch_ext.dispatch.operation import Bind, Operation
 from torch_ext.kernels.reference import fused as unfused
 from torch_ext.operations.shaping import batch_expander
 from torch_ext.operations.weigh import FAMILY
@@ -35,13 +36,16 @@ MAX_WINDOW = 2**16
 Sizes = Sequence[int]
 
 
-def request(
+def _request(
     queries: Tensor, input: Tensor, centres: Tensor, radius: Sizes, padding_mode: Any, order: Any
 ) -> Request:
     options = check_options("bilinear", padding_mode, True, "pixel", order, 0)
     if "constant" in options.padding_mode:
         raise ValueError('correlate has no fill: for padding_mode, use "zeros" and not "constant"')
-    return _CORRELATE, (queries, input, centres, radius, options.padding_mode, options.order)
+    return _OPERATION, (queries, input, centres, radius, options.padding_mode, options.order)
+
+
+CORRELATE = Entry("correlate", _request, "queries", "input", "centres")
 
 
 def _prepare(bind: Bind, queries: Operand, input: Operand, centres: Operand, *options: Any) -> Run:
@@ -64,7 +68,7 @@ def _prepare(bind: Bind, queries: Operand, input: Operand, centres: Operand, *op
     return run
 
 
-_CORRELATE = Operation(
+_OPERATION = Operation(
     "correlate(Tensor queries, Tensor input, Tensor centres, int[] radius, str[] padding_mode, "
     "str order) -> Tensor",
     _prepare,
@@ -119,7 +123,7 @@ lookup = Kernel(
     unfused=lambda *call: unfused.correlate(FAMILY, Window(*call[3:]), *call[:3])[0],
     stock=Stock(stock.lookup, "Correlate", ("padding", "order", "radius"), "centres"),
 )
-lookup_backward = Kernel(
+lookup_backward: Kernel = Kernel(
     "lookup_backward(Tensor queries, Tensor image, Tensor centres, Tensor grad, int[] radius, "
     "str spec, bool[3] wanted) -> (Tensor, Tensor, Tensor)",
     results=_gradients,

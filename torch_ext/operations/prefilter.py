@@ -12,16 +12,22 @@ from torch_ext.call.shapes import image_of
 from torch_ext.call.spec import Operand, Spec, widened
 from torch_ext.dispatch.autograd import check_memory
 from torch_ext.dispatch.declaration import Stock
-from torch_ext.dispatch.eager import Request
+from torch_ext.dispatch.eager import Run
+from torch_ext.dispatch.entry import Entry, Request
 from torch_ext.dispatch.kernel import Kernel
-from torch_ext.dispatch.operation import Bind, Operation, Run
+from torch_ext.dispatch.operation import Bind, Operation
 from torch_ext.stock import fused as stock
 
 
-def request(input: Tensor, padding_mode: Any, align_corners: Any, order: Any, fill: Any) -> Request:
+def _request(
+    input: Tensor, padding_mode: Any, align_corners: Any, order: Any, fill: Any
+) -> Request:
     checked = check_options("bspline", padding_mode, align_corners, "pixel", order, fill)
     options = checked.padding_mode, checked.align_corners, checked.order, as_tuple(checked.fill)
-    return _COEFFICIENTS, (input, *options)
+    return _OPERATION, (input, *options)
+
+
+COEFFICIENTS = Entry("spline_coefficients", _request, "input")
 
 
 def _prepare(
@@ -47,7 +53,7 @@ def _prepare(
     return run
 
 
-_COEFFICIENTS = Operation(
+_OPERATION = Operation(
     "spline_coefficients(Tensor input, str[] padding_mode, bool align_corners, str order, "
     "Scalar[] fill) -> Tensor",
     _prepare,
@@ -77,7 +83,7 @@ def _backward(grad: Tensor, wanted: Sequence[bool], image: Tensor, spec: Spec) -
     return [prefilter(grad / shares, spec) * shares]
 
 
-prefilter = Kernel(
+prefilter: Kernel = Kernel(
     "prefilter(Tensor image, str spec) -> Tensor",
     results=_result,
     launcher=lambda backend, operands, spec: backend.plan_prefilter(spec, *operands),

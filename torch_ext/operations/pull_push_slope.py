@@ -154,7 +154,7 @@ def _launch_gradients(backend: Backend, operands: Any, spec: Spec) -> Launcher |
     """The operands end in the image's gradient, which may be None, and the grid's."""
     image, samples, grid, pushed, slopes = operands
     if MODES[spec.mode].rounds or spec.vanishes:
-        scatter = pushed and _launch_push(backend, (samples, grid, pushed), (), spec)
+        scatter: Any = pushed and _launch_push(backend, (samples, grid, pushed), (), spec)
 
         def flat(_: Tensor, samples: Tensor, grid: Tensor, pushed: Tensor, slopes: Tensor) -> None:
             scatter(samples, grid, pushed)

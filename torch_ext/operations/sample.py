@@ -11,23 +11,24 @@ from torch_ext.call.options import Options, as_tuple, check_options
 from torch_ext.call.shapes import MAX_POINT_AXES, as_ints
 from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Operand, Spec
-from torch_ext.dispatch.eager import Request
-from torch_ext.dispatch.operation import Bind, Operation, Run, is_autocast
+from torch_ext.dispatch.eager import Run
+from torch_ext.dispatch.entry import Entry, Request
+from torch_ext.dispatch.operation import Bind, Operation, is_autocast
 from torch_ext.operations.pull_push_slope import pull
 from torch_ext.operations.shaping import by_channel
 from torch_ext.operations.weigh import prepare_weighted
 
 
-def at_grid(input: Tensor, grid: Tensor, *options: Any) -> Request:
+def _at_grid(input: Tensor, grid: Tensor, *options: Any) -> Request:
     """`options`, here and below, are those of `check_options`."""
     return _request(input, grid, None, (), check_options(*options))
 
 
-def with_weights(input: Tensor, grid: Tensor, weights: Tensor, *options: Any) -> Request:
+def _with_weights(input: Tensor, grid: Tensor, weights: Tensor, *options: Any) -> Request:
     return _request(input, grid, weights, (), check_options(*options))
 
 
-def at_source(
+def _at_source(
     input: Tensor, grid: Tensor, source: str, size: Sequence[int], supersample: Any, *options: Any
 ) -> Request:
     """For a key of `SOURCES` that is no grid."""
@@ -35,7 +36,9 @@ def at_source(
     return _request(input, grid, None, size, checked)
 
 
-def like_torch(input: Tensor, grid: Tensor, mode: Any, padding: Any, align_corners: Any) -> Request:
+def _like_torch(
+    input: Tensor, grid: Tensor, mode: Any, padding: Any, align_corners: Any
+) -> Request:
     """For `patch()`."""
     options = check_options(mode, padding, align_corners, "normalized", "xy", 0.0)
     return _SAMPLE, (input, grid, (), *options[:-1], True)
@@ -48,6 +51,14 @@ def _request(
     if weights is None and not supersample and not isinstance(fill, tuple):
         return _SAMPLE, (input, grid, size, *others, fill, False)
     return _SAMPLE_WITH, (input, grid, weights, size, *others, as_tuple(fill), supersample)
+
+
+GRID_SAMPLE = Entry("grid_sample", _at_grid, "input", "grid")
+WITH_WEIGHTS = Entry("grid_sample", _with_weights, "input", "grid", "weights")
+LIKE_TORCH = Entry("grid_sample", _like_torch, "input", "grid")
+WARP = Entry("warp", _at_source, "input", "flow")
+AFFINE_SAMPLE = Entry("affine_sample", _at_source, "input", "theta")
+RESAMPLE = Entry("resample", _at_source, "input", "matrix")
 
 
 def _prepare(bind: Bind, input: Operand, grid: Operand, size: Sequence[int], *rest: Any) -> Run:

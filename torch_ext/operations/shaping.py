@@ -7,7 +7,8 @@ from torch import Tensor
 
 from torch_ext.call.shapes import known
 from torch_ext.call.spec import Operand, Spec
-from torch_ext.dispatch.operation import Run, wants_stock_ops
+from torch_ext.dispatch.eager import Run
+from torch_ext.dispatch.operation import wants_stock_ops
 
 
 def by_channel(spec: Spec, prepare: Callable[[Spec], Run]) -> Run:

@@ -9,17 +9,21 @@ from torch_ext.call.arguments import check_splat
 from torch_ext.call.options import Options, check_options
 from torch_ext.call.shapes import MAX_POINT_AXES, as_ints, common_batch
 from torch_ext.call.spec import HALVES, Operand
-from torch_ext.dispatch.eager import Request
-from torch_ext.dispatch.operation import Bind, Operation, Run
+from torch_ext.dispatch.eager import Run
+from torch_ext.dispatch.entry import Entry, Request
+from torch_ext.dispatch.operation import Bind, Operation
 from torch_ext.operations.pull_push_slope import push
 
 
-def request(values: Tensor, grid: Tensor, size: Sequence[int], *options: Any) -> Request:
-    return _SPLAT, (values, grid, size, *check_options(*options, 0)[:5])
+def _request(values: Tensor, grid: Tensor, size: Sequence[int], *options: Any) -> Request:
+    return _OPERATION, (values, grid, size, *check_options(*(*options, 0))[:5])
+
+
+SPLAT = Entry("splat", _request, "values", "grid")
 
 
 def _prepare(bind: Bind, values: Operand, grid: Operand, size: Sequence[int], *rest: Any) -> Run:
-    spec, shared_values = check_splat(values, grid, as_ints(size), Options(*rest, fill=0))
+    spec, shared_values = check_splat(values, grid, as_ints(size), Options(*(*rest, 0)))
     batch, dtype = common_batch(values.shape[0], grid.shape[0]), values.dtype
     scatter = bind(push, (batch, values.shape[1], *size), spec)
     flattens = len(values.shape) - 2 > MAX_POINT_AXES
@@ -37,7 +41,7 @@ def _prepare(bind: Bind, values: Operand, grid: Operand, size: Sequence[int], *r
     return reshaped if flattens or shared_values else scatter
 
 
-_SPLAT = Operation(
+_OPERATION = Operation(
     "splat(Tensor values, Tensor grid, SymInt[] size, str mode, str[] padding_mode, "
     "bool align_corners, str source, str order) -> Tensor",
     _prepare,

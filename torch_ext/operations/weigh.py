@@ -20,8 +20,9 @@ from torch_ext.call.operands import check_operands
 from torch_ext.call.shapes import dense, image_of
 from torch_ext.call.spec import Operand, Spec, widened
 from torch_ext.dispatch.declaration import Gradient, Stock
+from torch_ext.dispatch.eager import Run
 from torch_ext.dispatch.kernel import Kernel
-from torch_ext.dispatch.operation import Bind, Run
+from torch_ext.dispatch.operation import Bind
 from torch_ext.kernels.backend import FusedKernels, Launcher
 from torch_ext.kernels.reference.fused import Family
 from torch_ext.operations.pull_push_slope import SAMPLING
@@ -106,7 +107,7 @@ def _launch_backward(backend: FusedKernels, operands: Any, spec: Spec, *_: Any) 
         return None
     if not (of_grid and MODES[spec.mode].rounds):
         return backend.plan_weigh_backward(spec.with_finite_fill(), *operands)
-    others = (of_image or of_weights) and _launch_backward(
+    others: Any = (of_image or of_weights) and _launch_backward(
         backend, (*inputs, of_image, None, of_weights), spec
     )
 

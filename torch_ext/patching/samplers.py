@@ -22,7 +22,7 @@ from torch_ext.dispatch.torch_private import (
     is_transformed,
     prepare_to_replace_builtin,
 )
-from torch_ext.operations.sample import like_torch
+from torch_ext.operations.sample import LIKE_TORCH
 from torch_ext.patching.routing import Route
 
 # As users write them, in the order of torch's numbers for them.
@@ -120,9 +120,7 @@ def _torchs(input: Tensor, grid: Tensor, mode: str, padding: str, align_corners:
 
 def _sample(input: Tensor, grid: Tensor, mode: Any, padding: Any, align_corners: Any) -> Tensor:
     try:
-        return call(
-            "grid_sample", like_torch, (mode, padding, align_corners), input=input, grid=grid
-        )
+        return call(LIKE_TORCH, (mode, padding, align_corners), input, grid)
     except (TypeError, ValueError) as error:
         refusal = RefusedType if isinstance(error, TypeError) else RefusedValue
         message = str(error)

@@ -37,7 +37,7 @@ def _translation(kernel: Kernel) -> Callable[..., Any]:
     def translate(*arguments: Any) -> Any:
         tensors, options = kernel.decoded(arguments)
         by_type, stock = dict(zip(kernel.options.values(), options, strict=True)), kernel.stock
-        spec = stock.spec(*options) if stock and stock.spec else by_type.get("str")
+        spec: Any = stock.spec(*options) if stock and stock.spec else by_type.get("str")
         if not stock or (any(spec.derivative) and not stock.derivatives):
             raise ValueError(
                 "for a weighted sum, a deformable attention or a correlation, the gradient cannot "

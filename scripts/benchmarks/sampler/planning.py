@@ -19,6 +19,7 @@ import torch_ext
 from scripts.benchmarks.sampler.contenders import OURS
 from scripts.benchmarks.sampler.resampling import Job
 from scripts.benchmarks.sampler.timing import Call, interleave
+from tests.support.plans import forget_plans
 
 KNOWN = "a known shape"
 SIDE = 40  # the new shapes come from two numbers below this
@@ -65,10 +66,7 @@ def _attention(value: torch.Tensor, *rest: torch.Tensor) -> torch.Tensor:
 
 
 def _new_shapes(function: Function, make: Tensors, backward: bool) -> dict[str, Call]:
-    """Calls on shapes that no plan was made for, beside calls on one known shape of middle size.
-
-    There are more shapes than the caches hold, so each has been forgotten before it comes again.
-    """
+    """Calls on shapes that have no plan, beside calls on one known shape of middle size."""
     places = list(itertools.product(range(SIDE), repeat=2))
     random.Random(0).shuffle(places)
     middle = SIDE // 2, SIDE // 2
@@ -78,7 +76,9 @@ def _new_shapes(function: Function, make: Tensors, backward: bool) -> dict[str, 
         turns = itertools.cycle(calls)
 
         def call() -> object:
-            result = function(*(tensors := next(turns)))
+            if (tensors := next(turns)) is calls[0]:
+                forget_plans()
+            result = function(*tensors)
             return torch.autograd.grad(result, tensors, result) if backward else result
 
         return call

@@ -119,7 +119,11 @@ def test_openvino_keeps_a_slice_before_the_gather_and_is_told_of_casts(tmp_path)
 
 @pytest.mark.parametrize(
     ("exporter", "cases"),
-    [("dynamo", NATIVE[::4] + LOWERED[3:]), ("torchscript", NATIVE + LOWERED)],
+    [
+        ("dynamo", NATIVE[:1] + LOWERED[3:4]),
+        pytest.param("dynamo", NATIVE[4:5] + LOWERED[4:], marks=pytest.mark.slow),
+        ("torchscript", NATIVE + LOWERED),
+    ],
 )
 def test_plain_torch_onnx_export(tmp_path, exporter, cases):
     matrix.export_cases(cases, path := tmp_path / "m.onnx", exporter)
@@ -128,7 +132,8 @@ def test_plain_torch_onnx_export(tmp_path, exporter, cases):
     assert matrix.wrong_cases(cases, onnxruntime_runner(path)) == {}
 
 
-def test_plain_torch_onnx_export_of_the_layers(tmp_path):
+@pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_plain_torch_onnx_export_of_the_layers(tmp_path, dynamo):
     class Layers(torch.nn.Module):
         def __init__(self):
             super().__init__()
@@ -147,12 +152,11 @@ def test_plain_torch_onnx_export_of_the_layers(tmp_path):
     for weight in model.parameters():
         weight.add_(0.1 * torch.randn_like(weight))
     axes = {"x": {0: "batch", 2: "height", 3: "width"}}
-    for dynamo, keyword in ((True, "dynamic_shapes"), (False, "dynamic_axes")):
-        path = tmp_path / f"{dynamo}.onnx"
-        example = (torch.randn(2, 2, 5, 6),)
-        torch.onnx.export(model, example, path, input_names=["x"], dynamo=dynamo, **{keyword: axes})
-        (actual,) = onnxruntime_runner(path)({"x": other.numpy()})
-        np.testing.assert_allclose(actual, model(other), atol=1e-4)
+    dynamic = {"dynamic_shapes" if dynamo else "dynamic_axes": axes}
+    path, example = tmp_path / "m.onnx", (torch.randn(2, 2, 5, 6),)
+    torch.onnx.export(model, example, path, input_names=["x"], dynamo=dynamo, **dynamic)
+    (actual,) = onnxruntime_runner(path)({"x": other.numpy()})
+    np.testing.assert_allclose(actual, model(other), atol=1e-4)
 
 
 def test_without_the_guard_a_native_sampler_is_one_node(tmp_path):

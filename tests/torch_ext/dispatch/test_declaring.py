@@ -9,6 +9,7 @@ from torch_ext.call.arguments import check_shape
 from torch_ext.call.shapes import dense
 from torch_ext.dispatch.declaration import Stock
 from torch_ext.dispatch.eager import call
+from torch_ext.dispatch.entry import Entry
 from torch_ext.dispatch.kernel import KERNELS, Kernel
 from torch_ext.dispatch.operation import Operation
 
@@ -33,14 +34,11 @@ KERNELS.remove(scale)  # so that no other test exports with it
 PRODUCT = Operation(
     "toy_product(Tensor first, Tensor second) -> Tensor", lambda bind, *_: bind(scale)
 )
-
-
-def request(*tensors):
-    return PRODUCT, tensors
+ENTRY = Entry("toy_product", lambda *tensors: (PRODUCT, tensors), "first", "second")
 
 
 def product(first, second):
-    return call("toy_product", request, (), first=first, second=second)
+    return call(ENTRY, (), first, second)
 
 
 def tensors(*shape):

@@ -11,6 +11,7 @@ from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
 from torch.utils.checkpoint import checkpoint
 
 import torch_ext
+from tests.support import quick
 from tests.support.cases import FUNCTIONS, Case, with_gradients
 from tests.support.plans import profile
 
@@ -52,6 +53,7 @@ def test_gradcheck(case, device):
 
 
 @pytest.mark.parametrize("case", SMALL, ids=str)
+@quick.in_the_interpreter_only_if(lambda case: case in (SMALL[0], SMALL[3], SMALL[4]))
 def test_each_order_is_the_rate_of_the_one_before(case, backend):
     """Orders one to three along a random line, by central differences, on every backend."""
     tensors = case.tensors(backend)

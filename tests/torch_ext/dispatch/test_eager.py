@@ -124,6 +124,16 @@ def test_a_repeated_call_is_not_checked_or_planned_again(name, autocast, monkeyp
     assert plans._cached.cache_info() == lookups
 
 
+def test_a_tensor_that_is_passed_twice_takes_the_shortcut_too(monkeypatch):
+    flow = torch.rand(1, 2, 4, 5)
+    expected = torch_ext.warp(flow, flow.clone())
+    torch_ext.warp(flow, flow)
+    with pytest.raises(TypeError, match="flow must"):
+        torch_ext.warp(flow, flow.int())
+    monkeypatch.delattr(Operation, "prepared")
+    assert torch.equal(torch_ext.warp(flow, flow), expected)
+
+
 @pytest.mark.parametrize("name", FUNCTIONS)
 @pytest.mark.parametrize("differentiable", [False, True])
 def test_a_profile_shows_each_call(name, differentiable):

@@ -14,6 +14,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from tests.support import quick
+
 PRIVATE = Path(__file__).parents[3] / "torch_ext/dispatch/torch_private.py"
 NAMES = sorted(
     {
@@ -112,5 +114,6 @@ def without_the_extension(platform, remedy):
     ("platform", "remedy"),
     [("linux", "GCC or clang"), ("darwin", "xcode-select"), ("win32", "MinGW")],
 )
+@quick.only_if(lambda platform, remedy: platform == "linux")
 def test_without_the_extension_torchs_sampler_runs_and_one_warning_helps(platform, remedy):
     in_a_new_process(without_the_extension, platform, remedy)

@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 
-from tests.support import plain
+from tests.support import plain, quick
 from tests.support.cases import FLOATS, LAYOUTS, check_against, laid_out
 from torch_ext import deformable_attention
 
@@ -36,6 +36,7 @@ def draw(seed):
 
 
 @pytest.mark.parametrize("seed", range(20))
+@quick.in_the_interpreter_only_if(lambda seed: seed < 10)
 def test_table(seed, backend):
     sizes, points, tensors = draw(seed)
     check_against(

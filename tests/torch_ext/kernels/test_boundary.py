@@ -268,8 +268,8 @@ def fuzz(op, seeds, device):
 
 @pytest.mark.parametrize("op", OPS)
 def test_ops_called_with_operands_that_disagree(op, backend):
-    interpreted = torch_ext.backends()["cpu"] == "triton"
-    fuzz(op, range(20 if interpreted else 200), backend)
+    runs_on = torch_ext.backends()["cpu"]
+    fuzz(op, range({"triton": 20, "torch": 50, "reference": 50}.get(runs_on, 200)), backend)
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 
-from tests.support import plain
+from tests.support import plain, quick
 from tests.support.cases import FLOATS, LAYOUTS, check_against, laid_out
 from torch_ext import correlate
 
@@ -39,6 +39,7 @@ def draw(seed):
 
 
 @pytest.mark.parametrize("seed", range(24))
+@quick.in_the_interpreter_only_if(lambda seed: seed < 10)
 def test_table(seed, backend):
     radius, padding, order, tensors = draw(seed)
     check_against(

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import oracle
+from tests.support import oracle, quick
 from tests.support.cases import CASES, Case, check_against, laid_out
 from torch_ext import grid_sample, resample, warp
 
@@ -78,6 +78,7 @@ def test_the_smallest_label_wins_a_tie(dtype, large, backend):
 
 
 @pytest.mark.parametrize("k", [2, 3])
+@quick.in_the_interpreter_only_if(lambda k: k == 2)
 def test_a_supersampled_label_is_its_blocks_commonest(k, backend):
     labels = torch.randint(4, (1, 2, 2 * k, 3 * k, 5 * k), generator=torch.manual_seed(0))
     matrix = torch.cat([torch.eye(3) * k, torch.full((3, 1), (k - 1) / 2)], 1).to(backend)

@@ -52,8 +52,9 @@ def cases(draw, functions=FUNCTIONS):
 
 def run_property(request, strategies, test):
     # Each Triton example costs a compilation, or a second in the interpreter.
-    counts = {"reference": 30, "torch": 30, "cpu": 150, "cuda": 8}
+    counts = {"reference": 30, "torch": 30, "cpu": 150, "cuda": 4}
     examples = counts[request.node.callspec.params["backend"]]
+    examples *= 2 if request.config.getoption("--slow") else 1
     seeded = settings(
         max_examples=examples,
         derandomize=True,

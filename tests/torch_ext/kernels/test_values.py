@@ -6,11 +6,12 @@ import torch.nn.functional as F
 from scipy.ndimage import map_coordinates
 
 import torch_ext
-from tests.support import oracle
-from tests.support.cases import CASES, MODES, PADDINGS, Case, check, with_gradients
+from tests.support import oracle, quick
+from tests.support.cases import CASES, MODES, PADDINGS, PAIRWISE, Case, check, with_gradients
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
+@quick.in_the_interpreter_only_if(lambda case: case in PAIRWISE)
 def test_table(case, backend):
     check(case, backend)
 

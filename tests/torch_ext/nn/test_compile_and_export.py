@@ -7,7 +7,7 @@ from torch.export import Dim
 from torch.testing import assert_close
 
 import onnx_export
-from tests.support import needs
+from tests.support import needs, quick
 from tests.torch_ext.nn.models import KINDS, OTHER_SIZES, SIZES, Everything, build, inputs, perturb
 
 each_rank = pytest.mark.parametrize("rank", [2, 3])
@@ -59,12 +59,14 @@ def assert_exports(layer, kind, rank, path):
 
 @each_rank
 @each_kind
+@quick.only_if(lambda kind, rank: rank == 2 + KINDS.index(kind) % 2)
 def test_a_layer_compiles_for_all_sizes(kind, rank):
     assert_compiles_once(perturb(build(kind, rank)), kind, rank)
 
 
 @each_rank
 @each_kind
+@quick.only_if(lambda kind, rank: rank == 3 - KINDS.index(kind) % 2)
 def test_a_layer_exports_for_all_sizes(kind, rank, tmp_path):
     assert_exports(perturb(build(kind, rank)), kind, rank, tmp_path / "layer.onnx")
 

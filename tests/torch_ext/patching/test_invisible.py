@@ -123,7 +123,7 @@ def test_a_gpu_adds_the_nan_afterwards(mode, align_corners, shown):
     image, grid = torch.ones(1, 1, 9, 9), torch.tensor([[[[0, 0], [math.nan, 0], [5, 0]]]])
     samples, slopes = torch.empty(1, 1, 1, 3), torch.empty_like(grid)
     on_gpu = [Operand.of(each)._replace(device=torch.device("cuda")) for each in (image, grid)]
-    backend = like_torch(reference, spec, *on_gpu)
+    backend = like_torch(reference, spec._replace(like_torch=True), *on_gpu)
     backend.plan_pull(spec)(image, grid, samples)
     backend.plan_slope(spec)(image, torch.ones_like(samples), grid, slopes, None)
     assert samples.isnan().flatten().tolist() == [False, shown, False]

@@ -69,6 +69,14 @@ def test_a_function_imported_under_the_patch_returns_to_torch_too():
     assert torch_sampler_calls(lambda: imported_late(*tensors(), align_corners=False)) == 1
 
 
+def test_the_patch_tags_the_compilers_disk_cache():
+    before = torch.compiler.config.cache_key_tag
+    with torch_ext.patch():
+        assert torch.compiler.config.cache_key_tag != before
+    assert torch.compiler.config.cache_key_tag == before
+
+
+@pytest.mark.slow
 def test_the_compilers_disk_cache_does_not_outlast_the_patch():
     def runs_our_op():
         torch.compiler.reset()

@@ -27,11 +27,11 @@ ISA = _chosen_isa()
 
 
 def options(spec: Spec) -> Any:
-    return _options(spec, ISA, type(spec.fills[0]))  # as a key, an int fill equals a float
+    return _options(spec, ISA, isinstance(spec.fills[0], int))  # as keys, 1 and 1.0 are equal
 
 
 @lru_cache(256)
-def _options(spec: Spec, isa: str, _: type) -> Any:
+def _options(spec: Spec, isa: str, _: bool) -> Any:
     return module.Spec(
         mode=module.Mode.named(spec.mode),
         padding=[module.Padding[padding] for padding in spec.padding],

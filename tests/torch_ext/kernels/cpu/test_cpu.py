@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import torch_ext
-from tests.support.cases import Case, check, with_gradients
+from tests.support.cases import PAIRWISE, Case, check, with_gradients
 from tests.support.native import ISAS, fresh_plans
 from torch_ext.kernels.cpu import native
 
@@ -150,6 +150,14 @@ def test_the_sixteen_lane_logic_is_among_the_builds():
     assert "avx2" not in ISAS or {"avx512", "emulated"} & set(ISAS)
 
 
+@pytest.mark.parametrize("isa", ISAS[1:])
+def test_every_pair_of_options_on_the_other_instruction_sets(isa):
+    with fresh_plans(isa):
+        for each in PAIRWISE:
+            check(each, "cpu")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("isa", ISAS[1:])
 def test_every_other_instruction_set_passes_too(isa):
     """The instruction set is chosen at import, so each takes a process of its own."""

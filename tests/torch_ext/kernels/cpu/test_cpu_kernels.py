@@ -9,6 +9,7 @@ import random
 import pytest
 import torch
 
+from tests.support import quick
 from tests.support.cases import laid_out
 from tests.support.drawn import (
     INTEGERS,
@@ -70,6 +71,7 @@ def check(lot, spec, image, samples, grid):
 
 
 @pytest.mark.parametrize("seed", range(150))
+@quick.only_if(lambda seed: seed < 75)
 def test_a_drawn_problem(seed):
     check(*draw_problem(seed))
 
@@ -114,6 +116,7 @@ COUNTS = {"pull": 90, "planes": 90}
 @pytest.mark.parametrize(
     ("kind", "seed"), [(kind, i) for kind in KINDS for i in range(COUNTS.get(kind, 30))]
 )
+@quick.only_if(lambda kind, seed: seed < COUNTS.get(kind, 30) / 2)
 def test_a_drawn_problem_of_another_kind(kind, seed):
     KINDS[kind](seed)
 
@@ -145,6 +148,7 @@ def test_many_more_drawn_problems(first):
 
 
 @pytest.mark.parametrize("seed", range(20))
+@quick.only_if(lambda seed: seed < 12)
 def test_offsets_past_two_to_the_31(seed):
     lot, spec, image, samples, grid = draw_problem(seed)
     image = image[(..., *[slice(500)] * spec.rank)]  # each step along a stretched axis takes a page

@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from tests.support import quick
 from tests.support.drawn import PADDINGS, assert_agrees, draw_layout, stretched
 from tests.support.drawn_fused import DRAWS, gradients_of, result_of
 from tests.support.native import ISAS, fresh_plans
@@ -51,6 +52,7 @@ def check(lot, kernel, options, inputs):
 
 @pytest.mark.parametrize("seed", range(40))
 @pytest.mark.parametrize("kernel", DRAWS)
+@quick.only_if(lambda kernel, seed: seed < 14)
 def test_a_drawn_problem(kernel, seed):
     check(*DRAWS[kernel](seed))
 
@@ -66,6 +68,7 @@ def test_many_more_drawn_problems(kernel, first):
 
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("kernel", DRAWS)
+@quick.only_if(lambda kernel, seed: seed % 2 == 0)
 def test_offsets_past_two_to_the_31(kernel, seed):
     lot, _, options, inputs = DRAWS[kernel](seed)
     check(lot, kernel, options, [stretched(each) for each in inputs])

@@ -6,6 +6,7 @@ import struct
 import pytest
 import torch
 
+from tests.support import quick
 from tests.support.ptx import card, stand_in
 from tests.support.ptx.variants import HUNGRIEST, Variant
 
@@ -39,6 +40,7 @@ def instructions(launch, pattern):
     ],
     ids=str,
 )
+@quick.only_if(lambda variant, **_: variant not in HUNGRIEST)
 def test_no_registers_spill(capability, variant, name, launches):
     stacks = [stand_in.resources(each.cubin)[1] for each in launches(capability, variant, name)]
     assert set(stacks) == {0}
