@@ -23,7 +23,8 @@ SPLAT = Entry("splat", _request, "values", "grid")
 
 
 def _prepare(bind: Bind, values: Operand, grid: Operand, size: Sequence[int], *rest: Any) -> Run:
-    spec, shared_values = check_splat(values, grid, as_ints(size), Options(*(*rest, 0)))
+    options = Options._make((*rest, 0, ()))  # with no fill, and no supersampling
+    spec, shared_values = check_splat(values, grid, as_ints(size), options)
     batch, dtype = common_batch(values.shape[0], grid.shape[0]), values.dtype
     scatter = bind(push, (batch, values.shape[1], *size), spec)
     flattens = len(values.shape) - 2 > MAX_POINT_AXES
