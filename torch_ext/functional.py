@@ -250,5 +250,5 @@ def splat(
     This is the adjoint of `grid_sample`, whose options it has. `values` is `(N, C, *points)`,
     `grid` is `(N, *points, D)`, and the result is `(N, C, *size)` for D spatial lengths `size`.
     """
-    options = check_size(size), mode, padding_mode, align_corners, coords, order
+    options = check_size(size), mode, padding_mode, align_corners, coords, order, 0.0
     return call(SPLAT, options, values, grid)

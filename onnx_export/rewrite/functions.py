@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnx_export.rewrite.samplers import COUNTS, DOMAIN, VERSION, Sampler
+from onnx_export.rewrite.samplers import DOMAIN, VERSION, Sampler
 from torch_ext.call.spec import Spec
+from torch_ext.dispatch.declaration import COUNTS
 
 MOST_FUSED_BODIES = 128  # per op: the names that the library registers
 

@@ -8,15 +8,13 @@ import onnx_ir as ir
 from onnx_export.rewrite.dtypes import to_torch_dtype
 from onnx_export.rewrite.targets import Target
 from torch_ext.call.spec import Spec, decode
-from torch_ext.dispatch.declaration import Stock
+from torch_ext.dispatch.declaration import COUNTS, SIZES, Stock
 from torch_ext.dispatch.kernel import KERNELS, Kernel
 from torch_ext.stock.form import Capabilities, Form, choose_form
 from torch_ext.stock.primitives import Size
 
 DOMAIN = "gridwarp"  # of the placeholders, and of the functions that the operator library fuses
 VERSION = 1
-# A placeholder's inputs are a kernel's tensors and then its sizes. Its counts are an attribute.
-SIZES, COUNTS = "SymInt[]", "int[]"
 EXPORTED = {each.stock.op: each for each in KERNELS if each.stock}
 
 

@@ -161,7 +161,8 @@ def check_against(ours, expected, tensors, device, differentiable=True, redrawn=
         return [result.detach(), *gradients]
 
     def exact_and_peer(seed=1):
-        return (results(expected, [x.to(dtype) for x in tensors], seed) for dtype in FLOATS[:1:-1])
+        types = torch.float64, torch.float32
+        return (results(expected, [x.to(dtype) for x in tensors], seed) for dtype in types)
 
     found, (exact, peer) = results(ours, [each.to(device) for each in tensors]), exact_and_peer()
     if differentiable and redrawn is not None:

@@ -30,8 +30,10 @@ class KernelFunction(SingleLevelFunction):
     @staticmethod
     def forward(ctx: Any, plan: Plan, *tensors: Tensor) -> Tensor:
         ctx.plan = plan
-        # In torch's order, so that a checkpoint may run one sampler and recompute with the other.
-        ctx.save_for_backward(*tensors[::-1])
+        ctx.set_materialize_grads(False)
+        if not plan.kernel.is_linear:
+            # In torch's order: a checkpoint may run one sampler and recompute with the other.
+            ctx.save_for_backward(*tensors[::-1])
         return plan.run(*tensors)
 
     @staticmethod
@@ -39,7 +41,8 @@ class KernelFunction(SingleLevelFunction):
         kernel, operands, options, backend, _ = ctx.plan
         if grad is None:
             return (None,) * (1 + len(operands))
-        tensors, wanted = _saved(ctx), ctx.needs_input_grad[1:]
+        tensors: Any = (None,) if kernel.is_linear else _saved(ctx)
+        wanted = ctx.needs_input_grad[1:]
         if is_dynamo_compiling():
             return None, *kernel.backward(grad, wanted, *tensors, *options)
         place = kernel.tensors.index(kernel.data)
@@ -58,7 +61,6 @@ class OpFunction(KernelFunction):
     @staticmethod
     def forward(ctx: Any, plan: Plan, *tensors: Tensor) -> Tensor:
         ctx.save_for_forward(*tensors[::-1])
-        ctx.set_materialize_grads(False)
         result = KernelFunction.forward(ctx, plan, *tensors)
         if not result.is_floating_point():
             ctx.mark_non_differentiable(result)
@@ -89,7 +91,7 @@ def _is_large(data: Tensor, grad: Tensor) -> bool:
 
 def check_memory(names: Sequence[str], tensors: Sequence[Any]) -> None:
     """For tensors that torch's own operators will read before a kernel checks them."""
-    if not is_tracing():
+    if not (is_dynamo_compiling() or is_tracing()):
         operands = [Operand.of(x) if has_memory(x) else None for x in tensors]
         check_storage(tensors, footprints(names, operands))
 
@@ -99,4 +101,5 @@ def total(terms: Sequence[Tensor]) -> Any:
 
 
 def needs_gradient(tensors: Sequence[Tensor]) -> bool:
-    return torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+    records = torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
+    return records and any(each.requires_grad for each in tensors)

@@ -11,6 +11,7 @@ from torch_ext.call.spec import Operand, Spec, decode
 from torch_ext.kernels.backend import Launcher
 
 Gradient = Tensor | None
+SIZES, COUNTS = "SymInt[]", "int[]"  # in an export the first are inputs, and the second attributes
 
 
 class Stock(NamedTuple):
@@ -44,11 +45,13 @@ class Declaration:
             and the arguments. Returns those gradients.
         tangent: takes a tangent or None per tensor, and the arguments. Gives the terms whose sum
             is the result's tangent. vmap runs a kernel that has this rule once, on a longer batch.
+        is_linear: whether it is linear in its one tensor. That is not saved: `backward` gets None.
         shared: the tensors whose batch may be 1 when the others' is not.
         unfused: the same results from other kernels, for each derivative that has no rule above,
             and for vmap where there is no `tangent`.
         is_compound: whether the rules do not hold for these arguments, so that `unfused` is needed.
-        stock: how it is exported. Without one it cannot be.
+        stock: how it is exported. Without one it cannot be. With one it has a Spec, as an option or
+            from `stock.spec`, and no other options but one `SymInt[]` and one `int[]`.
     """
 
     schema: str
@@ -58,22 +61,32 @@ class Declaration:
     data: str
     backward: Callable[..., Sequence[Gradient]] | None = None
     tangent: Callable[..., Iterable[Tensor]] | None = None
+    is_linear: bool = False
     shared: tuple[str, ...] = ()
     unfused: Callable[..., Any] | None = None
     is_compound: Callable[..., bool] | None = None
     stock: Stock | None = None
 
     def __post_init__(self) -> None:
-        self.name, self.op = define(self.schema)
         types = argument_types(self.schema)
         self.tensors = tuple(name for name, kind in types.items() if kind == "Tensor")
         self.options = {name: kind for name, kind in types.items() if kind != "Tensor"}
+        if not (self.backward or self.unfused):
+            raise ValueError(f"{self.schema} needs `backward` or `unfused` for its derivatives")
+        if self.stock and not self._fits_a_placeholder(self.stock):
+            raise ValueError(f"{self.schema} has options that `stock` cannot export")
+        self.name, self.op = define(self.schema)
+
+    def _fits_a_placeholder(self, stock: Stock) -> bool:
+        others = [kind for name, kind in self.options.items() if name != "spec"]
+        has_spec = bool(stock.spec) or "spec" in self.options
+        return has_spec and len(others) == len({SIZES, COUNTS}.intersection(others))
 
     def decoded(self, arguments: Sequence[Any]) -> tuple[Sequence[Tensor], tuple[Any, ...]]:
         """The tensors and the options, from the arguments of the op."""
         count = len(self.tensors)
-        options = (decode(x) if isinstance(x, str) else frozen(x) for x in arguments[count:])
-        return arguments[:count], tuple(options)
+        named = zip(self.options, arguments[count:], strict=True)
+        return arguments[:count], tuple(decode(x) if n == "spec" else frozen(x) for n, x in named)
 
     def only_wanted(self, results: Any, options: Sequence[Any]) -> Any:
         if "wanted" not in self.options:

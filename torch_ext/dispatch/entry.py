@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from torch_ext.call.arguments import check_tensors
 from torch_ext.dispatch.eager import Run
 from torch_ext.dispatch.kernel import Kernel
 from torch_ext.dispatch.operation import Operation
+from torch_ext.dispatch.torch_private import profiled
 
 # An operation and the arguments of its op, among which are the call's tensors, in their order.
 Request = tuple[Operation, tuple[Any, ...]]
@@ -30,7 +32,9 @@ class Entry:
 
     def through_op(self, tensors: Sequence[Tensor], options: tuple[Any, ...]) -> Tensor:
         operation, arguments = self._checked(tensors, options)
-        return operation(*arguments)
+        if is_dynamo_compiling():
+            return operation(*arguments)
+        return profiled(self.name, operation, *arguments)
 
     def specialized(self, tensors: Sequence[Tensor], options: tuple[Any, ...]) -> Run:
         operation, arguments = self._checked(tensors, options)

@@ -30,7 +30,7 @@ class Kernel(Declaration):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.recorded_by(type(self.name.title(), (KernelFunction,), {}))
+        self.recorded_by(type(self.name.title(), (KernelFunction, torch.autograd.Function), {}))
         self._record_in_op = direct_apply(type(self.name.title(), (OpFunction,), {}))
         library.impl(self.name, self._on_real_tensors, "CompositeExplicitAutograd")
         library.impl(self.name, self._on_autograd, "Autograd", with_keyset=True)

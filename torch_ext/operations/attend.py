@@ -109,8 +109,12 @@ attend = Kernel(
     results=_result,
     launcher=lambda backend, operands, *levels: backend.plan_attend(levels_of(*levels), *operands),
     data="value",
-    backward=lambda grad, wanted, *call: attend_backward(*call[:3], grad, *call[3:], wanted),
-    unfused=lambda *call: unfused.attend(FAMILY, levels_of(*call[3:]), *call[:3])[0],
+    backward=lambda grad, wanted, value, locations, weights, *levels: attend_backward(
+        value, locations, weights, grad, *levels, wanted
+    ),
+    unfused=lambda value, locations, weights, *levels: unfused.attend(
+        FAMILY, levels_of(*levels), value, locations, weights
+    )[0],
     stock=Stock(
         stock.attend,
         "Attend",
@@ -127,5 +131,7 @@ attend_backward: Kernel = Kernel(
         levels_of(sizes, points), *operands
     ),
     data="value",
-    unfused=lambda *call: unfused.attend_backward(FAMILY, levels_of(*call[4:6]), *call[:4]),
+    unfused=lambda value, locations, weights, grad, sizes, points, _: unfused.attend_backward(
+        FAMILY, levels_of(sizes, points), value, locations, weights, grad
+    ),
 )

@@ -119,8 +119,12 @@ lookup = Kernel(
     results=_result,
     launcher=lambda backend, operands, *window: backend.plan_correlate(Window(*window), *operands),
     data="image",
-    backward=lambda grad, wanted, *call: lookup_backward(*call[:3], grad, *call[3:], wanted),
-    unfused=lambda *call: unfused.correlate(FAMILY, Window(*call[3:]), *call[:3])[0],
+    backward=lambda grad, wanted, queries, image, centres, *window: lookup_backward(
+        queries, image, centres, grad, *window, wanted
+    ),
+    unfused=lambda queries, image, centres, *window: unfused.correlate(
+        FAMILY, Window(*window), queries, image, centres
+    )[0],
     stock=Stock(stock.lookup, "Correlate", ("padding", "order", "radius"), "centres"),
 )
 lookup_backward: Kernel = Kernel(
@@ -131,5 +135,7 @@ lookup_backward: Kernel = Kernel(
         Window(radius, spec), *operands
     ),
     data="image",
-    unfused=lambda *call: unfused.correlate_backward(FAMILY, Window(*call[4:6]), *call[:4]),
+    unfused=lambda queries, image, centres, grad, radius, spec, _: unfused.correlate_backward(
+        FAMILY, Window(radius, spec), queries, image, centres, grad
+    ),
 )

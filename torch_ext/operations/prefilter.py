@@ -71,7 +71,7 @@ def _result(image: Operand, spec: Spec) -> Operand:
     return image_of(spec, image, image.shape)
 
 
-def _backward(grad: Tensor, wanted: Sequence[bool], image: Tensor, spec: Spec) -> list[Tensor]:
+def _backward(grad: Tensor, wanted: Sequence[bool], _: None, spec: Spec) -> list[Tensor]:
     """The filter is its own adjoint, once a pixel on a mirror counts as half of one."""
     check_memory(["the gradient"], [grad])
     shares = grad.new_ones(())
@@ -89,6 +89,7 @@ prefilter: Kernel = Kernel(
     launcher=lambda backend, operands, spec: backend.plan_prefilter(spec, *operands),
     data="image",
     backward=_backward,
+    is_linear=True,
     tangent=lambda changes, image, spec: [prefilter(changes[0], spec)],
     stock=Stock(stock.prefilter, "Prefilter", ("padding", "align_corners")),
 )

@@ -16,7 +16,7 @@ from torch_ext.operations.pull_push_slope import push
 
 
 def _request(values: Tensor, grid: Tensor, size: Sequence[int], *options: Any) -> Request:
-    return _OPERATION, (values, grid, size, *check_options(*(*options, 0))[:5])
+    return _OPERATION, (values, grid, size, *check_options(*options)[:5])
 
 
 SPLAT = Entry("splat", _request, "values", "grid")

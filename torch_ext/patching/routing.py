@@ -107,8 +107,8 @@ def _route(module: ModuleType | None, routes: Iterable[Route]) -> None:
             key = owner if route.by_name else found
             if not callable(found) or route not in _users or key in _undo.setdefault(route, {}):
                 continue
-            if route.by_name and found in _replaced:  # another library put back what it had found
-                found = _replaced[found]
+            if isinstance(found, FunctionType):  # another library may have put back a stand-in
+                found = _replaced.get(found, found)
             if ours := route.choose(found):
                 replace = partial(_replace_name, owner, name) if route.by_name else _replace_code
                 _undo[route][key] = replace(found, ours)

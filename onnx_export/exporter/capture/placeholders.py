@@ -8,8 +8,9 @@ import onnx
 import onnxscript
 import torch
 
-from onnx_export.rewrite.samplers import COUNTS, DOMAIN, EXPORTED, SIZES, VERSION
+from onnx_export.rewrite.samplers import DOMAIN, EXPORTED, VERSION
 from torch_ext.call.spec import TORCH_MODES, TORCH_PADDINGS, Spec
+from torch_ext.dispatch.declaration import COUNTS, SIZES
 from torch_ext.dispatch.kernel import KERNELS, Kernel
 
 
@@ -43,7 +44,8 @@ def _translation(kernel: Kernel) -> Callable[..., Any]:
                 "for a weighted sum, a deformable attention or a correlation, the gradient cannot "
                 "be exported, only the result"
             )
-        sizes = by_type.get(SIZES, ())[2 * stock.scatters :]
+        sizes = by_type.get(SIZES, ())
+        sizes = sizes[2:] if stock.scatters else sizes  # an image's spatial lengths
         counts = {"counts": list(by_type[COUNTS])} if COUNTS in by_type else {}
         return _write(stock.op, spec.encode(), *tensors, *sizes, **counts)
 

@@ -120,8 +120,8 @@ def test_openvino_keeps_a_slice_before_the_gather_and_is_told_of_casts(tmp_path)
 @pytest.mark.parametrize(
     ("exporter", "cases"),
     [
-        ("dynamo", NATIVE[:1] + LOWERED[3:4]),
-        pytest.param("dynamo", NATIVE[4:5] + LOWERED[4:], marks=pytest.mark.slow),
+        ("dynamo", NATIVE[4:5] + LOWERED[5:]),
+        pytest.param("dynamo", NATIVE[:1] + LOWERED[3:5], marks=pytest.mark.slow),
         ("torchscript", NATIVE + LOWERED),
     ],
 )

@@ -4,9 +4,13 @@ import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
 
+import onnx_export
+from onnx_export.exporter.capture import placeholders
+from onnx_export.rewrite.samplers import EXPORTED
 from tests.support import needs
 from torch_ext.call.arguments import check_shape
 from torch_ext.call.shapes import dense
+from torch_ext.call.weighted import level_spec
 from torch_ext.dispatch.declaration import Stock
 from torch_ext.dispatch.eager import call
 from torch_ext.dispatch.entry import Entry
@@ -28,7 +32,7 @@ scale = Kernel(
     tangent=lambda changes, *both: [
         scale(x, other) for x, other in zip(changes, both[::-1], strict=True) if x is not None
     ],
-    stock=Stock(lambda rows, gains, runtime: rows * gains, "ToyScale", ()),
+    stock=Stock(lambda rows, gains, _: rows * gains, "ToyScale", (), spec=lambda: level_spec(1)),
 )
 KERNELS.remove(scale)  # so that no other test exports with it
 PRODUCT = Operation(
@@ -72,3 +76,26 @@ def test_it_compiles():
 def test_a_trace_holds_its_stock_form():
     traced = torch.jit.trace(product, tensors(2, 3))
     assert [node.kind() for node in traced.graph.nodes()] == ["aten::mul"]
+
+
+def test_it_exports(monkeypatch, tmp_path):
+    class Product(torch.nn.Module):
+        forward = staticmethod(product)
+
+    monkeypatch.setattr(placeholders, "KERNELS", [scale])  # as if it were declared on import
+    monkeypatch.setitem(EXPORTED, "ToyScale", scale)
+    example, sizes = (torch.rand(2, 3, 4), torch.rand(2, 3, 4)), ({0: "batch"},) * 2
+    assert onnx_export.export(Product(), example, tmp_path / "m.onnx", dynamic_shapes=sizes).ok
+
+
+@pytest.mark.parametrize(
+    ("options", "rules", "message"),
+    [
+        ("str spec", {}, "needs `backward` or `unfused`"),
+        ("str spec, float gain", {"unfused": print, "stock": scale.stock}, "cannot export"),
+    ],
+)
+def test_a_declaration_that_cannot_work_is_refused(options, rules, message):
+    schema = f"toy_wrong(Tensor rows, {options}) -> Tensor"
+    with pytest.raises(ValueError, match=message):
+        Kernel(schema, results=dense, launcher=print, data="rows", **rules)

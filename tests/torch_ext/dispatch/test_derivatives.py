@@ -53,7 +53,7 @@ def test_gradcheck(case, device):
 
 
 @pytest.mark.parametrize("case", SMALL, ids=str)
-@quick.in_the_interpreter_only_if(lambda case: case in (SMALL[0], SMALL[3], SMALL[4]))
+@quick.in_the_interpreter_only_if(lambda case: case in [SMALL[i] for i in (3, 4, 5, 8, 9)])
 def test_each_order_is_the_rate_of_the_one_before(case, backend):
     """Orders one to three along a random line, by central differences, on every backend."""
     tensors = case.tensors(backend)

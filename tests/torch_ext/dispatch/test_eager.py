@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._dynamo import compiled_autograd
 
 import torch_ext
 from tests.support.plans import forget_plans, profile
@@ -164,6 +165,55 @@ def test_a_shortcut_refuses_freed_storage(name):
         tensors[position].untyped_storage().resize_(0)
         with pytest.raises(RuntimeError, match="its storage holds 0"):
             function(*tensors)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_no_gradient_gives_no_gradient(name):
+    class Drop(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, result: result.clone())
+        backward = staticmethod(lambda ctx, grad: None)
+
+    function, tensors = sound_call(name)
+    Drop.apply(function(*(each.requires_grad_() for each in tensors))).sum().backward()
+    assert [each.grad for each in tensors] == [None] * len(tensors)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_nothing_is_recorded_in_inference_mode(name):
+    function, tensors = sound_call(name)
+    tensors = [each.requires_grad_() for each in tensors]
+    with torch.inference_mode(), torch.enable_grad():
+        assert function(*tensors).grad_fn is None
+
+
+@pytest.mark.parametrize("name", ["splat", "weights", "correlate", "spline_coefficients"])
+def test_the_backward_of_an_eager_call_compiles(name):
+    function, tensors = sound_call(name)
+    tensors = [each.requires_grad_() for each in tensors]
+    expected, loss = (
+        torch.autograd.grad(function(*tensors).sum(), tensors),
+        function(*tensors).sum(),
+    )
+    with compiled_autograd._enable(torch.compile(backend="eager", fullgraph=True)):
+        loss.backward()
+    torch.testing.assert_close([each.grad for each in tensors], list(expected))
+
+
+def test_the_prefilter_saves_nothing():
+    leaf = torch.rand(1, 2, 9, requires_grad=True)
+    (expected,) = torch.autograd.grad(torch_ext.spline_coefficients(leaf).sum(), leaf)
+    coefficients = torch_ext.spline_coefficients(image := leaf.clone())
+    image.detach().add_(1)
+    for _ in range(2):
+        (found,) = torch.autograd.grad(coefficients, image, torch.ones_like(leaf))
+        assert torch.equal(found, expected)
+
+
+def test_a_profile_names_a_call_that_takes_the_op():
+    function, tensors = sound_call("warp")
+    with profile() as names, torch.device("cpu"):
+        function(*tensors)
+    assert names[:2] == ["warp", "sample"]
 
 
 def test_an_option_that_only_equals_a_sound_one_is_refused_after_it():

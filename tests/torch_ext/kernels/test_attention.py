@@ -35,8 +35,16 @@ def draw(seed):
     return sizes, points, [laid_out(tensor.to(each), layout) for tensor, each, layout in tensors]
 
 
+def options_of(seed):
+    sizes, points, (value, *_) = draw(seed)
+    return len(sizes[0]), points is None, value.dtype
+
+
+PAIRWISE = quick.covering(range(20), options_of)
+
+
 @pytest.mark.parametrize("seed", range(20))
-@quick.in_the_interpreter_only_if(lambda seed: seed < 10)
+@quick.in_the_interpreter_only_if(lambda seed: seed in PAIRWISE)
 def test_table(seed, backend):
     sizes, points, tensors = draw(seed)
     check_against(

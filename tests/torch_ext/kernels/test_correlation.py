@@ -38,8 +38,16 @@ def draw(seed):
     return radius, padding, lot.choice(("xy", "ij")), laid
 
 
+def options_of(seed):
+    _, padding, order, (_, image, _) = draw(seed)
+    return padding if isinstance(padding, str) else "per axis", order, image.dim(), image.dtype
+
+
+PAIRWISE = quick.covering(range(24), options_of)
+
+
 @pytest.mark.parametrize("seed", range(24))
-@quick.in_the_interpreter_only_if(lambda seed: seed < 10)
+@quick.in_the_interpreter_only_if(lambda seed: seed in PAIRWISE)
 def test_table(seed, backend):
     radius, padding, order, tensors = draw(seed)
     check_against(

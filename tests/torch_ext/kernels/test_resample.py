@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from scipy.ndimage import affine_transform
 
-from tests.support import oracle, quick
+from tests.support import oracle
 from tests.support.cases import FLOATS, LAYOUTS, MODES, PADDINGS, check_against, laid_out
 from torch_ext import resample
 
@@ -28,7 +28,6 @@ def expected(image, matrix, size, mode, padding, order, fill, supersample):
 
 
 @pytest.mark.parametrize("seed", range(30))
-@quick.in_the_interpreter_only_if(lambda seed: seed < 15)
 def test_table(seed, backend):
     lot = random.Random(seed)
     torch.manual_seed(seed)

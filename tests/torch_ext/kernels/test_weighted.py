@@ -11,6 +11,7 @@ from tests.support.cases import CASES, FLOATS, Case, check_against, laid_out
 from torch_ext import grid_sample
 
 TABLE = [case for case in CASES if case.function == "grid_sample"][::3]
+PAIRWISE = quick.covering(TABLE, lambda case: case.options)
 
 
 def options_of(case):
@@ -19,7 +20,7 @@ def options_of(case):
 
 
 @pytest.mark.parametrize("case", TABLE, ids=str)
-@quick.in_the_interpreter_only_if(lambda case: case in TABLE[::2])
+@quick.in_the_interpreter_only_if(lambda case: case in PAIRWISE)
 def test_table(case, backend):
     lot = random.Random(case.seed)
     weights = torch.randn(

@@ -63,6 +63,15 @@ def test_torch_returns_with_the_last_handle():
     assert (F.grid_sample, torch.grid_sampler) == originals
 
 
+def test_a_wrapper_needs_no_hash(monkeypatch):
+    class Wrapper:
+        __call__, __hash__ = staticmethod(imported_early), None
+
+    monkeypatch.setattr(F, "grid_sample", Wrapper())
+    with torch_ext.patch():
+        assert torch_sampler_calls(lambda: F.grid_sample(*tensors(), align_corners=False)) == 0
+
+
 def test_a_function_imported_under_the_patch_returns_to_torch_too():
     with torch_ext.patch():
         imported_late = F.grid_sample

@@ -19,6 +19,8 @@ from torch_ext.kernels.reference.taps import lost_samples
 
 def __getattr__(name: str) -> Any:
     """Every kernel that torch's sampler is no help with."""
+    if not name.startswith("plan_"):
+        raise AttributeError(name)
     return getattr(reference, name)
 
 

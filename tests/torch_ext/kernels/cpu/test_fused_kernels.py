@@ -52,7 +52,6 @@ def check(lot, kernel, options, inputs):
 
 @pytest.mark.parametrize("seed", range(40))
 @pytest.mark.parametrize("kernel", DRAWS)
-@quick.only_if(lambda kernel, seed: seed < 14)
 def test_a_drawn_problem(kernel, seed):
     check(*DRAWS[kernel](seed))
 

@@ -40,7 +40,7 @@ def instructions(launch, pattern):
     ],
     ids=str,
 )
-@quick.only_if(lambda variant, **_: variant not in HUNGRIEST)
+@quick.only_if(lambda variant, **_: variant != HUNGRIEST[0])
 def test_no_registers_spill(capability, variant, name, launches):
     stacks = [stand_in.resources(each.cubin)[1] for each in launches(capability, variant, name)]
     assert set(stacks) == {0}
