@@ -17,18 +17,6 @@ constexpr Mode MODES[] = {
 #include "modes.inc"
 };
 
-// Integers keep their type only where they are `summed`.
-Dtype dtype_of(Type type, bool summed = false) {
-  if (summed && type == Type::uint8) return Dtype::uint8;
-  if (summed && type == Type::int8) return Dtype::int8;
-  if (summed && type == Type::uint16) return Dtype::uint16;
-  if (summed && type == Type::int16) return Dtype::int16;
-  if (type == Type::bfloat16) return Dtype::bfloat16;
-  const int64_t item = item_size(type);
-  if (item == 1) return Dtype::byte;
-  return item == 2 ? Dtype::float16 : item == 4 ? Dtype::float32 : Dtype::float64;
-}
-
 // The driver sees a grid's components as channels, so they move from the last axis to the second.
 View view_of(Operand operand, bool components_last = false) {
   auto& [type, shape, strides] = operand;
@@ -69,6 +57,17 @@ Problem problem_of(const Spec& spec, const Isa& isa, const Source& source,
 }
 
 }  // namespace
+
+Dtype dtype_of(Type type, bool summed) {
+  if (summed && type == Type::uint8) return Dtype::uint8;
+  if (summed && type == Type::int8) return Dtype::int8;
+  if (summed && type == Type::uint16) return Dtype::uint16;
+  if (summed && type == Type::int16) return Dtype::int16;
+  if (type == Type::bfloat16) return Dtype::bfloat16;
+  const int64_t item = item_size(type);
+  if (item == 1) return Dtype::byte;
+  return item == 2 ? Dtype::float16 : item == 4 ? Dtype::float32 : Dtype::float64;
+}
 
 // The weights' degree is below the number of taps.
 bool vanishes(const Spec& spec) {

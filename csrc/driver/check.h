@@ -26,6 +26,9 @@ void check_prefilter(const Spec& spec, const Operand& image, const Operand& samp
 // Whether a pull does arithmetic on the pixels, and does not just pick one of them.
 bool sums_pixels(const Spec& spec);
 
+// Integers keep their type only where they are `summed`.
+Dtype dtype_of(Type type, bool summed = false);
+
 inline bool is_signed(Type type) { return type >= Type::int8 && type <= Type::int64; }
 
 inline double value_of(const Number& number) {

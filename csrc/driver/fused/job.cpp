@@ -10,11 +10,6 @@ namespace {
 
 using Shape = std::vector<int64_t>;
 
-Dtype dtype_of(Type type) {
-  constexpr Dtype FLOATS[] = {Dtype::float16, Dtype::bfloat16, Dtype::float32, Dtype::float64};
-  return FLOATS[int(type)];
-}
-
 int64_t length_of(const Argument& argument, char letter) {
   const size_t axis = argument.axes.find(letter);
   return axis == std::string::npos ? 1 : argument.operand->shape[axis];
