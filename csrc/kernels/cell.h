@@ -94,10 +94,16 @@ class Weights {
     } else {
       const V(&factors)[K] = A == By ? rates_[A] : weights_[A];
       V sum = {};
-      repeat<K, UNROLLS<A>>([&](int k) INLINED {
-        const V part = blend<By, A + 1>(pixel, tap + k * STEP);
-        sum = UNROLLS<A> && k == 0 ? factors[k] * part : multiply_add(factors[k], part, sum);
-      });
+      if constexpr (UNROLLS<A>) {
+        UNROLL for (int k = 0; k < K; ++k) {
+          const V part = blend<By, A + 1>(pixel, tap + k * STEP);
+          sum = k == 0 ? factors[k] * part : multiply_add(factors[k], part, sum);
+        }
+      } else {
+        NO_UNROLL for (int k = 0; k < K; ++k) {
+          sum = multiply_add(factors[k], blend<By, A + 1>(pixel, tap + k * STEP), sum);
+        }
+      }
       return sum;
     }
   }

@@ -6,70 +6,57 @@
 
 namespace gridwarp::GRIDWARP_ISA {
 
-// Calls visit(plane, samples, c) for each of a block's channels.
-template <class Pixel, class Sample, class Visit>
-INLINE void for_each_plane(const Block& block, Visit visit) {
-  for (int64_t c = 0; c < block.channels; ++c) {
-    visit(static_cast<Pixel*>(block.image) + c * block.channel_stride,
-          static_cast<Sample*>(block.samples.data) + c * block.samples.channel_stride, c);
-  }
-}
+// One of a block's channels.
+template <class Pixel, class Sample>
+struct Plane {
+  Pixel* pixels;
+  Sample* samples;
 
-// Walks a list of vectors, prefetching the pixels and samples that later vectors will need.
+  INLINE Plane(const Block& block, int64_t c)
+      : pixels(static_cast<Pixel*>(block.image) + c * block.channel_stride),
+        samples(static_cast<Sample*>(block.samples.data) + c * block.samples.channel_stride) {}
+};
+
+// The first point of each vector in a list.
+struct Starts : List {
+  INLINE const std::int32_t* begin() const { return starts; }
+  INLINE const std::int32_t* end() const { return starts + count; }
+};
+
+// Prefetches the pixels and samples that later vectors will need.
 template <int R>
 class Walker {
  public:
-  INLINE Walker(const Geometry& geometry, const Taps& taps, const Block& block)
+  INLINE Walker(const Geometry& geometry, const Taps& taps, const Block& block, int64_t item)
       : corners_(static_cast<const Index*>(taps.corners)),
-        far_(geometry.reach + block.lead),
-        near_(far_ - geometry.axes[0].stride),
+        item_(item),
+        far_((geometry.reach + block.lead) * item),
+        near_(far_ - geometry.axes[0].stride * item),
         ahead_(block.ahead) {}
 
-  // Calls visit(i) with the first point of each vector.
-  template <class Pixel, class Sample, class Visit>
-  INLINE void walk(List list, const Pixel* plane, const Sample* samples, Visit visit) {
-    for (const std::int32_t *start = list.starts, *end = start + list.count; start != end;
-         ++start) {
-      const int64_t i = *start;
-      prefetch(ahead_.address);
-      prefetch(ahead_.address + ahead_.second);
-      ahead_.address += ahead_.step;
-      prefetch(samples + i, SAMPLES_LEAD);
-      prefetch(plane + corners_[i], far_);
-      if (R == 3) prefetch(plane + corners_[i], near_);
-      visit(i);
-    }
+  // For each vector in turn, with its first point.
+  template <class Sample>
+  INLINE void step(const void* plane, const Sample* samples, int64_t i) {
+    prefetch(ahead_.address);
+    prefetch(ahead_.address + ahead_.second);
+    ahead_.address += ahead_.step;
+    prefetch(samples + i, SAMPLES_LEAD);
+    const char* const corner = static_cast<const char*>(plane) + corners_[i] * item_;
+    prefetch(corner, far_);
+    if (R == 3) prefetch(corner, near_);
   }
+
+  INLINE void skip(List vectors) { ahead_.address += vectors.count * ahead_.step; }
 
  private:
   const Index* const corners_;
+  const int64_t item_;        // the bytes of a pixel
   const int64_t far_, near_;  // from a corner to what its last two slices will need a few rows on
   Ahead ahead_;
 };
 
-// The general, slow way to read the cells of the points from i on: any states, any strides.
-template <class T, int R, int K, class V>
-NOINLINE void read_any_cells(const Geometry& geometry, const Taps& taps, const T* plane, int64_t i,
-                             V outside, V* cells) {
-  using I = Indices<V>;
-  const Table<Sum<T>, K> table(taps);
-  const I states = load<I>(table.states + i);
-  if (all(states == WHOLE)) {
-    int64_t corners[WIDTH<V>];
-    UNROLL for (int lane = 0; lane < WIDTH<V>; ++lane) corners[lane] = table.corners[i + lane];
-    for (int tap = 0; tap < TAPS<R, K>; ++tap)
-      cells[tap] = gather(plane + geometry.tap_offsets[tap], corners);
-  } else if (all(states == LOST)) {
-    for (int tap = 0; tap < TAPS<R, K>; ++tap) cells[tap] = outside;
-  } else {
-    for (int tap = 0; tap < TAPS<R, K>; ++tap) {
-      const I offsets = tap_offset<R, I>(geometry, table, i, tap);
-      Index places[WIDTH<V>];
-      store(places, max(offsets, I{}));
-      cells[tap] = select(offsets < 0, outside, gather(plane, places));
-    }
-  }
-}
+template <class T, int K>
+constexpr bool READS_FOURS = TUNED && K == 4 && std::is_same_v<T, float>;
 
 // Reads folded cells of four taps a row at a time, from an image whose last axis is contiguous. A
 // row's taps are among four neighbours unless they wrap around. If they do, or if those neighbours
@@ -115,81 +102,143 @@ NOINLINE bool read_folded_rows(const Geometry& geometry, const Taps& taps, const
   return true;
 }
 
-// Calls visit(samples, c, i, cell, edge) for each channel and each vector of points from i on.
-// cell(tap) gives that tap's pixels. Only with `edge` may points be lost, or the vector not full.
-template <class T, int R, int K, class Visit>
-INLINE void for_each_cell(const Geometry& geometry, const Taps& taps, const Block& block,
-                          Visit visit) {
+// Reads `count` taps at their `offsets`, which are null if every cell is whole.
+template <class T, class V = Vec<Sum<T>>>
+void read_taps(const Geometry& geometry, const void* pixels, const Index* corners,
+               const Indices<V>* offsets, int count, V outside, V* cells) {
+  const T* const plane = static_cast<const T*>(pixels);
+  if (!offsets) {
+    int64_t places[WIDTH<V>];
+    UNROLL for (int lane = 0; lane < WIDTH<V>; ++lane) places[lane] = corners[lane];
+    for (int tap = 0; tap < count; ++tap)
+      cells[tap] = gather(plane + geometry.tap_offsets[tap], places);
+    return;
+  }
+  for (int tap = 0; tap < count; ++tap) {
+    Index places[WIDTH<V>];
+    store(places, max(offsets[tap], Indices<V>{}));
+    cells[tap] = select(offsets[tap] < 0, outside, gather(plane, places));
+  }
+}
+
+// The general, slow way to visit a channel's cells: any states, any strides. Only `read` knows the
+// type of the pixels, so this is compiled once for all of them.
+template <class Visitor, int R, int K, class Real>
+NOINLINE void visit_any_cells(const Geometry& geometry, const Taps& taps, const Block& block,
+                              int64_t c, const void* plane, Real* samples, List vectors,
+                              Walker<R> walker, decltype(read_taps<Real>) read) {
+  using V = Vec<Real>;
+  using I = Indices<V>;
+  constexpr int N = TAPS<R, K>;
+  const Table<Real, K> table(taps);
+  const V outside = splat<V>(block.fills ? block.fills[c].value : geometry.outside);
+  Visitor visitor = {geometry, block, table};
+  V cells[N];
+  const auto read_cells = [&](int64_t i) INLINED {
+    if constexpr (READS_FOURS<Real, K>) {
+      if (read == read_taps<float> && geometry.tap_offsets[1] == 1 &&
+          read_folded_rows<R>(geometry, taps, static_cast<const float*>(plane), block.owned.end, i,
+                              outside, cells))
+        return;
+    }
+    const I states = load<I>(table.states + i);
+    if (all(states == WHOLE)) {
+      read(geometry, plane, table.corners + i, nullptr, N, outside, cells);
+    } else if (all(states == LOST)) {
+      for (V& cell : cells) cell = outside;
+    } else {
+      I offsets[N];
+      for (int tap = 0; tap < N; ++tap) offsets[tap] = tap_offset<R, I>(geometry, table, i, tap);
+      read(geometry, plane, nullptr, offsets, N, outside, cells);
+    }
+  };
+  for (const int64_t i : Starts{vectors}) {
+    walker.step(plane, samples, i);
+    read_cells(i);
+    visitor.visit(samples, c, i, cells, true);
+  }
+}
+
+// Reads boxes whose rows are contiguous.
+template <int R, int K, class T, class V>
+INLINE void read_rows(const T* const* rows, const Index* corners, V* cells) {
+  repeat<TAPS<R, K> / K, SMALL<R, K>>([&](int row) INLINED {
+    if constexpr (READS_FOURS<T, K>) return gather_fours(rows[row], corners, cells + row * K);
+    UNROLL for (int k = 0; k < K; k += 2) {
+      gather_pairs(rows[row] + k, corners, cells[row * K + k], cells[row * K + k + 1]);
+    }
+  });
+}
+
+// Calls a Visitor's visit(samples, c, i, cells, edge) for each channel and each vector of points
+// from i on. Only with `edge` may points be lost, or the vector not full. The loops are written
+// out, since GCC optimizes a body anew at each level of lambdas that it is inlined through.
+template <class Visitor, class T, int R, int K>
+void for_each_cell(const Geometry& geometry, const Taps& taps, const Block& block) {
   using Real = Sum<T>;
   using V = Vec<Real>;
   constexpr int N = TAPS<R, K>;
-  const Table<Real, K> table(taps);
-  const bool adjacent = TUNED && geometry.tap_offsets[1] == 1;
   constexpr bool FAST_PATHS = TUNED && K == 2 && !IS_HALF<T>;
-  const bool masks_edges = FAST_PATHS && adjacent && geometry.boxed;
-  constexpr bool FOURS = TUNED && K == 4 && std::is_same_v<T, float>;
-  Walker<R> walker(geometry, taps, block);
+  const Table<Real, K> table(taps);
+  const bool adjacent = TUNED && geometry.tap_offsets[1] == 1, boxed = geometry.boxed;
+  Walker<R> walker(geometry, taps, block, sizeof(T));
+  Visitor visitor = {geometry, block, table};
+  const auto visit_any = [&](int64_t c, const T* plane, Real* samples, List vectors) INLINED {
+    if (!vectors.count) return;
+    visit_any_cells<Visitor, R, K>(geometry, taps, block, c, plane, samples, vectors, walker,
+                                   read_taps<T>);
+    walker.skip(vectors);
+  };
 
-  for_each_plane<const T, Real>(block, [&](const T* plane, Real* samples, int64_t c) INLINED {
-    const Real fill = block.fills ? block.fills[c].value : geometry.outside;
+  for (int64_t c = 0; c < block.channels; ++c) {
+    const auto [plane, samples] = Plane<const T, Real>(block, c);
     const T* rows[N / K];
-    repeat<N / K, SMALL<R, K>>(
-        [&](int row) INLINED { rows[row] = plane + (row ? geometry.tap_offsets[row * K] : 0); });
-    const auto read_pairs = [&](int64_t i, V* cells) INLINED {
-      repeat<N / K, SMALL<R, K>>([&](int row) INLINED {
-        if constexpr (FOURS) return gather_fours(rows[row], table.corners + i, cells + row * K);
-        UNROLL for (int k = 0; k < K; k += 2) {
-          gather_pairs(rows[row] + k, table.corners + i, cells[row * K + k],
-                       cells[row * K + k + 1]);
-        }
-      });
-    };
-    const auto walk = [&](List list, bool edge, auto read) INLINED {
-      walker.walk(list, plane, samples, [&](int64_t i) INLINED {
-        V cells[N];
-        read(i, cells);
-        const auto cell = [&](int tap) INLINED { return cells[tap]; };
-        visit(samples, c, i, cell, edge);
-      });
-    };
+    UNROLL_4 for (int row = 0; row < N / K; ++row) {
+      rows[row] = plane + (row ? geometry.tap_offsets[row * K] : 0);
+    }
+    V cells[N];
 
     if constexpr (TUNED && K == 2) {
-      walk(taps.runs, false, [&](int64_t i, V* cells) INLINED {
+      for (const int64_t i : Starts{taps.runs}) {
+        walker.step(plane, samples, i);
         UNROLL for (int tap = 0; tap < N; ++tap) {
           cells[tap] = load_values(rows[tap / K] + table.corners[i] + tap % K);
         }
-      });
+        visitor.visit(samples, c, i, cells, false);
+      }
     }
     if (adjacent) {
-      walk(taps.wholes, false, read_pairs);
+      for (const int64_t i : Starts{taps.wholes}) {
+        walker.step(plane, samples, i);
+        read_rows<R, K>(rows, table.corners + i, cells);
+        visitor.visit(samples, c, i, cells, false);
+      }
     } else if (FAST_PATHS) {
-      walk(taps.wholes, false, [&](int64_t i, V* cells) INLINED {
+      for (const int64_t i : Starts{taps.wholes}) {
+        walker.step(plane, samples, i);
         UNROLL for (int tap = 0; tap < N; ++tap) {
           cells[tap] = gather(plane + geometry.tap_offsets[tap], table.corners + i);
         }
-      });
+        visitor.visit(samples, c, i, cells, false);
+      }
+    } else {
+      visit_any(c, plane, samples, taps.wholes);
     }
-    if (masks_edges) {
-      const V outside = splat<V>(fill);
-      return walk(taps.edges, true, [&](int64_t i, V* cells) INLINED {
+    if (FAST_PATHS && adjacent && boxed) {
+      const V outside = splat<V>(block.fills ? block.fills[c].value : geometry.outside);
+      for (const int64_t i : Starts{taps.edges}) {
+        walker.step(plane, samples, i);
         const auto states = load<Indices<V>>(table.states + i);
-        read_pairs(i, cells);
+        read_rows<R, K>(rows, table.corners + i, cells);
         UNROLL for (int tap = 0; tap < N; ++tap) {
           cells[tap] = select((states & outside_bits<R, K>(tap)) == 0, cells[tap], outside);
         }
-      });
+        visitor.visit(samples, c, i, cells, true);
+      }
+    } else {
+      visit_any(c, plane, samples, taps.edges);
     }
-    NO_UNROLL for (int edges = adjacent || FAST_PATHS; edges < 2; ++edges) {
-      walk(edges ? taps.edges : taps.wholes, true, [&](int64_t i, V* cells) INLINED {
-        if constexpr (FOURS) {
-          if (adjacent &&
-              read_folded_rows<R>(geometry, taps, plane, block.owned.end, i, splat<V>(fill), cells))
-            return;
-        }
-        read_any_cells<T, R, K>(geometry, taps, plane, i, splat<V>(fill), cells);
-      });
-    }
-  });
+  }
 }
 
 }  // namespace gridwarp::GRIDWARP_ISA

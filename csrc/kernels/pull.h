@@ -6,22 +6,26 @@
 
 namespace gridwarp::GRIDWARP_ISA {
 
-template <class T, int R, int K>
-void pull_points(const Geometry& geometry, const Taps& taps, const Block& block) {
-  using Real = Sum<T>;
+template <class Real, int R, int K>
+struct Puller {
   using V = Vec<Real>;
-  const Table<Real, K> table(taps);
-  Weights<V, R, K> weights(geometry);
-  const auto visit = [&](Real* samples, int64_t c, int64_t i, auto cell, bool edge) INLINED {
+  const Geometry& geometry;
+  const Block& block;
+  const Table<Real, K> table;
+  Weights<V, R, K> weights{geometry};
+
+  INLINE void visit(Real* samples, int64_t c, int64_t i, const V* cells, bool edge) {
     weights.template read<Lanes::points>(table, i);
-    const V sample = weights.blend(cell);
+    const V sample = weights.blend([=](int tap) INLINED { return cells[tap]; });
     if (!edge) return store(samples + i, sample);
     const auto lost = load<Indices<V>>(table.states + i) == LOST;
     const V fill = splat<V>(block.fills ? block.fills[c].value : geometry.lost);
     store_first(samples + i, select(lost, fill, sample), table.count - i);
-  };
-  for_each_cell<T, R, K>(geometry, taps, block, visit);
-}
+  }
+};
+
+template <class T, int R, int K>
+constexpr Kernel pull_points = for_each_cell<Puller<Sum<T>, R, K>, T, R, K>;
 
 template <class Real, int R, int K>
 void pull_channels(const Geometry& geometry, const Taps& taps, const Block& block) {
@@ -56,21 +60,27 @@ void pick_points(const Geometry& geometry, const Taps& taps, const Block& block)
   const Index* const corners = static_cast<const Index*>(taps.corners);
   const Index* const states = static_cast<const Index*>(taps.states);
   const int64_t count = taps.count;
-  Walker<1> walker(geometry, taps, block);
-  for_each_plane<const U, U>(block, [&](const U* plane, U* samples, int64_t c) INLINED {
+  const auto pick = [&](const U* plane, int64_t i) INLINED {
+    return generate<V>([&](int lane) INLINED { return plane[corners[i + lane]]; });
+  };
+  Walker<1> walker(geometry, taps, block, sizeof(U));
+  for (int64_t c = 0; c < block.channels; ++c) {
+    const auto [plane, samples] = Plane<const U, U>(block, c);
     const V fill = splat<V>(block.fills ? block.fills[c].bits : geometry.fill_bits);
-    const auto pick = [&](int64_t i) INLINED {
-      return generate<V>([&](int lane) INLINED { return plane[corners[i + lane]]; });
-    };
-    walker.walk(taps.runs, plane, samples,
-                [&](int64_t i) INLINED { store(samples + i, load<V>(plane + corners[i])); });
-    walker.walk(taps.wholes, plane, samples,
-                [&](int64_t i) INLINED { store(samples + i, pick(i)); });
-    walker.walk(taps.edges, plane, samples, [&](int64_t i) INLINED {
+    for (const int64_t i : Starts{taps.runs}) {
+      walker.step(plane, samples, i);
+      store(samples + i, load<V>(plane + corners[i]));
+    }
+    for (const int64_t i : Starts{taps.wholes}) {
+      walker.step(plane, samples, i);
+      store(samples + i, pick(plane, i));
+    }
+    for (const int64_t i : Starts{taps.edges}) {
+      walker.step(plane, samples, i);
       const auto lost = load<Indices<V>>(states + i) == LOST;
-      store_first(samples + i, select(lost, fill, pick(i)), count - i);
-    });
-  });
+      store_first(samples + i, select(lost, fill, pick(plane, i)), count - i);
+    }
+  }
 }
 
 template <class U>

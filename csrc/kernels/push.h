@@ -26,7 +26,7 @@ INLINE void push_runs(const Geometry& geometry, const Taps& taps, Walker<R>& wal
     });
   };
   const List runs = taps.runs;
-  walker.walk(runs, plane, samples, [&](int64_t i) INLINED { push(i, 0); });
+  for (const int64_t i : Starts{runs}) walker.step(plane, samples, i), push(i, 0);
   for (int64_t run = 0; run < runs.count && K == 2; ++run) push(runs.starts[run], 1);
 }
 
@@ -48,7 +48,8 @@ class Tile {
     Shares shares;
     std::uint64_t boxes = 0, others = 0;  // points whose cell is an owned box, and the rest
     int64_t p = 0;
-    walker.walk(vectors, plane, samples, [&](int64_t i) INLINED {
+    for (const int64_t i : Starts{vectors}) {
+      walker.step(plane, samples, i);
       const I corners = load<I>(table_.corners + i), states = load<I>(table_.states + i);
       store(shares.corners + p, corners);
       weights_.template read<Lanes::points>(table_, i);
@@ -62,7 +63,7 @@ class Tile {
                   << p;
       }
       p += WIDTH<V>;
-    });
+    }
     if (!Edges) boxes = ~std::uint64_t{} >> (POINTS - p);
     if (K == 1 || (TUNED && geometry_.tap_offsets[1] == 1))
       add_pairs(geometry_, shares, boxes, plane);
@@ -147,18 +148,19 @@ class Tile {
 template <class Real, int R, int K>
 void push_points(const Geometry& geometry, const Taps& taps, const Block& block) {
   constexpr int VECTORS = Tile<Real, R, K>::VECTORS;
-  Walker<R> walker(geometry, taps, block);
+  Walker<R> walker(geometry, taps, block, sizeof(Real));
   Tile<Real, R, K> tile(geometry, taps, block.owned);
   const auto part = [](List list, int64_t first) {
     return List{list.starts + first, min<int64_t>(VECTORS, list.count - first)};
   };
-  for_each_plane<Real, const Real>(block, [&](Real* plane, const Real* samples, int64_t) INLINED {
+  for (int64_t c = 0; c < block.channels; ++c) {
+    const auto [plane, samples] = Plane<Real, const Real>(block, c);
     if constexpr (TUNED && K < 4) push_runs<Real, R, K>(geometry, taps, walker, plane, samples);
     for (int64_t first = 0; first < taps.wholes.count; first += VECTORS)
       tile.template push<false>(part(taps.wholes, first), walker, plane, samples);
     for (int64_t first = 0; first < taps.edges.count; first += VECTORS)
       tile.template push<true>(part(taps.edges, first), walker, plane, samples);
-  });
+  }
 }
 
 template <class Real, int R, int K>

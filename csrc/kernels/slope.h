@@ -6,21 +6,28 @@
 
 namespace gridwarp::GRIDWARP_ISA {
 
-template <class T, int R, int K>
-void slope_points(const Geometry& geometry, const Taps& taps, const Block& block) {
-  using Real = Sum<T>;
+template <class Real, int R, int K>
+struct Sloper {
   using V = Vec<Real>;
-  const Table<Real, K> table(taps);
-  Weights<V, R, K> weights(geometry);
-  if (!block.accumulate) __builtin_memset(table.slope_rows, 0, R * table.pitch * sizeof(Real));
-  const auto visit = [&](const Real* samples, int64_t, int64_t i, auto cell, bool edge) INLINED {
+  const Geometry& geometry;
+  const Block& block;
+  const Table<Real, K> table;
+  Weights<V, R, K> weights{geometry};
+
+  INLINE void visit(const Real* samples, int64_t, int64_t i, const V* cells, bool edge) {
     weights.template read<Lanes::points, true>(table, i);
     V sums[R];
     UNROLL for (int a = 0; a < R; ++a) sums[a] = load<V>(table.slopes(a) + i);
+    const auto cell = [=](int tap) INLINED { return cells[tap]; };
     weights.add_slopes(cell, load_first<V>(samples + i, edge ? table.count - i : WIDTH<V>), sums);
     UNROLL for (int a = 0; a < R; ++a) store(table.slopes(a) + i, sums[a]);
-  };
-  for_each_cell<T, R, K>(geometry, taps, block, visit);
+  }
+};
+
+template <class T, int R, int K>
+void slope_points(const Geometry& geometry, const Taps& taps, const Block& block) {
+  if (!block.accumulate) __builtin_memset(taps.slopes, 0, R * taps.pitch * sizeof(Sum<T>));
+  for_each_cell<Sloper<Sum<T>, R, K>, T, R, K>(geometry, taps, block);
 }
 
 // Calls add(i, pixels, sums) for each point that is not lost. Its slopes are the totals of the

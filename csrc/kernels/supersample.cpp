@@ -10,13 +10,14 @@ template <class T>
 void pick_values(const Geometry& geometry, const Taps& taps, const Block& block) {
   using V = Vec<Sum<T>>;
   const Table<Sum<T>, 1> table(taps);
-  for_each_plane<const T, Sum<T>>(block, [&](const T* plane, Sum<T>* samples, int64_t c) INLINED {
+  for (int64_t c = 0; c < block.channels; ++c) {
+    const auto [plane, samples] = Plane<const T, Sum<T>>(block, c);
     const V fill = splat<V>(block.fills ? block.fills[c].value : geometry.lost);
     for (int64_t i = 0; i < table.count; i += WIDTH<V>) {
       const auto lost = load<Indices<V>>(table.states + i) == LOST;
       store(samples + i, select(lost, fill, gather(plane, table.corners + i)));
     }
-  });
+  }
 }
 
 template <class Real>
