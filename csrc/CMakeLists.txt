@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(gridwarp LANGUAGES NONE)
 
 set(GRIDWARP_ISAS "avx512;avx2;baseline;wide_index" CACHE STRING
-    "The builds of the kernels. Each takes a minute or so: name just one while you work")
+    "The builds of the kernels. Each takes half a minute or so: name just one while you work")
 option(GRIDWARP_EMULATE_AVX512 "For tests: add a build of the 16-lane kernels that runs on AVX2" OFF)
 string(COMPARE NOTEQUAL "${SKBUILD}" "" under_pip)  # SKBUILD is 2, which option() takes for OFF
 option(GRIDWARP_PYTHON "Build the Python module, which needs nanobind" ${under_pip})
@@ -34,6 +34,10 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
+# Many files take less time than their headers do, so a target's files are compiled as one.
+option(CMAKE_UNITY_BUILD "Turn this off to recompile only the file that you edit" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 # Coordinates must round alike on every path and processor, so only explicit multiply-adds are fused.
 add_compile_options(-ffp-contract=off)
 if(MINGW)
@@ -63,34 +67,35 @@ function(add_kernels name vector_bytes index)
   if(NOT name IN_LIST GRIDWARP_ISAS)
     return()
   endif()
-  add_library(${name} OBJECT kernels/kernels.cpp kernels/integers.cpp kernels/labels.cpp
-              kernels/locate_pixels.cpp kernels/quads.cpp kernels/recursion.cpp kernels/supersample.cpp)
+  add_library(${name} OBJECT kernels/kernels.cpp kernels/labels.cpp kernels/locate_pixels.cpp
+              kernels/quads.cpp kernels/recursion.cpp kernels/supersample.cpp kernels/fused/kernels.cpp)
   target_include_directories(${name} PRIVATE .)
-  target_sources(${name} PRIVATE kernels/fused/kernels.cpp)
   if(index STREQUAL int32_t)  # see TUNED
     target_sources(${name} PRIVATE kernels/backward.cpp kernels/direct/gather.cpp
                    kernels/direct/locate.cpp kernels/direct/push.cpp)
   endif()
   target_compile_definitions(${name} PRIVATE GRIDWARP_ISA=${name}
                              GRIDWARP_VECTOR_BYTES=${vector_bytes} GRIDWARP_INDEX=std::${index})
-  target_compile_options(${name} PRIVATE -fno-strict-aliasing -Wno-psabi ${ARGN})
+  target_compile_options(${name} PRIVATE -fno-exceptions -fno-strict-aliasing -Wno-psabi ${ARGN})
   target_sources(gridwarp_core PRIVATE $<TARGET_OBJECTS:${name}>)
   string(TOUPPER GRIDWARP_HAS_${name} built)
-  set_property(SOURCE driver/isa.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${built})
+  target_compile_definitions(gridwarp_core PRIVATE ${built})
 endfunction()
 
-add_kernels(baseline 16 int32_t)
-add_kernels(wide_index 16 int64_t -O1)
+# kernels.cpp takes as long as the rest together, so it runs beside them. The longest builds go first.
+set_property(SOURCE kernels/kernels.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2_flags -mavx2 -mfma -mf16c -mbmi -mbmi2)
-  add_kernels(avx2 32 int32_t ${avx2_flags})
   add_kernels(avx512 64 int32_t ${avx2_flags} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+  add_kernels(avx2 32 int32_t ${avx2_flags})
   if(GRIDWARP_EMULATE_AVX512)
     list(APPEND GRIDWARP_ISAS emulated)
   endif()
   # Only tests run this build, and unoptimized it compiles in a fraction of the time.
   add_kernels(emulated 64 int32_t ${avx2_flags} -O0)
 endif()
+add_kernels(baseline 16 int32_t)
+add_kernels(wide_index 16 int64_t -O1)
 
 add_subdirectory(onnxruntime)
 

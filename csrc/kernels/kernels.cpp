@@ -41,12 +41,12 @@ Kernels nearest_kernels(const Variant& variant) {
 
 template <int R, int K>
 Kernels weighted_kernels(const Variant& variant) {
-  // Integers and labels take only the taps from here.
+  // Integers and labels take only the taps from the floats' kernels.
   const bool has_floats = !is_integer(variant.image) && !variant.votes;
-  return with_float_type(has_floats ? variant.image : variant.sum, [&](auto pixel) {
+  Kernels kernels = {};
+  with_float_type(has_floats ? variant.image : variant.sum, [&](auto pixel) {
     using T = decltype(pixel);
     using Real = Sum<T>;
-    Kernels kernels = {};
     const bool points = variant.lanes == Lanes::points;
     kernels.locate = variant.coordinate == Dtype::float32 ? locate<Real, Real, R, K>
                                                           : locate<double, Real, R, K>;
@@ -55,8 +55,10 @@ Kernels weighted_kernels(const Variant& variant) {
     kernels.push = points ? push_points<Real, R, K> : push_channels<Real, R, K>;
     kernels.slope = points ? slope_points<T, R, K> : slope_channels<Real, R, K>;
     kernels.finish_slopes = finish_slopes<Real>;
-    return kernels;
   });
+  const auto puller = [](auto pixel) { return pull_points<decltype(pixel), R, K>; };
+  if (is_integer(variant.image)) kernels.pull = with_integer_type(variant.image, puller);
+  return kernels;
 }
 
 template <int R>
@@ -81,7 +83,6 @@ Kernels choose_kernels(const Variant& variant) {
   kernels.span = find_span;
   kernels.stack = stack_corners;
   if (variant.lanes == Lanes::quads) kernels.pull = quad_pull(variant);
-  else if (is_integer(variant.image)) kernels.pull = integer_pull(variant);
   if (variant.plain && variant.rank > 1 && variant.taps_per_axis > 1 &&
       variant.sum == Dtype::float32)
     kernels.locate = pixel_locator(variant);
@@ -92,7 +93,11 @@ Kernels choose_kernels(const Variant& variant) {
 
 Move choose_mover(Dtype from, Dtype to) {
   if (from == Dtype::byte) return move<std::uint8_t, std::uint8_t>;
-  if (is_integer(from) || is_integer(to)) return integer_mover(from, to);
+  // Integers move only to float32, or from it.
+  if (is_integer(from))
+    return with_integer_type(from, [](auto x) -> Move { return move<decltype(x), float>; });
+  if (is_integer(to))
+    return with_integer_type(to, [](auto x) -> Move { return move<float, decltype(x)>; });
   return with_float_type(from, [&](auto source) {
     return with_float_type(to, [](auto target) -> Move {
       using From = decltype(source);

@@ -30,10 +30,6 @@ void add_direct_locate(DirectKernels&, const Variant&);
 void add_direct_gathers(DirectKernels&, const Variant&);
 void add_direct_push(DirectKernels&, const Variant&);
 
-// integers.cpp
-Kernel integer_pull(const Variant&);
-Move integer_mover(Dtype from, Dtype to);  // to float32, or from it
-
 // locate_pixels.cpp
 Locate pixel_locator(const Variant&);
 

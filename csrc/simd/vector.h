@@ -5,8 +5,10 @@
 #include <type_traits>
 #include <utility>
 
-#ifdef __SSE2__
+#ifdef __AVX__
 #include <immintrin.h>
+#elif defined(__SSE2__)
+#include <emmintrin.h>  // far quicker to parse
 #elif defined(__aarch64__)
 #include <arm_neon.h>
 #endif
