@@ -17,11 +17,6 @@ namespace {
 
 constexpr Source SOURCES[] = {NORMALIZED_GRID, PIXEL_GRID, FLOW, AFFINE, MATRIX, HOMOGRAPHY, {}};
 
-template <class U>
-Kernel picker(Lanes lanes) {
-  return lanes == Lanes::points ? pick_points<U> : pick_channels<U>;
-}
-
 template <int R>
 Kernels nearest_kernels(const Variant& variant) {
   Kernels kernels = {};
@@ -29,10 +24,9 @@ Kernels nearest_kernels(const Variant& variant) {
   kernels.locate = variant.coordinate == Dtype::float32 ? locate<float, float, R, 1>
                                                         : locate<double, float, R, 1>;
   kernels.sort = variant.sum == Dtype::float64 ? sort_vectors<double> : sort_vectors<float>;
-  kernels.pull = variant.image == Dtype::byte      ? picker<std::uint8_t>(variant.lanes)
-                 : variant.image == Dtype::float32 ? picker<std::uint32_t>(variant.lanes)
-                 : variant.image == Dtype::float64 ? picker<std::uint64_t>(variant.lanes)
-                                                   : picker<std::uint16_t>(variant.lanes);
+  kernels.pull = with_bits_type(variant.image, [&](auto bits) -> Kernel {
+    return points ? pick_points<decltype(bits)> : pick_channels<decltype(bits)>;
+  });
   if (variant.sum == Dtype::float32)
     kernels.push = points ? push_points<float, 1, 1> : push_channels<float, 1, 1>;
   else kernels.push = points ? push_points<double, 1, 1> : push_channels<double, 1, 1>;
@@ -61,17 +55,12 @@ Kernels weighted_kernels(const Variant& variant) {
   return kernels;
 }
 
-template <int R>
-Kernels kernels_of_rank(const Variant& variant) {
-  if (variant.taps_per_axis == 1) return nearest_kernels<R>(variant);
-  return variant.taps_per_axis == 2 ? weighted_kernels<R, 2>(variant)
-                                    : weighted_kernels<R, 4>(variant);
-}
-
 Kernels choose_kernels(const Variant& variant) {
-  Kernels kernels = variant.rank == 1   ? kernels_of_rank<1>(variant)
-                    : variant.rank == 2 ? kernels_of_rank<2>(variant)
-                                        : kernels_of_rank<3>(variant);
+  Kernels kernels = with_rank(variant.rank, [&](auto rank) {
+    if (variant.taps_per_axis == 1) return nearest_kernels<rank>(variant);
+    return variant.taps_per_axis == 2 ? weighted_kernels<rank, 2>(variant)
+                                      : weighted_kernels<rank, 4>(variant);
+  });
   if constexpr (TUNED) {
     add_backward(kernels, variant);
     if (variant.walk != Walk::none) {
@@ -93,11 +82,11 @@ Kernels choose_kernels(const Variant& variant) {
 
 Move choose_mover(Dtype from, Dtype to) {
   if (from == Dtype::byte) return move<std::uint8_t, std::uint8_t>;
-  // Integers move only to float32, or from it.
-  if (is_integer(from))
-    return with_integer_type(from, [](auto x) -> Move { return move<decltype(x), float>; });
-  if (is_integer(to))
-    return with_integer_type(to, [](auto x) -> Move { return move<float, decltype(x)>; });
+  if (is_integer(from) || is_integer(to)) {  // the other one is float32
+    return with_integer_type(is_integer(from) ? from : to, [&](auto pixel) -> Move {
+      return is_integer(from) ? move<decltype(pixel), float> : move<float, decltype(pixel)>;
+    });
+  }
   return with_float_type(from, [&](auto source) {
     return with_float_type(to, [](auto target) -> Move {
       using From = decltype(source);

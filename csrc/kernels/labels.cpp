@@ -239,21 +239,16 @@ void count_ballots(const Geometry& geometry, const Taps& taps, const Poll& poll,
           convert<U>(elect(poll, B::of(poll, i)) ^ flipped_bits<U, typename B::Key>(geometry)));
 }
 
-template <class U, class Real>
-void add_voting(Kernels& kernels, int rank) {
-  kernels.cast_ballots = rank == 1   ? cast_ballots<U, Real, 1>
-                         : rank == 2 ? cast_ballots<U, Real, 2>
-                                     : cast_ballots<U, Real, 3>;
-  kernels.vote = rank == 1 ? vote<U, Real, 1> : rank == 2 ? vote<U, Real, 2> : vote<U, Real, 3>;
-  kernels.count_ballots = count_ballots<U, Real>;
-}
-
 template <class Real>
 void add_voting(Kernels& kernels, const Variant& variant) {
-  if (variant.image == Dtype::byte) add_voting<std::uint8_t, Real>(kernels, variant.rank);
-  else if (variant.image == Dtype::float32) add_voting<std::uint32_t, Real>(kernels, variant.rank);
-  else if (variant.image == Dtype::float64) add_voting<std::uint64_t, Real>(kernels, variant.rank);
-  else add_voting<std::uint16_t, Real>(kernels, variant.rank);
+  with_bits_type(variant.image, [&](auto label) {
+    using U = decltype(label);
+    with_rank(variant.rank, [&](auto rank) {
+      kernels.cast_ballots = cast_ballots<U, Real, rank>;
+      kernels.vote = vote<U, Real, rank>;
+    });
+    kernels.count_ballots = count_ballots<U, Real>;
+  });
 }
 
 }  // namespace

@@ -62,7 +62,7 @@ constexpr bool READS_FOURS = TUNED && K == 4 && std::is_same_v<T, float>;
 // row's taps are among four neighbours unless they wrap around. If they do, or if those neighbours
 // would pass the image's end at `span`, it declines.
 template <int R>
-NOINLINE bool read_folded_rows(const Geometry& geometry, const Taps& taps, const float* plane,
+NOINLINE bool read_folded_rows(const Geometry& geometry, const Taps& taps, const void* plane,
                                Index span, int64_t i, Floats outside, Floats* cells) {
   using I = Indices<Floats>;
   const Table<float, 4> table(taps);
@@ -90,7 +90,7 @@ NOINLINE bool read_folded_rows(const Geometry& geometry, const Taps& taps, const
     Index places[WIDTH<I>];
     store(places, start);
     Floats near[4];
-    gather_fours(plane, places, near);
+    gather_fours(static_cast<const float*>(plane), places, near);
     UNROLL for (int k = 0; k < 4; ++k) {
       const Ints which = convert<std::int32_t>(offsets[R - 1][k]), odd = which << 31;
       const Floats low = odd < 0 ? near[1] : near[0], high = odd < 0 ? near[3] : near[2];
@@ -136,9 +136,9 @@ NOINLINE void visit_any_cells(const Geometry& geometry, const Taps& taps, const 
   V cells[N];
   const auto read_cells = [&](int64_t i) INLINED {
     if constexpr (READS_FOURS<Real, K>) {
-      if (read == read_taps<float> && geometry.tap_offsets[1] == 1 &&
-          read_folded_rows<R>(geometry, taps, static_cast<const float*>(plane), block.owned.end, i,
-                              outside, cells))
+      const bool has_rows = read == read_taps<float> && geometry.tap_offsets[1] == 1;
+      if (has_rows &&
+          read_folded_rows<R>(geometry, taps, plane, block.owned.end, i, outside, cells))
         return;
     }
     const I states = load<I>(table.states + i);

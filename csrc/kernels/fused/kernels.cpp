@@ -1,4 +1,5 @@
 // Instantiates the weighted family's kernels, once per ISA.
+#include "kernels/units.h"
 #include "lists.h"
 #include "points.h"
 #include "windows.h"
@@ -8,8 +9,8 @@ namespace {
 
 template <class Pixel, bool Scatters>
 ListKernels kernels_on() {
-  ListKernels kernels = {{gather_lists<Pixel>}};
-  if constexpr (Scatters) kernels.scatter.each = scatter_lists<Pixel>;
+  ListKernels kernels = {{weigh_each<Pixel, false>}};
+  if constexpr (Scatters) kernels.scatter.each = weigh_each<Pixel, true>;
   if constexpr (Pixel::STEP == 1) {
     kernels.dot[0] = dot_lists<Pixel, 1, 4>;
   } else {
@@ -24,15 +25,12 @@ ListKernels kernels_on() {
   return kernels;
 }
 
-template <class T>
-ListKernels kernels_for(bool wide) {
-  return wide ? kernels_on<WidePixel<T>, !IS_HALF<T>>() : kernels_on<NarrowPixel<T>, !IS_HALF<T>>();
-}
-
-ListKernels choose_lists(Dtype pixel, bool wide) {
-  if (pixel == Dtype::float16) return kernels_for<Float16>(wide);
-  if (pixel == Dtype::bfloat16) return kernels_for<BFloat16>(wide);
-  return pixel == Dtype::float32 ? kernels_for<float>(wide) : kernels_for<double>(wide);
+ListKernels choose_lists(Dtype dtype, bool wide) {
+  return with_float_type(dtype, [&](auto pixel) {
+    using T = decltype(pixel);
+    return wide ? kernels_on<WidePixel<T>, !IS_HALF<T>>()
+                : kernels_on<NarrowPixel<T>, !IS_HALF<T>>();
+  });
 }
 
 template <class Real, int K>

@@ -77,8 +77,9 @@ INLINE void for_each_block(int64_t first, int64_t channels, Visit visit) {
   if constexpr (N > 1) for_each_block<Step, N / 2>(first, channels, visit);
 }
 
-template <class Pixel>
-void gather_lists(const Pixels& image, const Lists& lists, const Vectors& vectors) {
+// The gather or the scatter.
+template <class Pixel, bool Scatters>
+void weigh_each(const Pixels& image, const Lists& lists, const Vectors& vectors) {
   using Real = typename Pixel::Real;
   using V = typename Pixel::Value;
   const Pixels pixels = image;
@@ -89,50 +90,25 @@ void gather_lists(const Pixels& image, const Lists& lists, const Vectors& vector
     constexpr int N = steps;
     for (int64_t query = 0; query < queries; ++query) {
       Real* vector = static_cast<Real*>(vectors.data) + query * vectors.pitch + first;
-      V sums[N];
-      UNROLL for (int n = 0; n < N; ++n) sums[n] = load<V>(vector + n * Pixel::STEP);
+      V held[N];
+      UNROLL for (int n = 0; n < N; ++n) held[n] = load<V>(vector + n * Pixel::STEP);
       for (int64_t i = query; i < entries; i += queries) {
         fetch_pixel<Pixel>(pixels, offsets[i + LEAD]);
-        const Pixel pixel(pixels, offsets[i], first);
-        const V share = Pixel::spread(shares[i]);
-        UNROLL for (int n = 0; n < N; ++n) {
-          sums[n] = Pixel::add_product(share, pixel.get(n * Pixel::STEP), sums[n]);
-        }
-      }
-      UNROLL for (int n = 0; n < N; ++n) store(vector + n * Pixel::STEP, sums[n]);
-    }
-  });
-}
-
-template <class Pixel>
-void scatter_lists(const Pixels& image, const Lists& lists, const Vectors& vectors) {
-  using Real = typename Pixel::Real;
-  using V = typename Pixel::Value;
-  const Pixels pixels = image;
-  const int64_t queries = lists.queries, entries = queries * lists.taps;
-  const int64_t* offsets = lists.offsets;
-  const Real* shares = static_cast<const Real*>(lists.values);
-  for_each_block<Pixel::STEP>(0, pixels.channels, [&](auto steps, int64_t first) INLINED {
-    constexpr int N = steps;
-    for (int64_t query = 0; query < queries; ++query) {
-      const Real* vector = static_cast<Real*>(vectors.data) + query * vectors.pitch + first;
-      V values[N];
-      UNROLL for (int n = 0; n < N; ++n) values[n] = load<V>(vector + n * Pixel::STEP);
-      for (int64_t i = query; i < entries; i += queries) {
-        fetch_pixel<Pixel>(pixels, offsets[i + LEAD]);
-        if (offsets[i] < 0) continue;
+        if (Scatters && offsets[i] < 0) continue;
         const Pixel pixel(pixels, offsets[i], first);
         const V share = Pixel::spread(shares[i]);
         UNROLL for (int n = 0; n < N; ++n) {
           const int c = n * Pixel::STEP;
-          pixel.set(c, Pixel::add_product(share, values[n], pixel.get(c)));
+          if constexpr (Scatters) pixel.set(c, Pixel::add_product(share, held[n], pixel.get(c)));
+          else held[n] = Pixel::add_product(share, pixel.get(c), held[n]);
         }
       }
+      UNROLL for (int n = 0; n < N * !Scatters; ++n) store(vector + n * Pixel::STEP, held[n]);
     }
   });
 }
 
-// The gather or the scatter for several queries, with one load of each pixel for all of them.
+// The same for several queries, with one load of each pixel for all of them.
 template <class Pixel, bool Scatters>
 void weigh_shared(const Pixels& image, const Lists& given, void* const* vectors) {
   using Real = typename Pixel::Real;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/positions.h"
+#include "kernels/units.h"
 #include "simd/shuffle.h"
 
 namespace gridwarp::GRIDWARP_ISA {
@@ -57,13 +58,6 @@ class Projection {
 
   Coord counts_[R], shifts_[R], constants_[ROWS], steps_[ROWS][R];
 };
-
-template <class Visit>
-INLINE void with_rank(int rank, Visit visit) {
-  if (rank == 1) visit(std::integral_constant<int, 1>{});
-  else if (rank == 2) visit(std::integral_constant<int, 2>{});
-  else visit(std::integral_constant<int, 3>{});
-}
 
 template <class Coord, bool Projects>
 void place_matrix(const Geometry& geometry, const Taps& taps, int64_t first, const double* matrix) {
