@@ -10,7 +10,7 @@ namespace gridwarp::GRIDWARP_ISA {
 // Makes the compiler load the offsets again. Sixteen do not fit in registers, and spills cost more.
 template <class Offset>
 INLINE void forget(const Offset*& offsets) {
-  if constexpr (LANES < float >> 8) offsets = opaque(offsets);
+  if constexpr (GRIDWARP_VECTOR_BYTES > 32) offsets = opaque(offsets);
 }
 
 template <class T, class Offset>
