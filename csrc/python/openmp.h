@@ -57,7 +57,13 @@ inline void* find(const char* name) {
   return nullptr;
 }
 #else
-inline void* find(const char* name) { return dlsym(RTLD_DEFAULT, name); }
+// In the order in which torch's own calls were bound: the global names, and then its libraries.
+// Only some of torch's builds make their runtime global.
+inline void* find(const char* name) {
+  if (void* global = dlsym(RTLD_DEFAULT, name)) return global;
+  void* torch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+  return torch ? dlsym(torch, name) : nullptr;
+}
 #endif
 
 constexpr const char* START = "GOMP_parallel";  // GCC's, which LLVM's and Intel's runtimes have too

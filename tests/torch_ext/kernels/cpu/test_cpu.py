@@ -145,6 +145,27 @@ def test_the_environment_chooses_the_isa(isa, expected):
     assert expected in child.stdout + child.stderr
 
 
+WITHOUT_GLOBAL_NAMES = """
+import ctypes, os
+load = ctypes.CDLL
+ctypes.CDLL = lambda name, *a, **k: load(name) if "_deps." in str(name) else load(name, *a, **k)
+import torch, torch_ext
+assert not hasattr(load(None), "GOMP_parallel")
+torch.set_num_threads(1)
+image, grid = torch.rand(4, 3, 200, 200), torch.rand(4, 200, 200, 2)
+torch.set_num_threads(3)
+before = len(os.listdir("/proc/self/task"))
+torch_ext.grid_sample(image, grid)
+assert len(os.listdir("/proc/self/task")) == before + 2
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="is about Linux's loader")
+def test_torchs_threads_are_found_where_its_runtime_is_not_global():
+    """So it is in torch's builds for ARM."""
+    subprocess.run([sys.executable, "-c", WITHOUT_GLOBAL_NAMES], check=True)
+
+
 def test_the_sixteen_lane_logic_is_among_the_builds():
     """An editable install also builds it from AVX2 instructions."""
     assert "avx2" not in ISAS or {"avx512", "emulated"} & set(ISAS)
