@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstring>
+#include <utility>
 
 #include "chunk.h"
 
@@ -20,7 +21,8 @@ class PointLists {
       all_points_ += level.points;
     }
     cell_ = job.taps / all_points_;
-    most_part_ = std::clamp<int64_t>(ENTRIES / cell_ / queries, 1, most_points);
+    most_part_ = std::clamp<int64_t>(std::min(ENTRIES / queries, RUN) / cell_, 1, most_points);
+    if (job.taps > RUN) totals_ = arena.take<double>(queries * job.channels);
     const int64_t pitch = round_up(most_part_ * queries, MAX_LANES), rows = job.rank() * 4;
     const auto take = [&](int64_t count) { return arena.take<Real>(count * pitch); };
     points_ = {0,
@@ -41,11 +43,19 @@ class PointLists {
   }
 
   // Runs the gather or the scatter on all of each query's taps.
-  void weigh(const Chunk& chunk, const Weigher& kernels, bool reads_fill) {
+  void weigh(const Chunk& chunk, const Weigher& kernels, bool gathers) {
+    const bool in_runs = gathers && totals_;
+    if (in_runs) std::fill_n(totals_, chunk.count * job_.channels, 0);
+    int64_t run = 0;
     for_each_part(chunk, false, [&](const Chart& chart, const Pixels& pixels, int64_t) {
-      if (reads_fill && job_.fills) weigh_fill(chart.geometry);
+      if (gathers && job_.fills) weigh_fill(chart.geometry);
+      if (in_runs && (run += lists_.taps) > RUN) {
+        for_each_sum(chunk, [](Real& sum, double& total) { total += std::exchange(sum, 0); });
+        run = lists_.taps;
+      }
       kernels.each(pixels, lists_, chunk.vectors);
     });
+    if (in_runs) for_each_sum(chunk, [](Real& sum, double& total) { sum += total; });
   }
 
   // Writes the gradients for the weights and the coordinates.
@@ -67,6 +77,18 @@ class PointLists {
 
  private:
   static constexpr int64_t ENTRIES = 1024;
+  // The most taps that the gather adds in a row. Its rounding grows with their number, so longer
+  // sums are kept in doubles.
+  static constexpr int64_t RUN = 256;
+
+  template <class Visit>
+  void for_each_sum(const Chunk& chunk, Visit visit) const {
+    for (int64_t query = 0; query < chunk.count; ++query) {
+      Real* sums = static_cast<Real*>(chunk.vectors.data) + query * chunk.vectors.pitch;
+      double* totals = totals_ + query * job_.channels;
+      for (int64_t c = 0; c < job_.channels; ++c) visit(sums[c], totals[c]);
+    }
+  }
 
   Real* values() const { return static_cast<Real*>(lists_.values); }
 
@@ -162,6 +184,7 @@ class PointLists {
   int64_t most_part_;  // the same for every chunk, since it sets the order of the sums
   int64_t part_ = 0;   // the points of each query that the lists now hold
   int64_t all_points_ = 0;
+  double* totals_ = nullptr;  // [query][channel], if a query has more than one run
   char* staged_[ROLES] = {};
   Points points_;
   Lists lists_;

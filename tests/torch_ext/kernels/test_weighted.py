@@ -2,13 +2,15 @@
 
 import math
 import random
+from contextlib import nullcontext
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 from tests.support import quick
 from tests.support.cases import CASES, FLOATS, Case, check_against, laid_out
-from torch_ext import grid_sample
+from torch_ext import deformable_attention, grid_sample, use_backend
 
 TABLE = [case for case in CASES if case.function == "grid_sample"][::3]
 PAIRWISE = quick.covering(TABLE, lambda case: case.options)
@@ -75,6 +77,27 @@ def test_half_types_sum_in_float32(dtype, backend):
     )
     sums.backward(torch.ones_like(sums))
     assert (sums == 65).all() and image.grad.item() == 4160
+
+
+@pytest.mark.parametrize("flat", [False, True])
+@pytest.mark.parametrize(("channels", "queries"), [(1, 1), (8, 3)])
+@pytest.mark.parametrize("name", [None, "reference"])
+def test_a_million_points_add_up(name, channels, queries, flat, device):
+    """Equal terms all round the same way, so a flat image is the harder one."""
+    count, make = 10**6 // queries, torch.ones if flat else torch.rand
+    torch.manual_seed(0)
+    image, weights = make(1, channels, 4, 5) * 0.7, make(1, queries, count) * 0.3
+    grid = make(1, queries, count, 2) * 0.6
+    samples = F.grid_sample(image.double(), grid.double(), align_corners=False)
+    expected = (samples * weights[:, None]).sum(-1)
+    image, grid, weights = (each.to(device) for each in (image, grid, weights))
+    value = image.flatten(2).mT[:, :, None]
+    locations, shares = (grid[:, :, None, None] + 1) / 2, weights[:, :, None, None]
+    with use_backend(name) if name else nullcontext():
+        weighted = grid_sample(image, grid, weights=weights)
+        attended = deformable_attention(value, [(4, 5)], locations, shares).mT
+    for ours in (weighted, attended):
+        torch.testing.assert_close(ours.cpu().double(), expected, rtol=1e-5, atol=0)
 
 
 @pytest.mark.parametrize("points", [(0, 3), (3, 0), (0,)])

@@ -1,7 +1,9 @@
 """The weighted family: the derivatives of `T = Σ weights[q, k] · sums[c, q] · samples[c, q, k]`.
 
-The samples are `pull(image, grid)`. They are made for one k at a time, and never kept.
+The samples are `pull(image, grid)`. They are made for a block of k at a time, and never kept.
 """
+
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -10,13 +12,15 @@ from torch_ext.call.spec import Spec, widened
 from torch_ext.kernels.reference.pull import pull_flat
 from torch_ext.kernels.reference.push import add_into
 
+BLOCK = 2**14  # points, unless the queries alone are more
+
 
 def weigh(spec: Spec, image: Tensor, grid: Tensor, weights: Tensor) -> list[Tensor]:
     """T's derivative by the sums, `(N, C, Q)`."""
     total = image.new_zeros((), dtype=widened(image.dtype))
-    for points, weight in zip(grid.unbind(2), weights.unsqueeze(1).unbind(3), strict=True):
-        samples, _ = pull_flat(image, points, points.shape[1:2], spec)
-        total = total + _times(weight, samples)
+    for points, shares in _blocks(grid, weights):
+        samples, _ = pull_flat(image, points, points.shape[1:3], spec)
+        total = total + _times(shares, samples.unflatten(2, points.shape[1:3])).sum(3)
     return [total]
 
 
@@ -34,8 +38,8 @@ def weigh_backward(
     sums = sums.to(widened(sums.dtype))
     if image_grad is not None and weights is not None:
         total = sums.new_zeros(image_grad.shape)
-        for points, weight in zip(grid.unbind(2), weights.unsqueeze(1).unbind(3), strict=True):
-            add_into(total, _times(weight, sums), points, spec)
+        for points, shares in _blocks(grid, weights):
+            add_into(total, _times(shares, sums.unsqueeze(3)), points, spec)
         image_grad.copy_(total)
     if grid_grad is not None and image is not None and weights is not None:
         for axis in range(spec.rank):
@@ -48,12 +52,22 @@ def weigh_backward(
 def dots(spec: Spec, image: Tensor, sums: Tensor, grid: Tensor) -> Tensor:
     """Each sample times its query's sums, added over the channels: `(N, Q, K)`."""
     columns = []
-    for points in grid.unbind(2):
-        samples, lost = pull_flat(image, points, points.shape[1:2], spec)
-        products = samples * sums.to(samples.dtype)
+    for points in grid.split(_block_length(grid), 2):
+        pulled = pull_flat(image, points, points.shape[1:3], spec)
+        samples, lost = (each.unflatten(2, points.shape[1:3]) for each in pulled)
+        products = samples * sums.to(samples.dtype).unsqueeze(3)
         columns.append((products.masked_fill(lost, 0) if any(spec.derivative) else products).sum(1))
-    # A level of an attention may have no points.
-    return torch.stack(columns, -1) if columns else sums.new_zeros(grid.shape[:-1])
+    return torch.cat(columns, 2)
+
+
+def _blocks(grid: Tensor, weights: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each block's points `(N, Q, k, D)` and weights `(N, 1, Q, k)`."""
+    length = _block_length(grid)
+    return zip(grid.split(length, 2), weights.unsqueeze(1).split(length, 3), strict=True)
+
+
+def _block_length(grid: Tensor) -> int:
+    return max(BLOCK // (grid.shape[0] * grid.shape[1]), 1)
 
 
 def _times(weights: Tensor, values: Tensor) -> Tensor:
