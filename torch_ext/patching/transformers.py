@@ -14,7 +14,6 @@ from torch_ext.call.spec import widened
 from torch_ext.dispatch.choice import has_fast_kernels
 from torch_ext.dispatch.torch_private import in_checkpoint, is_plain
 from torch_ext.functional import deformable_attention
-from torch_ext.kernels.fallback.aten import is_finite
 from torch_ext.patching.routing import Route, _gridwarp_originals, proved, routed
 from torch_ext.patching.samplers import is_ours
 
@@ -81,10 +80,11 @@ def _gridwarp_attention(
     autocast = torch.is_autocast_enabled(value.device.type)
     if not autocast and not value.dtype == locations.dtype == weights.dtype:
         return None
-    # On the CPU torch gives NaN for a location that is not finite, and a diverged network shows.
+    # On the CPU torch gives NaN for a location that overflows, and a diverged network shows.
     shows_nan = value.is_cpu and not _exports
     if shows_nan and not is_dynamo_compiling() and is_plain(locations):
-        if not is_finite(locations.detach()):
+        # A square overflows well before a location does when it is scaled to pixels.
+        if not (2 * torch.linalg.vector_norm(locations.detach())).isfinite():
             return None
         shows_nan = False
     try:
@@ -92,9 +92,21 @@ def _gridwarp_attention(
     except (TypeError, ValueError):
         return None
     if shows_nan:
-        nan_or_zero = (locations * 0).flatten(3).sum(3, keepdim=True).to(result.dtype)
+        nan_or_zero = _nan_if_overflowing(locations, sizes, points).to(result.dtype)
         result = (result.unflatten(2, value.shape[2:]) + nan_or_zero).flatten(2)
     return result.to(widened(result.dtype)) if autocast else result
+
+
+def _nan_if_overflowing(locations: Tensor, sizes: Any, points: Sequence[int] | None) -> Tensor:
+    """`(N, Q, heads, 1)`: NaN where torch cannot hold a location in pixels, and otherwise 0."""
+    grid = (2 * locations.detach()).to(widened(locations.dtype))
+    levels = grid.split(list(points), 3) if points else grid.unbind(3)
+    pixels = [
+        component * (length / 2)
+        for level, size in zip(levels, sizes, strict=True)
+        for component, length in zip(level.unbind(-1), reversed(size), strict=True)
+    ]
+    return (torch.cat(pixels, 3) * 0).sum(3, keepdim=True)
 
 
 def _may_fuse(value: Tensor, locations: Tensor) -> bool:

@@ -149,6 +149,30 @@ def test_a_nan_location_shows(compiled):
     assert fused_calls(lambda: form(*tensors())) == 0
 
 
+@each_form
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_location_that_overflows_shows(form, compiled):
+    value, locations, weights = tensors(torch.float32)
+    # In pixels, 1e38 overflows on the level that is 7 wide, and not on the one that is 3 wide.
+    for query, (level, x) in enumerate([(0, 3e38), (1, -2e38), (0, 1e30), (0, 1e38), (1, 1e38)]):
+        locations.data[0, query, 0, level, 0, 0] = x
+    expected = form(value, locations, weights)
+    assert expected[0, :5, 0].isnan().tolist() == [True, True, False, True, False]
+    torch.compiler.reset()
+    form = torch.compile(form, backend="eager") if compiled else form
+    with torch_ext.patch():
+        torch.testing.assert_close(form(value, locations, weights), expected, equal_nan=True)
+
+
+def test_locations_that_were_changed_before_the_backward_are_refused():
+    value, locations, weights = tensors()
+    with torch_ext.patch():
+        result = by_class(value, moved := locations + 0, weights)
+    moved += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
 def test_a_checkpoint_spans_the_patchs_edge():
     operands = tensors()
     expected = trained(by_class, operands)[1:]
