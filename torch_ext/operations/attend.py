@@ -18,7 +18,7 @@ from torch_ext.dispatch.kernel import Kernel
 from torch_ext.dispatch.operation import Bind, Operation
 from torch_ext.dispatch.torch_private import shape_to_check
 from torch_ext.kernels.reference import fused as unfused
-from torch_ext.operations.shaping import batch_expander
+from torch_ext.operations.shaping import batch_expander, is_shared
 from torch_ext.operations.weigh import FAMILY
 from torch_ext.stock import fused as stock
 
@@ -58,11 +58,17 @@ def _prepare(
             f"{reason}, got {len(sizes)} lengths in all"
         )
     expand, fused = batch_expander(value, locations, weights), bind(attend, sizes, counts)
+    shared = is_shared(value, locations, weights)
 
     def run(value: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
         if not points:
             locations, weights = locations.flatten(3, 4), weights.flatten(3, 4)
-        return fused(*expand(value, locations, weights)).flatten(2)
+        if not shared:
+            return fused(*expand(value, locations, weights)).flatten(2)
+        # The batch becomes more queries, so that the value has one gradient and not one for each.
+        _, locations, weights = expand(value, locations, weights)
+        sums = fused(value, locations.flatten(0, 1)[None], weights.flatten(0, 1)[None])
+        return sums.reshape(*weights.shape[:2], value.shape[2] * value.shape[3])
 
     return run
 

@@ -27,7 +27,7 @@ from torch_ext.dispatch.entry import Entry, Request
 from torch_ext.dispatch.kernel import Kernel
 from torch_ext.dispatch.operation import Bind, Operation
 from torch_ext.kernels.reference import fused as unfused
-from torch_ext.operations.shaping import batch_expander
+from torch_ext.operations.shaping import batch_expander, is_shared
 from torch_ext.operations.weigh import FAMILY
 from torch_ext.stock import fused as stock
 
@@ -59,11 +59,17 @@ def _prepare(bind: Bind, queries: Operand, input: Operand, centres: Operand, *op
     spec = make_spec(input, rank, Options("bilinear", padding_mode, True, "pixel", order, 0.0))
     window = Window(per_axis("radius", "int", radius, rank, order), spec)
     expand, fused = batch_expander(queries, input, centres), bind(lookup, *window)
-    offsets = window.shape
+    offsets, shared = window.shape, is_shared(input, queries, centres)
 
     def run(queries: Tensor, input: Tensor, centres: Tensor) -> Tensor:
-        dots = fused(*expand(queries.flatten(2), input, centres.flatten(1, -2)))
-        return dots.reshape(dots.shape[0], *offsets, *queries.shape[2:])
+        vectors, images, places = expand(queries.flatten(2), input, centres.flatten(1, -2))
+        if not shared:
+            dots = fused(vectors, images, places)
+            return dots.reshape(dots.shape[0], *offsets, *queries.shape[2:])
+        # The batch becomes more queries, so that the input has one gradient and not one for each.
+        dots = fused(vectors.transpose(0, 1).flatten(1)[None], input, places.flatten(0, 1)[None])
+        dots = dots.reshape(*offsets, places.shape[0], *queries.shape[2:])
+        return dots.movedim(len(offsets), 0).contiguous()
 
     return run
 

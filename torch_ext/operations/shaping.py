@@ -41,6 +41,11 @@ def batch_expander(*operands: Operand) -> Callable[..., Sequence[Tensor]]:
     return expand
 
 
+def is_shared(image: Operand, *others: Operand) -> bool:
+    """Whether one image serves the others' longer batch."""
+    return known(image.shape[0] == 1) and not all(known(each.shape[0] == 1) for each in others)
+
+
 def _expanded(tensor: Tensor, batch: int) -> Tensor:
     if tensor.dtype == torch.bfloat16 and wants_stock_ops():  # onnxruntime cannot expand that type
         return _expanded(tensor.float(), batch).to(tensor.dtype)
