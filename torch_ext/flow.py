@@ -6,6 +6,7 @@ from torch import Tensor
 from torch_ext.call.arguments import FLOATS, check_tensors, same_shape, show, unbatched_hint
 from torch_ext.call.options import check_count, check_order
 from torch_ext.call.spec import MAX_RANK, widened
+from torch_ext.dispatch.operation import is_autocast
 from torch_ext.dispatch.torch_private import shape_to_check
 from torch_ext.functional import warp
 
@@ -37,7 +38,7 @@ def integrate(velocity: Tensor, steps: int = 7, *, order: str = "xy") -> Tensor:
     flow = velocity.to(widened(velocity.dtype)) * 0.5 ** check_count("steps", steps, 0, MAX_STEPS)
     for _ in range(steps):
         flow = compose(flow, flow, order=order)
-    return flow.to(velocity.dtype)
+    return flow.to(_result_type(velocity))
 
 
 def jacobian_determinant(flow: Tensor, *, order: str = "xy") -> Tensor:
@@ -52,7 +53,7 @@ def jacobian_determinant(flow: Tensor, *, order: str = "xy") -> Tensor:
         _difference(wide, dim) for dim in (dims[::-1] if check_order(order) == "xy" else dims)
     ]
     rows = [[slopes[j][:, i] + float(i == j) for j in components] for i in components]
-    return _determinant(rows).to(flow.dtype)
+    return _determinant(rows).to(_result_type(flow))
 
 
 def _check_flows(**flows: Tensor) -> None:
@@ -66,6 +67,11 @@ def _check_flows(**flows: Tensor) -> None:
             )
         if flow.dtype not in FLOATS:
             raise TypeError(f"{name} must be a float, got {flow.dtype}; use {name}.float()")
+
+
+def _result_type(flow: Tensor) -> torch.dtype:
+    """As `warp` and `compose` have it."""
+    return torch.float32 if is_autocast(flow, flow) else flow.dtype
 
 
 def _difference(tensor: Tensor, dim: int) -> Tensor:

@@ -95,7 +95,7 @@ def _bind_stock(kernel: Kernel, *options: Any) -> Run:
     return run
 
 
-def is_autocast(data: Operand, other: Operand) -> bool:
+def is_autocast(data: Operand | Tensor, other: Operand | Tensor) -> bool:
     """Whether autocast widens `data` for torch's sampler: on the CPU, or beside a float32."""
     if data.dtype not in HALVES or (device := data.device.type) == "meta":
         return False

@@ -16,6 +16,7 @@ from torch_ext.dispatch.eager import Run
 from torch_ext.dispatch.entry import Entry, Request
 from torch_ext.dispatch.kernel import Kernel
 from torch_ext.dispatch.operation import Bind, Operation
+from torch_ext.operations.shaping import by_channel
 from torch_ext.stock import fused as stock
 
 
@@ -38,7 +39,18 @@ def _prepare(
     options = Options("bspline", padding_mode, align_corners, "pixel", order, fill)
     wide = widened(input.dtype)
     spec = make_spec(input._replace(dtype=wide), check_image(input.shape), options)
-    spec = spec.with_finite_fill()
+    if len(spec.fills) > 1 and not spec.has_finite_fill:
+        return by_channel(spec, lambda spec: _with_fill(bind, spec, wide))
+    return _with_fill(bind, spec, wide)
+
+
+def _with_fill(bind: Bind, spec: Spec, wide: torch.dtype) -> Run:
+    if not spec.has_finite_fill:
+        # Samples that reach outside will be the fill. The others must not see a step at the edge.
+        spec = spec._replace(
+            padding=tuple("reflection" if each == "constant" else each for each in spec.padding),
+            align_corners=spec.align_corners or "reflection" not in spec.padding,
+        )
     sharpen = bind(prefilter, spec.without_fill())
 
     def run(input: Tensor) -> Tensor:
@@ -57,6 +69,7 @@ _OPERATION = Operation(
     "spline_coefficients(Tensor input, str[] padding_mode, bool align_corners, str order, "
     "Scalar[] fill) -> Tensor",
     _prepare,
+    autocast={"input": "input"},
 )
 
 

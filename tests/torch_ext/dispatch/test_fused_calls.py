@@ -9,7 +9,9 @@ from torch.autograd.graph import saved_tensors_hooks
 
 import torch_ext
 from tests.support import needs
+from tests.support.plans import forget_plans
 from torch_ext import correlate, deformable_attention, grid_sample, resample, spline_coefficients
+from torch_ext.dispatch import plans
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -36,6 +38,14 @@ CALLS = {
     "correlation": (
         lambda queries, image, at: correlate(queries, image, at * 4, (1, 2), ("zeros", "border")),
         lambda n, h, w: [(n, 3, 2, w), (n, 3, h, w), (n, 2, w, 2)],
+    ),
+    "shared attention": (
+        lambda image, *rest: deformable_attention(image.flatten(1, 2), [image.shape[1:3]], *rest),
+        lambda n, h, w: [(1, h, w, 2, 3), (n, w, 2, 1, 3, 2), (1, w, 2, 1, 3)],
+    ),
+    "shared correlation": (
+        lambda image, queries, at: correlate(queries, image, at * 4, (1, 0)),
+        lambda n, h, w: [(1, 3, h, w), (n, 3, w), (n, w, 2)],
     ),
     "homography": (
         lambda image, x: resample(image, x / 9 + torch.eye(3).to(x), image.shape[2:], "bspline"),
@@ -77,6 +87,15 @@ class Module(torch.nn.Module):
 
     def forward(self, *operands):
         return self.call(*operands)
+
+
+class Holder(torch.nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, image, flow):
+        return self.layer(image, flow)
 
 
 @each_call
@@ -145,6 +164,15 @@ def test_the_stock_form_runs_at_other_sizes(name):
         torch.testing.assert_close(traced(*operands), Module(name)(*operands))
 
 
+@needs.torchscript
+def test_scripting_is_refused_and_a_traced_part_may_be_scripted():
+    layer, operands = torch_ext.nn.Warp(), (torch.rand(1, 2, 4, 5), torch.rand(1, 2, 4, 5))
+    with pytest.raises((RuntimeError, ValueError, torch.jit.frontend.FrontendError)):
+        torch.jit.script(Holder(layer))
+    scripted = torch.jit.script(Holder(torch.jit.trace(layer, operands)))
+    torch.testing.assert_close(scripted(*operands), layer(*operands))
+
+
 @each_call
 def test_meta_tensors(name):
     ours, real = (trained(Module(name), tensors(name, device)) for device in ("meta", "cpu"))
@@ -159,9 +187,21 @@ def test_the_backward_keeps_no_more_than_the_inputs(name, device):
     assert 0 < sum(kept) <= 1.1 * sum(each.numel() for each in operands)
 
 
+@pytest.mark.parametrize("name", ["shared weights", "shared attention", "shared correlation"])
+def test_a_shared_image_has_one_gradient(name, device, monkeypatch):
+    allocator, sizes = plans.allocator, []
+    monkeypatch.setattr(plans, "allocator", lambda x: sizes.append(x.span) or allocator(x))
+    forget_plans()
+    operands = tensors(name, device, (16, 500, 3))
+    trained(CALLS[name][0], operands)
+    assert max(sizes) <= operands[0].numel()
+
+
 @pytest.mark.parametrize("name", list(CALLS)[:-1])
 def test_freed_storage_is_refused(name, backend):
     operands = tensors(name, backend)
+    if name == "shared attention":
+        operands = (operands[0].flatten(1, 2).clone(), *operands[1:])
     if name == "attention":
         operands = (
             operands[0].flatten(1, 2).clone(),
@@ -169,7 +209,7 @@ def test_freed_storage_is_refused(name, backend):
         )
     call = (
         CALLS[name][0]
-        if name != "attention"
+        if "attention" not in name
         else lambda v, *rest: deformable_attention(v, [(3, 4)], *rest)
     )
     first = operands[0]
@@ -201,4 +241,8 @@ def test_autocast_gives_torchs_type():
     with torch.autocast("cpu"):
         attended = deformable_attention(value, [(2, 3)], locations, locations[..., 0].bfloat16())
         dots = correlate(value.float(), value, locations[0, :1, 0, :, :2], 1)
-    assert attended.dtype == dots.dtype == torch.float32
+        field = torch.rand(1, 2, 3, 4).bfloat16()
+        others = spline_coefficients, torch_ext.flow.integrate, torch_ext.flow.jacobian_determinant
+        results = attended, dots, *(each(field) for each in others)
+    assert {each.dtype for each in results} == {torch.float32}
+    assert {each(field).dtype for each in others} == {torch.bfloat16}

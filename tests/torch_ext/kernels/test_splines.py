@@ -1,12 +1,14 @@
 """The mode "bspline" and `spline_coefficients`, against SciPy and the dense system."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
 from scipy.ndimage import map_coordinates, spline_filter
 
 from tests.support.cases import FLOATS, LAYOUTS, PADDINGS, check_against, laid_out
-from torch_ext import grid_sample, splat, spline_coefficients
+from torch_ext import grid_sample, splat, spline_coefficients, warp
 
 SCIPY_MODES = {
     ("constant", False): "grid-constant",
@@ -50,6 +52,33 @@ def test_coefficients_are_scipys(padding, align_corners, backend):
     ours = spline_coefficients(image[None, None].to(backend), padding, align_corners)[0, 0]
     expected = spline_filter(image, mode=SCIPY_MODES[padding, align_corners])
     torch.testing.assert_close(ours.cpu(), torch.from_numpy(expected), rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize("fill", [math.nan, -math.inf, (math.nan, 100)])
+@pytest.mark.parametrize("others", ["constant", "reflection", "circular"])
+def test_a_flat_image_stays_flat_beside_a_fill_that_is_not_finite(fill, others, backend):
+    image = torch.full((1, 2, 6, 9), 100.0, device=backend)
+    grid = torch.cartesian_prod(torch.tensor([2.5]), torch.arange(9) + 0.5)[None].to(backend)
+    options = {"padding_mode": (others, "constant"), "order": "ij", "fill": fill}
+    coefficients = spline_coefficients(image, **options)
+    samples = grid_sample(coefficients, grid, "bspline", coords="pixel", **options)
+    expected = torch.tensor(fill).view(1, -1, 1).expand(1, 2, 9).clone()
+    expected[..., 1:7] = 100
+    torch.testing.assert_close(samples.cpu(), expected, equal_nan=True)
+
+
+def test_under_a_nan_fill_the_inside_is_scipys(device):
+    image = torch.randn(7, 9, generator=torch.manual_seed(0)).double()
+    ours = spline_coefficients(image[None, None].to(device), "constant", fill=math.nan)[0, 0]
+    torch.testing.assert_close(ours.cpu(), torch.from_numpy(spline_filter(image, mode="constant")))
+
+
+def test_under_zeros_the_first_pixel_outside_has_a_sixth_of_the_edges_coefficient(device):
+    """The edge's own sample, 100, is `(4 c0 + c1) / 6`, and c falls to 100 by the pole's powers."""
+    coefficients = spline_coefficients(torch.full((1, 1, 40), 100.0, device=device))
+    moved = warp(coefficients, torch.full_like(coefficients, -3), "bspline")[0, 0, :5]
+    edge = 100 * (1 - (math.sqrt(3) - 2))
+    torch.testing.assert_close(moved.cpu(), torch.tensor([0, 0, edge / 6, 100, 100]))
 
 
 def solved(image, paddings, align_corners, fill):
