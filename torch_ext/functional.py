@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.autograd.function import FunctionMeta
 
 from torch_ext.call.arguments import check_tensors, show
+from torch_ext.call.conversions import as_fill, as_matrix
 from torch_ext.call.options import Fill, check_counts, check_size
 from torch_ext.dispatch.autograd import KernelFunction
 from torch_ext.dispatch.eager import call
@@ -45,14 +48,14 @@ def grid_sample(
         coords: "normalized" for -1..1, or "pixel", in which integers are pixel centres.
         order: "xy" if the grid's first component indexes the last axis, "ij" if the first.
         fill: the value outside the image under "constant", and what a NaN coordinate gives; or a
-            sequence with one per channel.
+            sequence with one per channel. A tensor is read as numbers, and gets no gradient.
         weights: `(N, *points)`. The samples are multiplied by it and summed over the last point
             axis, which the result then lacks. They are never stored.
 
     Returns:
         `(N, C, *points)` of the input's type; channels-last if the input is.
     """
-    options = mode, padding_mode, align_corners, coords, order, fill
+    options = mode, padding_mode, align_corners, coords, order, as_fill(fill)
     if weights is None:
         return call(GRID_SAMPLE, options, input, grid)
     return call(WITH_WEIGHTS, options, input, grid, weights)
@@ -97,13 +100,13 @@ def warp(
     Zero flow returns a finite input exactly. Reflection mirrors about the outer pixel centres.
     The options are those of `grid_sample`.
     """
-    options = "flow", (), (), mode, padding_mode, True, "pixel", order, fill
+    options = "flow", (), (), mode, padding_mode, True, "pixel", order, as_fill(fill)
     return call(WARP, options, input, flow)
 
 
 def affine_sample(
     input: Tensor,
-    theta: Tensor,
+    theta: Tensor | ArrayLike,
     size: Sequence[int],
     mode: str = "bilinear",
     padding_mode: str | Sequence[str] = "zeros",
@@ -116,14 +119,14 @@ def affine_sample(
     `input` is `(N, C, *spatial)`, `theta` is `(N, D, D + 1)` and the result is `(N, C, *size)`:
     `size` holds the D spatial lengths alone. The options are those of `grid_sample`.
     """
-    size = check_size(size)
+    size, theta, fill = check_size(size), as_matrix("theta", theta, input), as_fill(fill)
     options = "affine", size, (), mode, padding_mode, align_corners, "normalized", "xy", fill
     return call(AFFINE_SAMPLE, options, input, theta)
 
 
 def resample(
     input: Tensor,
-    matrix: Tensor,
+    matrix: Tensor | ArrayLike,
     size: Sequence[int],
     mode: str = "bilinear",
     padding_mode: str | Sequence[str] = "zeros",
@@ -137,6 +140,7 @@ def resample(
     Args:
         input: `(N, C, *spatial)`.
         matrix: `(N, D, D + 1)`, or `(N, D + 1, D + 1)` and then projective; N may be left out.
+            Lists, arrays and integer tensors are taken as float64.
             With "xy" it is OpenCV's under `WARP_INVERSE_MAP`, and with "ij" SciPy's and NiBabel's.
         size: the result's D spatial lengths, in the order of its axes.
         supersample: how many samples to average per output pixel, along each axis or one count per
@@ -145,6 +149,7 @@ def resample(
     The other options are those of `grid_sample`. Reflection mirrors about the outer centres,
     "nearest" rounds ties up, and a divisor of zero gives the fill.
     """
+    matrix, fill = as_matrix("matrix", matrix, input), as_fill(fill)
     check_tensors(input=input, matrix=matrix)
     size, counts = check_size(size), check_counts("supersample", supersample, least=1)
     batched, rank = matrix[None] if matrix.dim() == 2 else matrix, input.dim() - 2
@@ -172,7 +177,7 @@ def spline_coefficients(
     Sample them under the same options; for `warp` and `resample` that is `align_corners=True`.
     The result has the input's shape and its float type, or float32 for integers.
     """
-    return call(COEFFICIENTS, (padding_mode, align_corners, order, fill), input)
+    return call(COEFFICIENTS, (padding_mode, align_corners, order, as_fill(fill)), input)
 
 
 def deformable_attention(
@@ -196,7 +201,9 @@ def deformable_attention(
     Returns:
         `(N, Q, heads * C)` of the value's type.
     """
-    if isinstance(sizes, Tensor) and sizes.dim() == 2 and not sizes.is_floating_point():
+    if isinstance(sizes, np.ndarray):
+        sizes = sizes.tolist()
+    elif isinstance(sizes, Tensor) and sizes.dim() == 2 and not sizes.is_floating_point():
         sizes = [row.unbind() for row in sizes] if torch.jit.is_tracing() else sizes.tolist()
     if not isinstance(sizes, Sequence) or not sizes:
         raise TypeError(

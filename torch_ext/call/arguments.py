@@ -213,11 +213,6 @@ def check_type(
         )
     if row.votes and not votes:
         raise ValueError(f'mode={mode!r} has no adjoint; use mode="nearest" or "bilinear"')
-    if row.votes and dtype in FLOATS:
-        raise TypeError(
-            f"{name} is {dtype}, but mode={mode!r} needs integers or bools; "
-            f"convert it, as in {name}.long()"
-        )
     copies = row.votes or (row.rounds and math.prod(supersample) == 1)
     if dtype in LABELS and not copies and not (rounding and dtype in INTEGER_PIXELS):
         work, other = ("average", "label") if row.rounds else ("interpolate", "nearest")

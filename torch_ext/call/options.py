@@ -12,7 +12,7 @@ import torch
 from torch_ext.call.modes import MODE_BY_NAME, MODES
 from torch_ext.call.spec import canonical
 
-Fill = float | Sequence[float]
+Fill = float | Sequence[float] | torch.Tensor
 
 PADDINGS = ("zeros", "border", "reflection", "circular", "constant")
 
@@ -80,7 +80,7 @@ def check_count(name: str, value: Any, least: int = 1, most: int | None = None) 
 
 def check_counts(name: str, value: Any, least: int) -> tuple[int, ...]:
     """An int, or a sequence of them."""
-    if not (counts := as_tuple(value)):
+    if not (counts := as_tuple(value.tolist() if isinstance(value, np.ndarray) else value)):
         raise ValueError(f"{name} must hold at least one int, got {value!r}")
     return tuple(check_count(name, each, least) for each in counts)
 
@@ -89,6 +89,10 @@ def check_size(size: Any, name: str = "size") -> tuple[Any, ...]:
     """The `size` argument as ints, or as the SymInts or scalar tensors of a tracer."""
     if isinstance(size, (tuple, list)) and all(type(length) is int for length in size):
         return tuple(size)  # the tests below take a third of a tiny call's time
+    if isinstance(size, np.ndarray):
+        size = size.tolist()
+    elif isinstance(size, torch.Tensor) and size.dim() == 1:
+        size = size.unbind()
     if not isinstance(size, Sequence) or not all(_is_integer(length) for length in size):
         raise TypeError(f"{name} must be a sequence of ints, such as (height, width), got {size!r}")
     if not torch.compiler.is_dynamo_compiling() and torch.jit.is_tracing():

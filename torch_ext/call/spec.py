@@ -230,8 +230,9 @@ def coordinate_dtype(
 ) -> torch.dtype:
     """The precision in which pixel coordinates are computed, for an image of spatial `sizes`.
 
-    Nearest ignores the image's type, so that a label map and its image pick the same pixels.
+    Nearest and labels ignore the image's type, so that a map picks the same pixels in any type.
     """
-    wide_image = image == torch.float64 and not MODES[spec.mode].rounds
+    mode = MODES[spec.mode]
+    wide_image = image == torch.float64 and not (mode.rounds or mode.votes)
     long_axis = any(isinstance(size, int) and size > FLOAT32_EXACT_PIXELS for size in sizes)
     return torch.float64 if grid == torch.float64 or wide_image or long_axis else torch.float32

@@ -52,7 +52,7 @@ class FeatureGrid(SamplingLayer):
             fill=fill,
         )
         if self.mode == "label":
-            raise ValueError('features are floats, so mode cannot be "label"; use "nearest"')
+            raise ValueError('mode="label" gives the features no gradient; use "nearest"')
         if len(as_tuple(self.fill)) not in (1, self.channels):
             raise ValueError(
                 f"fill must be one number, or one for each of the {channels} channels, got {fill}"

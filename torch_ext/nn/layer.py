@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from torch_ext.call.conversions import as_fill
 from torch_ext.call.options import Fill, check_options
 from torch_ext.nn.saved_options import decode, encode
 
@@ -92,7 +93,7 @@ class SamplingLayer(torch.nn.Module):
 
 def _canonical(rank: int | None, **options: Any) -> dict[str, Any]:
     absent = {"align_corners": None, "coords": "normalized", "order": "xy"}
-    checked = check_options(**(absent | options))._asdict()
+    checked = check_options(**(absent | options | {"fill": as_fill(options["fill"])}))._asdict()
     paddings = checked["padding_mode"]
     if rank and len(paddings) not in (1, rank):
         raise ValueError(

@@ -23,6 +23,7 @@ from torch_ext.kernels import reference
 from torch_ext.kernels.backend import Backend, Launcher
 from torch_ext.kernels.fallback.like_torch import like_torch
 from torch_ext.kernels.reference.sources import as_grid, source_of
+from torch_ext.operations.float_labels import plan_vote
 from torch_ext.operations.shaping import by_channel, in_layout
 from torch_ext.stock import sampling
 
@@ -37,6 +38,8 @@ def _launch_pull(backend: Backend, operands: Any, _: Sizes, spec: Spec) -> Launc
     image, grid, _ = operands
     if spec.vanishes:
         return None
+    if MODES[spec.mode].votes and image.dtype.is_floating_point:
+        return plan_vote(backend, spec, *operands)
     return like_torch(backend, spec, image, grid).plan_pull(spec, *operands)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from torch_ext.call.arguments import check_sample
+from torch_ext.call.modes import MODES
 from torch_ext.call.options import Options, as_tuple, check_options
 from torch_ext.call.shapes import MAX_POINT_AXES, as_ints
 from torch_ext.call.sources import SOURCES
@@ -82,6 +83,13 @@ def _prepare_with(
 
 
 def _prepare_pull(bind: Bind, spec: Spec, points: Sequence[int], size: Sequence[int]) -> Run:
+    run = _in_kernels_layout(bind, spec, points, size)
+    if MODES[spec.mode].votes:  # labels have no derivative, even if they are floats
+        return lambda labels, grid: run(labels.detach(), grid.detach())
+    return run
+
+
+def _in_kernels_layout(bind: Bind, spec: Spec, points: Sequence[int], size: Sequence[int]) -> Run:
     source = SOURCES[spec.source]
     if len(points) > MAX_POINT_AXES:
         flat = bind(pull, (math.prod(points),), spec)

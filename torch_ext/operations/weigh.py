@@ -39,6 +39,8 @@ def prepare_weighted(
 ) -> Run:
     """For `grid_sample`, whose other arguments have been checked."""
     check_floats(input=image, weights=weights)
+    if MODES[spec.mode].votes:
+        raise ValueError('labels cannot be weighted; use mode="nearest" or "bilinear"')
     check_shape("weights", weights, ("N", *grid.shape[1:-1]), f"for grid {show(grid.shape)}")
     shared_batch(input=image, grid=grid, weights=weights)
     expand = batch_expander(image, grid, weights)

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.support import oracle, quick
-from tests.support.cases import CASES, Case, check_against, laid_out
+from tests.support.cases import CASES, FLOATS, LAYOUTS, Case, check_against, laid_out
 from torch_ext import grid_sample, resample, warp
 
 PIXELS = (torch.uint8, torch.int8, torch.uint16, torch.int16)
@@ -64,6 +64,30 @@ def test_a_label_is_the_argmax_of_its_one_hot_form(case, backend):
     chosen = torch.tensor([names.tolist().index(each) for each in ours.flatten().tolist()])
     assert ours.dtype == dtype
     assert (votes.flatten(1).gather(0, chosen[None]) >= votes.flatten(1).amax(0) - 1e-5).all()
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_each_float_is_a_label(dtype, backend):
+    nan, inf = math.nan, math.inf
+    row = torch.tensor([[[0.5, 0.25, -3, -2, inf, nan, -inf, 7]]], dtype=dtype, device=backend)
+    grid = torch.tensor([0.25, 0.5, 1.5, 2.5, 3.75, 4.5, 4.75, 5.5, 7.5, 9, nan], device=backend)
+    tensors = row.requires_grad_(), grid.view(1, -1, 1).requires_grad_()
+    labels = grid_sample(*tensors, "label", "constant", coords="pixel", fill=-1.5)
+    expected = row.new_tensor([0.5, 0.25, -3, -3, inf, inf, nan, -inf, -1.5, -1.5, -1.5])
+    torch.testing.assert_close(labels[0, 0], expected, rtol=0, atol=0, equal_nan=True)
+    assert not labels.requires_grad
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_float_map_has_the_labels_of_an_integer_one(layout, backend):
+    whole = torch.randint(-1, 2, (2, 2, 5, 6), generator=torch.manual_seed(0)).to(backend)
+    floats = whole * torch.tensor([1.0, 1.0, 1.0, -1.0, -1.0, -1.0], device=backend)  # some are -0
+    whole, matrix = floats.long(), [[0.9, 0.3, -0.6], [-0.2, 1.1, 0.4]]
+    options = {"mode": "label", "padding_mode": "constant", "fill": (4, -7), "supersample": (1, 2)}
+    ours, expected = (
+        resample(x, matrix, (4, 7), **options) for x in (laid_out(floats, layout), whole)
+    )
+    assert ours.dtype == torch.float32 and torch.equal(ours, expected)
 
 
 @pytest.mark.parametrize(
