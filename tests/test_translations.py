@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from scipy import ndimage
 
 import torch_ext
@@ -61,6 +62,8 @@ def test_a_row_agrees_with_its_library(theirs, ours):
         "torch": torch,
         "inv": torch.linalg.inv,
         "m": torch.tensor(names["M"]),
+        "A": names["M"][:2],
+        "a": torch.tensor(names["M"][:2]),
     }
     names[library] = ndimage if library == "ndimage" else importlib.import_module(library)
     expected, found = torch.as_tensor(eval(theirs, names)), eval(ours, names)
@@ -72,6 +75,14 @@ def test_a_row_agrees_with_its_library(theirs, ours):
     else:  # kornia builds its grid in float32
         error = (1e-4 if library == "kornia" else 1e-9) * expected.abs().max()
         torch.testing.assert_close(found.reshape(expected.shape), expected, rtol=0, atol=error)
+
+
+def test_torchs_antialiased_resize_is_pils():
+    photo = importlib.import_module("skimage.data").astronaut()
+    theirs = np.asarray(Image.fromarray(photo).resize((150, 110), Image.Resampling.BILINEAR))
+    x = torch.from_numpy(photo).permute(2, 0, 1)[None]
+    found = F.interpolate(x, (110, 150), mode="bilinear", antialias=True)[0].permute(1, 2, 0)
+    assert np.abs(found.int().numpy() - theirs).max() <= 1
 
 
 @pytest.fixture(scope="module")
