@@ -119,6 +119,30 @@ void push(const Options& options, bool sums_batch, const Call& call) {
            {nullptr, grid.data, samples.data, nullptr, image.data});
 }
 
+void convert(const Tensor& from, const Tensor& to, const Call& call) {
+  constexpr double CYCLES_EACH = 40;
+  const Elements source = elements_of(from.type), target = elements_of(to.type);
+  const int64_t count = count_from(from.shape, 0);
+  call.run_in_parts(count, CYCLES_EACH * count, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) target.write(to.data, i, source.read(from.data, i));
+  });
+}
+
+void prefilter(const Spec& spec, const Tensor& image, const Tensor& coefficients,
+               const Call& call) {
+  if (!is_float(image.type) || item_size(image.type) > 2) {
+    return call.run(Plan::prefilter(spec, image, coefficients),
+                    {image.data, nullptr, coefficients.data});
+  }
+  // The core filters no halves, which a float16 converter makes of an export's float32.
+  std::vector<float> pixels(count_from(image.shape, 0)), filtered(pixels.size());
+  const Tensor wide(Type::float32, image.shape, pixels.data());
+  const Tensor result(Type::float32, image.shape, filtered.data());
+  convert(image, wide, call);
+  prefilter(spec, wide, result, call);
+  convert(result, coefficients, call);
+}
+
 }  // namespace
 
 std::vector<Padding> read_padding(const Attributes& attributes) {
@@ -167,8 +191,8 @@ Kernel fused_prefilter(const Attributes& attributes) {
                      flag(attributes, "align_corners")};
   return [spec](const Call& call) {
     if (call.input_count() > 1) throw std::invalid_argument("the node must have 1 input");
-    const Tensor image = call.input(0), coefficients = call.output(image.type, image.shape);
-    call.run(Plan::prefilter(spec, image, coefficients), {image.data, nullptr, coefficients.data});
+    const Tensor image = call.input(0);
+    prefilter(spec, image, call.output(image.type, image.shape), call);
   };
 }
 

@@ -110,6 +110,13 @@ def test_a_drawn_prefilter(seed):
     assert_agrees(ours, *prefilter(spec, image), (image,))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_halves_are_prefiltered_in_float32_and_rounded_once(dtype):
+    _, spec, image = draw_prefilter(0)
+    ours = call("Prefilter", spec, image.to(dtype), threads=2)
+    assert torch.equal(ours, call("Prefilter", spec, image.to(dtype).float()).to(dtype))
+
+
 @pytest.mark.parametrize(
     ("dtype", "fill"),
     [
@@ -220,7 +227,7 @@ def test_two_functions_in_one_model(library, expected):
         ("Pull", MATRIX | {"supersample": [2**32 + 1]}, "at most 16384"),
         ("Pull", MATRIX | {"source": "homography"}, r"grid must be \(1, 2, 2\)"),
         ("Prefilter", {}, "must have 1 input"),
-        ("Prefilter", {"grid": None, "data": PIXELS.half()}, "float32 or float64"),
+        ("Prefilter", {"grid": None, "data": PIXELS.short()}, "float32 or float64"),
         ("Prefilter", {"grid": None, "data": PIXELS[None]}, "an entry per spatial axis"),
         ("Push", {"size": [3], "data": PIXELS.byte()}, "only a 'nearest' Push takes integers"),
         ("Pull", {"size": [9]}, r"grid must be \(1, 9, 1\)"),
