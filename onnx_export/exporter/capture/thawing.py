@@ -21,9 +21,11 @@ class Thawing(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():  # in a branch of torch.cond; it hides the sizes
             return function(*args, **kwargs)
+        # torch's exporter rounds a ramp of integers unlike torch, at fixed sizes too.
+        is_whole = function in (torch.linspace, torch.logspace) and _is_integer(kwargs.get("dtype"))
         if (
             function in _FORMS
-            and _is_dynamic(*args, *kwargs.values())
+            and (is_whole or _is_dynamic(*args, *kwargs.values()))
             and kwargs.get("out") is None
         ):
             return _FORMS[function](*args, **kwargs)
@@ -43,6 +45,10 @@ def _is_dynamic(*values: Any) -> bool:
     )
 
 
+def _is_integer(dtype: torch.dtype | None) -> bool:
+    return dtype is not None and not (dtype.is_floating_point or dtype.is_complex)
+
+
 def _number(value: Any, like: Tensor) -> Tensor:
     return value.to(like) if isinstance(value, Tensor) else like.new_full((), value)
 
@@ -54,23 +60,57 @@ def _counting(count: Any, dtype: torch.dtype | None, device: Any) -> tuple[Tenso
     return torch.arange(count, device=device).to(torch.float64 if is_wide else torch.float32), dtype
 
 
-def _linspace(
-    start: Any, end: Any, steps: Any, *, dtype: Any = None, device: Any = None, **_: Any
-) -> Tensor:
-    device = device or getattr(start, "device", None)
-    index, dtype = _counting(steps, dtype, device)
-    first, last, gaps = (_number(each, index) for each in (start, end, steps - 1))
+def _truncated(value: Any, like: Tensor) -> Tensor:
+    """By way of int64, since the exporter would round a float to float32."""
+    if isinstance(value, torch.SymFloat):
+        value = _number(value, like)
+    return _number(int(value) if isinstance(value, float) else value, like.long()).to(like.dtype)
+
+
+def _multiply_add(step: Tensor, count: Tensor, start: Tensor) -> Tensor:
+    """`step * count + start` in float64, rounded once as by torch's fused multiply-add.
+
+    The last bit matters where the result is truncated. Each half of `step` has an exact product.
+    """
+    scaled = step * 2.0**27 + step
+    upper = scaled - (scaled - step)
+    return (start + upper * count) + (step - upper) * count
+
+
+def _ramp(start: Any, end: Any, index: Tensor, dtype: torch.dtype) -> Tensor:
+    """Even steps from `start` to `end`, which torch truncates first for a result of integers."""
+    steps, is_whole = index.shape[0], _is_integer(dtype)
+    first, last = ((_truncated if is_whole else _number)(each, index) for each in (start, end))
+    gaps = _number(steps - 1, index)
     step = (last - first) / gaps.clamp(min=1)
     # As in torch, each half counts from its own end, so that both ends are exact.
     is_early = index < _number(steps // 2, index).clamp(min=1)
-    return torch.where(is_early, first + step * index, last - step * (gaps - index)).to(dtype)
+    origin, count = torch.where(is_early, first, last), torch.where(is_early, index, index - gaps)
+    return _multiply_add(step, count, origin) if is_whole else origin + step * count
+
+
+def _linspace(
+    start: Any, end: Any, steps: Any, *, dtype: Any = None, device: Any = None, **_: Any
+) -> Tensor:
+    index, dtype = _counting(steps, dtype, device or getattr(start, "device", None))
+    return _ramp(start, end, index, dtype).to(dtype)
 
 
 def _logspace(
-    start: Any, end: Any, steps: Any, base: float = 10.0, *, dtype: Any = None, **options: Any
+    start: Any,
+    end: Any,
+    steps: Any,
+    base: float = 10.0,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    **_: Any,
 ) -> Tensor:
-    index, dtype = _counting(0, dtype, None)
-    return (base ** _linspace(start, end, steps, dtype=index.dtype, **options)).to(dtype)
+    index, dtype = _counting(steps, dtype, device or getattr(start, "device", None))
+    exponents = _ramp(start, end, index, dtype)
+    if _is_integer(dtype):  # torch does not truncate a lone exponent
+        exponents = torch.where(_number(steps, index) == 1, _number(start, index), exponents)
+    return (base**exponents).to(dtype)
 
 
 def _window(
@@ -189,21 +229,30 @@ def _global_pool(
 
 
 def _adaptive_mean(rank: int, input: Tensor, output_size: Any) -> Tensor | None:
-    """Each axis times a matrix whose columns average the bins."""
     counts = _per_axis(output_size, rank)
     if not _is_dynamic(list(input.shape[-rank:]), counts) or all(
         type(n) is int and n == 1 for n in counts
     ):
         return None
+    means = input.to(torch.promote_types(input.dtype, torch.float32))
     for dim, count in zip(range(-rank, 0), counts, strict=True):
         if count is not None:
-            size = input.shape[dim]
-            pixel = torch.arange(size, device=input.device)[:, None]
-            bins = torch.arange(count, device=input.device)
-            inside = ((pixel + 1) * count > bins * size) & (pixel * count < (bins + 1) * size)
-            shares = (inside / inside.sum(0)).to(input.dtype)
-            input = (input.movedim(dim, -1) @ shares).movedim(-1, dim)
-    return input
+            means = _bin_means(means, dim, count)
+    return means.to(input.dtype)
+
+
+def _bin_means(input: Tensor, dim: int, count: Any) -> Tensor:
+    """Gathers each bin's own pixels. A weight of 0 would not keep out another's NaN or infinity."""
+    size, inner = input.shape[dim], [1] * (-1 - dim)
+    bins = torch.arange(count, device=input.device)
+    start, stop = bins * size // count, ((bins + 1) * size + (count - 1)) // count
+    longest = (size + count - 1) // count + 1
+    pixel = start[:, None] + torch.arange(longest, device=input.device)
+    # Shorter bins are filled up with a pixel of 0 that is put behind the last.
+    pixel = torch.where(pixel < stop[:, None], pixel, _number(size, pixel))
+    padded = functional.pad(input, [0, 0] * len(inner) + [0, 1])
+    sums = padded.index_select(dim, pixel.flatten()).unflatten(dim, pixel.shape).sum(dim)
+    return sums / (stop - start).to(input.dtype).reshape(count, *inner)
 
 
 def _with_batches_shared(args: Sequence[Any]) -> Sequence[Any]:

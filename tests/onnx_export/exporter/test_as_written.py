@@ -76,6 +76,46 @@ def test_pools_stay_dynamic(tmp_path):
     assert_right_at(tmp_path / "m.onnx", report, pools, torch.rand(3, 2, 29, 41))
 
 
+def test_ramps_of_integers_are_torchs(tmp_path):
+    def ramps(x):
+        n = x.shape[0]
+        return (
+            torch.linspace(0.9, 10.9, n, dtype=torch.int64),
+            torch.linspace(255.5, 0.5, n, dtype=torch.uint8),
+            torch.linspace(-50.9, 17.2, n, dtype=torch.int8),
+            torch.linspace(2**24 + 1, 2**24 + 1000.5, n, dtype=torch.int32),
+            torch.linspace(x[0], -n / 2, n, dtype=torch.int16),
+            torch.linspace(-7.5, 17, 45, dtype=torch.int64),
+            torch.logspace(0.9, 3.9, n, dtype=torch.int64),
+        )
+
+    assert export(ramps, (torch.full((7,), 30.7),), tmp_path / "m.onnx", ({0: "n"},)).ok
+    run = onnxruntime_runner(tmp_path / "m.onnx")
+    assert run({"args_0": np.ones(7, np.float32)})[0].tolist() == [0, 1, 3, 5, 6, 8, 10]
+    for x in (torch.full((n,), 30.7) for n in range(1, 200)):
+        for actual, expected in zip(run({"args_0": x.numpy()}), ramps(x), strict=True):
+            np.testing.assert_array_equal(actual, expected.numpy(), strict=True)
+
+
+@pytest.mark.parametrize("rank", [1, 2, pytest.param(3, marks=pytest.mark.slow)])
+def test_nan_and_infinity_stay_in_their_own_bins(tmp_path, rank):
+    pool = getattr(functional, f"adaptive_avg_pool{rank}d")
+
+    def pools(x):
+        return pool(x, 2), pool(x, (5, None, 3)[:rank])
+
+    axes, path = {2 + axis: f"size{axis}" for axis in range(rank)}, tmp_path / "m.onnx"
+    assert export(pools, (torch.rand(1, 4, *(6, 8, 10)[:rank]),), path, (axes,)).ok
+    run = onnxruntime_runner(path)
+    for sizes in ((4, 4, 4), (7, 3, 9), (1, 2, 1), (13, 1, 2)):
+        x = torch.rand(1, 4, *sizes[:rank])
+        pixels = x.view(4, -1)
+        pixels[:, 0] = torch.tensor([-torch.inf, torch.inf, torch.nan, torch.inf])
+        pixels[3, -1] = -torch.inf
+        for actual, expected in zip(run({"args_0": x.numpy()}), pools(x.double()), strict=True):
+            np.testing.assert_allclose(actual, expected, rtol=1e-6)
+
+
 @pytest.mark.parametrize("network", [Rife, pytest.param(Raft, marks=pytest.mark.slow)])
 def test_a_flow_network(tmp_path, network):
     model, path = network().requires_grad_(False), tmp_path / "m.onnx"
