@@ -53,6 +53,7 @@ class Functions:
         attributes: Iterable[str],
     ) -> str:
         """The name of the function whose body is `nodes`, the last of which gives the result."""
+        nodes = [*_widening(inputs), *nodes, *_narrowing(nodes[-1].outputs[0], inputs)]
         # Calls of other shapes share a body, and annotating it would need IR version 10.
         for value in (*inputs, *(value for node in nodes for value in node.outputs)):
             value.type = value.shape = None
@@ -75,6 +76,32 @@ class Functions:
             self._model.functions[function.identifier()] = function
             self._model.opset_imports[DOMAIN] = VERSION
         return names[definition]
+
+
+def _widening(inputs: Sequence[ir.Value]) -> list[ir.Node]:
+    """Casts each float32 input to float32, so that the body also takes halves.
+
+    A float16 converter changes the types around a call, and does not enter the function.
+    """
+    casts = []
+    for value in (each for each in inputs if each.dtype == ir.DataType.FLOAT):
+        if uses := [use for use in value.uses() if use.node.op_type not in ("Cast", "Shape")]:
+            casts.append(ir.node("Cast", [value], {"to": int(ir.DataType.FLOAT)}))
+            for node, position in uses:
+                node.replace_input_with(position, casts[-1].outputs[0])
+    return casts
+
+
+def _narrowing(result: ir.Value, inputs: Sequence[ir.Value]) -> list[ir.Node]:
+    """Casts the result to whatever type the first input has."""
+    casts, like = [], inputs[0]
+    # onnxslim drops an input that the body ignores, such as a fixed size, but not from the calls.
+    for ignored in (each for each in inputs if not each.uses()):
+        casts.append(ir.node("CastLike", [ignored, like]))
+        like = casts[-1].outputs[0]
+    if casts or inputs[0].dtype == ir.DataType.FLOAT:
+        casts.append(ir.node("CastLike", [result, like]))
+    return casts
 
 
 def is_past_the_library(call: ir.Node | None) -> bool:

@@ -9,6 +9,7 @@ from onnx_export.model.loading import Model, ModelError, load_model
 from onnx_export.model.rebuild import build_program
 from onnx_export.model.staging import stage
 from onnx_export.rewrite.passes.annotate import all_values, annotate
+from onnx_export.rewrite.passes.drop_idle_casts import drop_idle_casts
 from onnx_export.rewrite.passes.lower_nodes import is_sampling, lower_nodes
 from onnx_export.rewrite.passes.set_opset import set_opset
 from onnx_export.rewrite.quiet import causes_of
@@ -55,12 +56,14 @@ def _lowered(proto: onnx.ModelProto, row: Target, opset: int | None) -> onnx.Mod
         return proto
 
     rewritten.opset_imports[""] = current
+    own = set(ir.traversal.RecursiveGraphIterator(rewritten.graph))
     common.InlinePass(lambda function: _must_inline(rewritten, function))(rewritten)
     if all(node.domain != DOMAIN for node in ir.traversal.RecursiveGraphIterator(rewritten.graph)):
         rewritten.opset_imports.pop(DOMAIN, None)
     common.NameFixPass()(rewritten)
     declared = {value.name: (value.type, value.shape) for value in all_values(rewritten)}
     annotate(rewritten)
+    drop_idle_casts(rewritten, own)
     set_opset(rewritten, max(current, opset))
     originals = [value for value in all_values(rewritten) if value.name in declared]
     annotations = [declared[value.name] for value in originals]

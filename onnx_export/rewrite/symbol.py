@@ -50,7 +50,7 @@ def _broadcast(*symbols: Symbol) -> list[Size]:
 
 
 def is_slice(value: ir.Value | None) -> bool:
-    while value and (node := value.producer()) and node.op_type in ("Cast", "Slice"):
+    while value and (node := value.producer()) and node.op_type in ("Cast", "CastLike", "Slice"):
         if node.op_type == "Slice":
             return True
         value = node.inputs[0]

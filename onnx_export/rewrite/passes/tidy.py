@@ -26,6 +26,7 @@ def tidy(model: ir.Model, weights: Collection[str]) -> None:
     common.RemoveUnusedNodesPass()(model)
     for each in model.graphs():
         _initializers_to_constants(each)
+        _numbers_to_tensors(each)
     common.IdentityEliminationPass()(model)
     common.CommonSubexpressionEliminationPass()(model)
     common.OutputFixPass()(model)
@@ -57,3 +58,13 @@ def _initializers_to_constants(graph: ir.Graph) -> None:
         graph.insert_before(graph[0], nodes)
     else:
         graph.extend(nodes)
+
+
+def _numbers_to_tensors(graph: ir.Graph) -> None:
+    """onnxruntime's float16 converter and shape inference know only a Constant's `value`."""
+    for node in graph:
+        if node.op_type == "Constant" and "value" not in node.attributes:
+            tensor = ir.convenience.get_const_tensor(node.outputs[0])
+            assert tensor is not None
+            node.attributes.clear()
+            node.attributes.add(ir.AttrTensor("value", tensor))

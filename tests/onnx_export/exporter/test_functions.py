@@ -17,7 +17,7 @@ import torch_ext.nn
 from onnx_export.cli import main
 from onnx_export.exporter.parity import library
 from onnx_export.rewrite.passes import expand_samplers
-from tests.support.runtimes import onnxruntime_runner, openvino_runner
+from tests.support.runtimes import onnxruntime_runner, openvino_runner, operators
 
 AXES = {0: "batch", 2: "height", 3: "width"}
 
@@ -103,7 +103,9 @@ def test_with_the_library_a_warp_is_one_kernel(tmp_path):
 def test_lowering_it_gives_a_flat_file(exported, target, opset):
     lowered = onnx_export.lower(exported.path, target=target, opset=opset)
     onnx.checker.check_model(lowered, full_check=True)
-    assert not lowered.functions
+    assert not lowered.functions and "CastLike" not in operators(lowered)
+    results = {x.output[0] for x in onnx.load(exported.path).graph.node if x.domain == "gridwarp"}
+    assert results <= {name for node in lowered.graph.node for name in node.output}
     assert {each.domain: each.version for each in lowered.opset_import} == {"": opset or 18}
     runner = openvino_runner if target == "openvino" else onnxruntime_runner
     assert_agrees(runner(lowered), exported.model)

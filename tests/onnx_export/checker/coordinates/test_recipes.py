@@ -65,7 +65,12 @@ def test_a_recipe_keeps_45_db_and_its_absence_is_found(exported, convert, least_
     assert -10 * np.log10(np.mean((actual - expected) ** 2)) >= 45
     report = onnx_export.check(careful)
     assert report.ok and not kinds(report, "warning")
-    if (target, convert) != ("onnxruntime", quantize):  # the quantizer leaves functions alone
-        findings = onnx_export.check(convert(path, feed, [])).findings
+    careless = convert(path, feed, [])
+    findings = onnx_export.check(careless).findings
+    if target == "onnxruntime":  # both tools leave functions alone, and a flow needs few bits
+        (actual,) = onnxruntime_runner(careless)(feed)
+        assert -10 * np.log10(np.mean((actual - expected) ** 2)) >= 45
+        assert "coarse-coordinates" not in [each.kind for each in findings]
+    else:
         (coarse,) = (each for each in findings if each.kind == "coarse-coordinates")
         assert 0.99 * least_step <= coarse.details["step"] <= 1.2 * least_step
