@@ -16,6 +16,7 @@ from onnx_export.cli.options import (
     settings_from,
 )
 from onnx_export.cli.outcomes import Outcome, judged
+from onnx_export.cli.signals import holding_signals
 from onnx_export.model.destination import Destination
 from onnx_export.report.gate import gating
 from onnx_export.report.progress import progress, showing_progress
@@ -75,8 +76,9 @@ def _run(arguments: argparse.Namespace) -> Outcome:
         if arguments.timeout is not None:
             os.environ["GRIDWARP_TIMEOUT"] = str(arguments.timeout)
         progress("loading the model")
-        from onnx_export.cli.recipes import files_read, load_recipe
-        from onnx_export.exporter.exporting import ExportError, export
+        with holding_signals():
+            from onnx_export.cli.recipes import files_read, load_recipe
+            from onnx_export.exporter.exporting import ExportError, export
 
         with files_read() as read:
             recipe = load_recipe(arguments.model, arguments.checkpoint, arguments.shape)

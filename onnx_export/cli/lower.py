@@ -5,6 +5,7 @@ from pathlib import Path
 
 from onnx_export.cli.options import Subparsers, add_destination, add_target_options
 from onnx_export.cli.outcomes import Outcome
+from onnx_export.cli.signals import holding_signals
 from onnx_export.model.destination import Destination
 from onnx_export.model.loading import open_model
 from onnx_export.model.protos import model_nodes
@@ -31,7 +32,8 @@ def _run(arguments: argparse.Namespace) -> Outcome:
     path = arguments.output or arguments.path or Path(arguments.model).with_suffix(".lowered.onnx")
     destination = Destination.for_copy(path, source)
     destination.check()
-    from onnx_export.rewrite.lowering import lower
+    with holding_signals():
+        from onnx_export.rewrite.lowering import lower
 
     lowered = lower(arguments.model, opset=arguments.opset, target=arguments.target)
     save_model(lowered, destination, external_data=bool(source.data_files))

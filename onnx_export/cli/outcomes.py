@@ -23,9 +23,9 @@ class Outcome(NamedTuple):
     def show(self, as_json: bool) -> int:
         """Print it, and return the status."""
         if as_json:
-            print(json.dumps(self.document, indent=2))
+            print(json.dumps(self.document, indent=2), flush=True)
         elif self.text:
-            print(self.text)
+            print(self.text, flush=True)
         return self.status
 
 

@@ -1,5 +1,6 @@
 """`export`: from a torch model to a validated ONNX file."""
 
+import errno
 import os
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -175,6 +176,9 @@ def _failing_as(kind: str, *earlier: Finding) -> Iterator[None]:
         yield
     except Exception as error:
         chain = causes_of(error)
+        for each in chain:
+            if isinstance(each, OSError) and each.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise each from None  # a full disk is no fault of the model
         if any(type(each).__name__ == "ConversionError" for each in chain):
             kind = "translation-failed"
         cause = chain[-1]

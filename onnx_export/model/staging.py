@@ -1,5 +1,6 @@
 """Keeps weights on disk, so that the many copies of a model that a check makes are small."""
 
+import errno
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +41,18 @@ def stage(model: Model, scratch: Path) -> Staged:
     if source.data_folder is not None:
         read_external_data(source, weights=False)
         return Staged(source.proto, source.path, source.data_folder, scratch)
-    with open(scratch / "weights", "wb") as file:
-        move_weights(source.proto, file, "weights")
+    try:
+        with open(scratch / "weights", "wb") as file:
+            move_weights(source.proto, file, "weights")
+    except OSError as error:
+        raise no_room(scratch, f"the model's weights: {error.strerror}", error.errno) from error
     # protobuf frees the memory of cleared fields only along with the whole message.
     return Staged(copy_of(source.proto), source.path, scratch, scratch)
+
+
+def no_room(scratch: Path, what: str, number: int | None = errno.ENOSPC) -> OSError:
+    """The error for a file that could not be written to the temporary folder `scratch`."""
+    advice = "free some space there, or set TMPDIR to another folder"
+    return OSError(
+        number, f"this temporary folder did not take {what}; {advice}", str(scratch.parent)
+    )

@@ -19,6 +19,10 @@ KINDS: dict[str, tuple[Severity, str]] = {
         "warning",
         "if that is intended, name the sizes (--dim name=size,size); else pad in the model",
     ),
+    "undecided-size": (
+        "warning",
+        "raise --timeout or GRIDWARP_TIMEOUT, or name the sizes to run at (--dim name=size,size)",
+    ),
     "inference-mismatch": (
         "warning",
         "state the size outright (as in Resize's `sizes`), or use a newer opset",
@@ -48,6 +52,11 @@ KINDS: dict[str, tuple[Severity, str]] = {
     "optimization-mismatch": (
         "error",
         "deploy with a lower graph_optimization_level, or rewrite the nodes concerned",
+    ),
+    "library-mismatch": (
+        "error",
+        "the library never reads the body: if that was edited, export again; or give the function "
+        "another domain, or deploy without the library, so that the body runs",
     ),
     "reference-mismatch": (
         "error",

@@ -15,7 +15,7 @@ import pickle
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -121,12 +121,18 @@ class Worker:
                 raise
             return {}
 
-    def traces(self, prefix: str) -> list[dict[int, list[Any]]]:
-        """For each run so far, what the nodes named `prefix` and a number saw each time."""
+    def traces(self, prefix: str) -> list[dict[int, list[Any]]] | None:
+        """For each run so far, what the nodes named `prefix` and a number saw each time.
+
+        None if onnxruntime could not write all of its profile, which it does not report.
+        """
+        path = self._session.end_profiling()
+        if not _is_whole(path):
+            return None
         # onnxruntime adds to the names of a subgraph's nodes when it inlines the op around it.
         pattern = re.compile(_PROFILE_EVENT.format(prefix=prefix))
         runs: list[dict[int, list[Any]]] = [{}]
-        with open(self._session.end_profiling(), encoding="utf-8", errors="replace") as profile:
+        with open(path, encoding="utf-8", errors="replace") as profile:
             for line in profile:  # one event a line; parsing only the probes' saves time
                 event = pattern.search(line)
                 if event and event["probe"] is None:
@@ -141,6 +147,14 @@ class Worker:
     def close(self) -> None:
         """Drop the session."""
         self._session, self._repeats = None, []
+
+
+def _is_whole(profile: str) -> bool:
+    """Whether the file exists, and its last line closes the list of events."""
+    with suppress(OSError), open(profile, "rb") as file:
+        file.seek(-len(b"\n]\r\n"), os.SEEK_END)
+        return file.read().rstrip().endswith(b"\n]")
+    return False
 
 
 def _load_onnx_extension() -> Any:

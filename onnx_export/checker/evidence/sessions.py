@@ -12,10 +12,11 @@ import onnx
 from onnx_export.checker.evidence.probes import PROBE_PREFIX, Probes
 from onnx_export.checker.inputs.signature import Feed
 from onnx_export.model.contradictions import contradiction
+from onnx_export.model.limits import function_id
 from onnx_export.model.messages import readable
 from onnx_export.model.program import Program, Site
-from onnx_export.model.protos import copy_of, subgraphs
-from onnx_export.model.staging import Staged
+from onnx_export.model.protos import copy_of, model_nodes, subgraphs
+from onnx_export.model.staging import Staged, no_room
 from onnx_export.report.text import some
 from onnx_export.report.value_info import (
     TensorInfo,
@@ -84,11 +85,27 @@ class Sessions:
             path if path and path.isprintable() else self._source.proto, optimize=True
         )
 
+    @cached_property
+    def replaceable_calls(self) -> list[onnx.NodeProto]:
+        """The calls of local functions, if a library is loaded that may run in their place."""
+        model = self._source.proto
+        functions = set(map(function_id, model.functions)) if self._libraries else ()
+        return [node for node in model_nodes(model) if function_id(node) in functions]
+
+    def open_declared(self, extra_outputs: Sequence[str], *, inlined: bool) -> Failure | None:
+        """The user's model, unoptimized. A library can replace a call only if it is not inlined."""
+        model = self._program.as_declared() if inlined else copy_of(self._source.proto)
+        return self._open_with(model, extra_outputs, optimize=False)
+
     def open_bare(
         self, *, optimize: bool = False, extra_outputs: Sequence[str] = ()
     ) -> Failure | None:
         """The model without its annotations, so that a false one can do no harm."""
-        model = copy_of(self._bare)
+        return self._open_with(copy_of(self._bare), extra_outputs, optimize=optimize)
+
+    def _open_with(
+        self, model: onnx.ModelProto, extra_outputs: Sequence[str], *, optimize: bool
+    ) -> Failure | None:
         for key in set(extra_outputs).difference(self._outputs):
             model.graph.output.add(name=key)
         failure = self._open(model, optimize=optimize)
@@ -113,7 +130,10 @@ class Sessions:
     def read_probes(self) -> list[dict[str, list[ValueInfo]]]:
         """What the probes saw, run by run. The session records nothing more after this."""
         assert self._probes is not None
-        return [self._probes.read(trace) for trace in self._worker.call("traces", PROBE_PREFIX)]
+        traces = self._worker.call("traces", PROBE_PREFIX)
+        if traces is None:
+            raise no_room(self._source.scratch, "onnxruntime's record of the runs")
+        return [self._probes.read(trace) for trace in traces]
 
     def run(self, feed: Feed, patience: float | None = None) -> Result | Failure:
         """Run the session that is open. It fails if it takes over `patience` seconds."""

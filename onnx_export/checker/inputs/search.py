@@ -19,7 +19,7 @@ from onnx_export.model.arrays import flatten
 from onnx_export.model.dataflow import Influence
 from onnx_export.model.program import Program, Step
 from onnx_export.report.findings import Finding
-from onnx_export.report.kinds import frozen_size
+from onnx_export.report.kinds import frozen_size, make_finding
 from onnx_export.report.text import at_sizes, some
 from onnx_export.report.value_info import is_float
 from onnx_export.runtime.outcomes import Failure, Result
@@ -106,12 +106,12 @@ class Search:
         anchor = self._first_working(guesses)
         if anchor is None:
             return [], [] if known else [self._nothing_ran()]  # the user's own run tells more
-        moves, frozen = self._explore(anchor)
+        moves, frozen, undecided = self._explore(anchor)
         for name in [name for name in frozen if anchor[name] == 1]:
             # A size of 1 may run only by broadcasting against the size that is really frozen.
             if better := self._first_working(self._as_demanded(anchor, [name])):
                 anchor = better
-                moves, frozen = self._explore(anchor)
+                moves, frozen, undecided = self._explore(anchor)
         varied = self._variations(anchor, moves)
         if pins:
             planned = [
@@ -121,9 +121,11 @@ class Search:
             ]
             if all(map(self._runs_at, planned)):
                 frozen = [name for name in frozen if name not in pins[0]]
-            return self._as_runs(planned), self._blame(anchor, frozen)
-        findings = self._blame(anchor, frozen)
-        thawed = [{**sizes, **{name: anchor[name] for name in frozen}} for sizes in wanted]
+                undecided = [name for name in undecided if name not in pins[0]]
+            return self._as_runs(planned), self._blame(anchor, frozen, undecided)
+        findings = self._blame(anchor, frozen, undecided)
+        held = {name: anchor[name] for name in (*frozen, *undecided)}
+        thawed = [sizes | held for sizes in wanted]
         refused = [sizes for sizes in thawed if not self._runs_at(sizes)]
         planned = [anchor, *thawed]
         if refused:
@@ -143,7 +145,7 @@ class Search:
         """The frozen sizes of a model that ran at `anchor` and failed elsewhere."""
         if anchor.keys() != self._signature.free.keys() or not self._runs_at(anchor):
             return []
-        return self._blame(anchor, self._explore(anchor)[1])
+        return self._blame(anchor, *self._explore(anchor)[1:])
 
     @cached_property
     def _influence(self) -> Influence:
@@ -231,23 +233,33 @@ class Search:
             for other in self._program.steps.values()
         )
 
-    def _explore(self, anchor: Sizes) -> tuple[list[Sizes], list[str]]:
-        """The changes to the working sizes `anchor` that also run, and the frozen sizes."""
+    def _explore(self, anchor: Sizes) -> tuple[list[Sizes], list[str], list[str]]:
+        """The changes to the working sizes `anchor` that also run, and the frozen sizes.
+
+        Last come the sizes that may be frozen, for which the time ran out.
+        """
         deadline = time.monotonic() + self._budget
         moves: list[Sizes] = []
-        frozen = []
+        frozen: list[str] = []
+        undecided: list[str] = []
+        skipped: list[Sizes] = []
 
         def works(sizes: Sizes) -> bool:
-            in_time = time.monotonic() <= deadline
-            return in_time and self._maker.is_affordable(sizes) and self._runs_at(sizes)
+            if not self._maker.is_affordable(sizes):
+                return False
+            if time.monotonic() > deadline and self._key(sizes) not in self._tried:
+                skipped.append(sizes)
+                return False
+            return self._runs_at(sizes)
 
         ran = [sizes for sizes, outcome in self._tried.values() if isinstance(outcome, str)]
         ran = [anchor, *(sizes for sizes in ran if 1 not in sizes.values())]
         for name in anchor:
+            skipped.clear()
             # Size 1 proves nothing, since it broadcasts against a constant of any size.
             seen = {sizes[name] for sizes in (*ran, *moves) if name in sizes} - {1}
             for move in changes_to(self._signature, anchor, name):
-                if len(seen) > 1 or time.monotonic() > deadline:
+                if len(seen) > 1 or skipped:
                     break
                 if move[name] > 1 and move[name] not in seen and works(anchor | move):
                     moves.append(move)
@@ -255,9 +267,9 @@ class Search:
             seen = values_taken(name, anchor, [*ran, *(anchor | move for move in moves)]) - {1}
             can_grow = self._maker.is_affordable({**anchor, name: 2 * anchor[name]})
             is_free = not can_grow or runs_far_apart(self._signature, anchor, name, seen, works)
-            if not is_free and time.monotonic() <= deadline:
-                frozen.append(name)
-        return moves, frozen
+            if not is_free:
+                (undecided if skipped else frozen).append(name)
+        return moves, frozen, undecided
 
     def _variations(self, anchor: Sizes, moves: list[Sizes]) -> list[Sizes]:
         """A few sizes that run, and that between them make every one of the moves."""
@@ -268,17 +280,26 @@ class Search:
             varied += [merged] if together else [{**anchor, **move} for move in group]
         return varied
 
-    def _blame(self, anchor: Sizes, frozen: list[str]) -> list[Finding]:
-        """A finding for each node that holds sizes frozen."""
+    def _blame(self, anchor: Sizes, frozen: list[str], undecided: list[str]) -> list[Finding]:
+        """A finding for each node that holds sizes frozen, and one for the undecided sizes."""
         by_node: dict[Step | None, dict[str, Sizes]] = {}
         for name in frozen:
             others = ({**anchor, name: anchor[name] + step} for step in (1, 2, anchor[name]))
             if other := next((sizes for sizes in others if not self._runs_at(sizes)), None):
                 by_node.setdefault(self._failure_at(other).step, {})[name] = other
-        return [
+        findings = [
             self._frozen({name: anchor[name] for name in refused}, next(iter(refused.values())))
             for refused in by_node.values()
         ]
+        return [*findings, self._undecided(anchor, undecided)] if undecided else findings
+
+    def _undecided(self, anchor: Sizes, names: list[str]) -> Finding:
+        message = (
+            f"could not tell whether {some(names)} can change or is frozen: the model runs"
+            f"{at_sizes(anchor)} but not at all sizes, and the search ran out of time after "
+            f"{self._budget:g} s"
+        )
+        return make_finding("undecided-size", message, sizes=anchor, undecided=names)
 
     def _frozen(self, fixed: Sizes, refused: Sizes) -> Finding:
         failure = self._failure_at(refused)

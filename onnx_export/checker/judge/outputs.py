@@ -17,7 +17,7 @@ from onnx_export.report.kinds import make_finding
 from onnx_export.report.text import at_sizes, count
 from onnx_export.report.tolerance import Tolerance
 from onnx_export.report.value_info import TensorInfo, ValueInfo, is_float
-from onnx_export.runtime.outcomes import Result
+from onnx_export.runtime.outcomes import Failure, Result
 
 _OPTIMIZER_SLACK = 10  # fused kernels use other approximations
 _RANDOM_OPS = (
@@ -134,6 +134,33 @@ class Outputs:
                     finding = _softened(finding, "rounding the inputs changes it about as much")
                     finding = replace(finding, fix="pass real inputs (--inputs file.npz)")
             yield finding
+
+    def against_bodies(self, run: Run) -> Finding | None:
+        """The first call at which a library's kernel does not do what the function's body does."""
+        sessions, calls = self._sessions, self._sessions.replaceable_calls
+        if not calls:
+            return None
+        callees = {name: f"{x.domain}::{x.op_type}" for x in calls for name in x.output}
+        # A call in a subgraph or a function shows only in the outputs.
+        sites = [x for x in self._program.sites if not x.scope and x.name in callees]
+        keys = [site.key for site in sites]
+        fused, bodies = (
+            sessions.open_declared(keys, inlined=inlined) or sessions.run(run.feed)
+            for inlined in (False, True)
+        )
+        lead = "the library and the body of {} disagree"
+        any_call = " or ".join(dict.fromkeys(callees.values()))
+        if isinstance(fused, Result) and isinstance(bodies, Result):
+            sites += self._program.outputs
+            groups = {site: list(flatten(bodies.outputs[site.key])) for site in sites}
+            for first in self._mismatches(fused, groups, self._optimizer_tolerance):
+                lead = lead.format(callees.get(first.site.name, any_call))
+                return self._finding(first, run, "library-mismatch", lead)
+        for side, outcome, other in (("library", fused, bodies), ("body", bodies, fused)):
+            if isinstance(outcome, Failure) and isinstance(other, Result):
+                lead = f"{lead.format(any_call)}{at_sizes(run.sizes)}, where only the {side} fails"
+                return outcome.finding("library-mismatch", lead, sizes=run.sizes)
+        return None
 
     def _amplifies_rounding(self, run: Run, mismatch: _Mismatch) -> bool:
         """True if made-up inputs, nudged in their last bits, move the unoptimized output alike."""

@@ -100,6 +100,8 @@ class _Judgement:
 
     def _judge_optimizer(self, trial: Trial, outputs: Outputs) -> bool:
         """True if the user's model does not do what the bare, unoptimized one does."""
+        if isinstance(trial.bare, Failure) and isinstance(trial.deployed, Result):
+            self._add(filter(None, [outputs.against_bodies(trial.run)]))
         if not isinstance(trial.bare, Result) or trial.deployed is None:
             return False
         where = at_sizes(trial.run.sizes)
@@ -109,6 +111,13 @@ class _Judgement:
             findings = [trial.deployed.finding("optimization-mismatch", lead)]
         else:
             findings = list(outputs.against_unoptimized(trial.run, trial.deployed, trial.bare))
+        changes = [finding for finding in findings if finding.kind == "optimization-mismatch"]
+        if changes and (cause := outputs.against_bodies(trial.run)):
+            # What excuses the change of the outputs, such as a few ties, excuses its cause.
+            is_error = any(finding.severity == "error" for finding in changes)
+            self._add([cause if is_error else replace(cause, severity="warning")])
+            self._add(finding for finding in findings if finding not in changes)
+            return is_error
         self._add(finding for finding in findings if finding.severity != "error")
         errors = [finding for finding in findings if finding.severity == "error"]
         cured = False  # whether the errors vanish without the annotations

@@ -5,6 +5,7 @@ from onnx import numpy_helper
 from onnx_export import check, repair
 from onnx_export.checker.checking import examine
 from onnx_export.checker.evidence.gathering import Settings
+from onnx_export.checker.inputs import search
 from tests.support.faults import branch
 from tests.support.onnx_models import RELU, function, kinds, model
 
@@ -300,3 +301,20 @@ def test_a_loop_without_iterations_has_no_item_to_refute_a_size(item, stack):
 def test_an_example_of_size_1_does_not_make_a_free_size_frozen():
     report = check(model(BLOCKS), [{"x": ones(1, 1, 32, 32)}, {"x": ones(1, 1, 33, 32)}])
     assert kinds(report, "error") == ["run-failed"]
+
+
+@pytest.mark.parametrize("dims", [None, {"N": [2, 3]}])
+def test_a_search_that_runs_out_of_time_says_what_it_could_not_tell(monkeypatch, dims):
+    explore = search.Search._explore
+
+    def without_time(self, anchor):
+        self._budget = -1
+        return explore(self, anchor)
+
+    assert "frozen-size" in kinds(check(model(FROZEN), dims=dims))
+    monkeypatch.setattr(search.Search, "_explore", without_time)
+    report = check(model(FROZEN), dims=dims)
+    (warning,) = (each for each in report.findings if each.severity != "note")
+    assert (warning.severity, warning.kind) == ("warning", "undecided-size")
+    assert {"H", "W"} <= set(warning.details["undecided"]) <= {"N", "H", "W"} - set(dims or ())
+    assert "could not tell" in warning.message and not check(model(IMAGE)).findings

@@ -9,6 +9,7 @@ from torch.nn import functional
 import onnx_export
 import torch_ext
 from tests.onnx_export.exporter.test_parity import AXES, Calling, export, refusal
+from tests.support import quick
 from tests.support.flow_models import Raft, Rife
 from tests.support.onnx_models import kinds
 from tests.support.runtimes import onnxruntime_runner
@@ -97,7 +98,8 @@ def test_ramps_of_integers_are_torchs(tmp_path):
             np.testing.assert_array_equal(actual, expected.numpy(), strict=True)
 
 
-@pytest.mark.parametrize("rank", [1, 2, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@quick.only_if(lambda rank: rank == 2)
 def test_nan_and_infinity_stay_in_their_own_bins(tmp_path, rank):
     pool = getattr(functional, f"adaptive_avg_pool{rank}d")
 

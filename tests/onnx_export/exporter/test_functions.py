@@ -134,6 +134,28 @@ def test_a_fault_that_only_the_library_shows_is_refused(tmp_path, monkeypatch):
     assert error.kind == "reference-mismatch" and "with the operator library" in error.message
 
 
+@pytest.mark.parametrize("edit", ["body", "attribute", "failing body", "failing kernel"])
+def test_an_edited_call_is_told_from_a_fault_of_the_optimizer(exported, edit):
+    proto = onnx.load(exported.path)
+    call = next(node for node in proto.graph.node if node.op_type == "Pull_1")
+    (body,) = (each for each in proto.functions if each.name == "Pull_1")
+    (padding,) = (each for each in call.attribute if each.name == "padding")
+    if edit.endswith("body"):
+        (sampler,) = (node for node in body.node if node.op_type == "GridSample")
+        sampler.input[0], image = "edited", sampler.input[0]
+        op, operands = ("Neg", [image]) if edit == "body" else ("Concat", [image, image])
+        node = onnx.helper.make_node(op, operands, ["edited"], axis=None if op == "Neg" else 0)
+        body.node.insert(list(body.node).index(sampler), node)
+    else:
+        padding.s = b"circular,circular" if edit == "attribute" else b"border"
+    feed = {name: x.numpy() for name, x in inputs(2, 5, 6).items()}
+    report = onnx_export.check(proto, feed, custom_ops=onnx_export.get_library_path())
+    (error,) = (each for each in report.errors if each.kind.endswith("-mismatch"))
+    assert error.kind == "library-mismatch" and "optimiz" not in error.message + error.fix
+    assert "the library and the body of" in error.message and "gridwarp::Pull_1" in error.message
+    assert edit.startswith("failing") or error.value == call.output[0]
+
+
 def test_a_missing_library_is_noted(monkeypatch):
     monkeypatch.setattr("onnx_export.library.FILE", "missing.so")
     (note,) = library.with_library(lambda path: pytest.fail("there is no library"))
