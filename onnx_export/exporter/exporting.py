@@ -35,8 +35,10 @@ from onnx_export.report.tolerance import Tolerance
 from onnx_export.rewrite.passes.annotate import all_values, annotate, name_sizes
 from onnx_export.rewrite.passes.expand_samplers import expand_samplers
 from onnx_export.rewrite.passes.rename import check_names, rename_ends
+from onnx_export.rewrite.passes.respell import respell
 from onnx_export.rewrite.passes.set_opset import ir_version_for, set_opset
 from onnx_export.rewrite.passes.tidy import tidy
+from onnx_export.rewrite.passes.widen_bytes import widen_bytes
 from onnx_export.rewrite.quiet import causes_of, without_colours
 from onnx_export.rewrite.samplers import Sampler, placeholders
 from onnx_export.rewrite.state import write_mark
@@ -159,7 +161,14 @@ def _specialize(model: ir.Model, target: Target, opset: int, *, guard: bool) -> 
     set_opset(model, opset)
     annotate(model)
     samplers = expand_samplers(model, target, guard=guard)
+    wide = {}
+    if not target.has_onnxs_types:
+        respell(model)
+        wide = widen_bytes(model, (each.result for each in samplers if not each.scatters))
     common.RemoveUnusedNodesPass()(model)
+    for index, sampler in enumerate(samplers):
+        if sampler.result in wide and sampler.result.graph is None:  # it stays float32
+            samplers[index] = sampler._replace(result=wide[sampler.result])
     common.NameFixPass()(model)
     # torch's notes hold paths of this machine, and need a newer IR version than the opset does.
     common.ClearMetadataAndDocStringPass()(model)

@@ -55,7 +55,10 @@ def _about(sampler: Sampler, target: Target, opset: int) -> Iterator[tuple[Sever
         if value is None or value.dtype is None:
             continue
         given = to_torch_dtype(value.dtype)
-        if computed == torch.int64 and not target.has_int64:
+        if given in target.lacks:
+            lacks = f"{target.name} has no {type_name(given)} tensors"
+            yield "warning", "cast", f"{lacks}, so give the model these {role} in another type"
+        elif computed == torch.int64 and not target.has_int64:
             computes = f"{target.name} computes {type_name(given)} {role} in int32"
             yield "warning", "cast", f"{computes}, so they must fit that"
         elif computed != given:

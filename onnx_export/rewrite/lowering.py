@@ -11,7 +11,9 @@ from onnx_export.model.staging import stage
 from onnx_export.rewrite.passes.annotate import all_values, annotate
 from onnx_export.rewrite.passes.drop_idle_casts import drop_idle_casts
 from onnx_export.rewrite.passes.lower_nodes import is_sampling, lower_nodes
+from onnx_export.rewrite.passes.respell import respell
 from onnx_export.rewrite.passes.set_opset import set_opset
+from onnx_export.rewrite.passes.widen_bytes import widen_bytes
 from onnx_export.rewrite.quiet import causes_of
 from onnx_export.rewrite.samplers import DOMAIN
 from onnx_export.rewrite.state import read_mark, write_mark
@@ -68,6 +70,10 @@ def _lowered(proto: onnx.ModelProto, row: Target, opset: int | None) -> onnx.Mod
     originals = [value for value in all_values(rewritten) if value.name in declared]
     annotations = [declared[value.name] for value in originals]
     lower_nodes(rewritten, row, opset)
+    if not row.has_onnxs_types:
+        respell(rewritten)
+        widen_bytes(rewritten)
+        common.RemoveUnusedNodesPass()(rewritten)
     set_opset(rewritten, opset)
     for value, annotation in zip(originals, annotations, strict=True):
         value.type, value.shape = annotation  # inference would spread a stale size further

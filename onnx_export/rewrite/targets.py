@@ -32,6 +32,8 @@ class Target(NamedTuple):
     natives: tuple[Native, ...]
     has_float64: bool = True
     has_int64: bool = True
+    has_onnxs_types: bool = True  # False where ops take fewer; see `widen_bytes` and `respell`
+    lacks: tuple[torch.dtype, ...] = ()  # the types that no tensor may have
     has_affine_grid: bool = False
     fuses: bool = False  # whether calls become the functions that the operator library knows
     newest_opset: int = ANY
@@ -80,6 +82,8 @@ TARGETS = {
             "tensorrt",
             (Native(2, torch.float32, _ALL, range(16, 20)),),
             has_float64=False,
+            has_onnxs_types=False,
+            lacks=(torch.int8, torch.int16, torch.uint16, torch.uint32, torch.uint64),
             newest_opset=24,
             tested=False,
         ),

@@ -81,7 +81,8 @@ def _winner(labels: Tensor, weights: Tensor) -> Tensor:
     labels, order = sort_last(labels)
     # Equal labels are now neighbours, and each run of them adds its weights in one place.
     before = concatenate(labels.narrow(last, 0, 1), [labels.narrow(last, 0, count - 1)], last)
-    run = (~(labels - before).eq(0)).to(torch.int64).cumsum(last)
+    starts = (~(labels - before).eq(0)).to(weights.dtype)  # TensorRT's CumSum takes only floats
+    run = starts.cumsum(last).to(torch.int64)
     totals = weights.new_zeros(labels.shape).scatter_add(last, run, weights.gather(last, order))
     earlier = (totals.argmax(last, keepdim=True) - run).to(weights.dtype).clamp(0.0, 1.0)
     start = earlier.sum(last).to(torch.int64)  # of the heaviest run

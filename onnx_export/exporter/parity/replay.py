@@ -55,6 +55,8 @@ def replay(
         "rank": [node.output[1] for node in nodes if node.op_type == "TopK"],
         "best": [node.output[0] for node in nodes if node.op_type in ("ArgMax", "ArgMin")],
     }
+    # A target may leave a result of uint8 in float32.
+    as_bytes = {str(each.result.name) for each in samplers if each.data.dtype == ir.DataType.UINT8}
     visible = {name for node in nodes for name in node.output}  # not those in subgraphs
     watched = [name for names in steps.values() for name in names if name in visible]
     with WorkerProcess() as worker:
@@ -70,7 +72,7 @@ def replay(
             if not isinstance(result, Result):
                 yield None
                 continue
-            seen = result.outputs
+            seen = {k: x.astype("uint8") if k in as_bytes else x for k, x in result.outputs.items()}
             theirs = {
                 kind: [to_tensor(ir.Tensor(seen[name])) for name in names if name in visible]
                 for kind, names in steps.items()
