@@ -7,7 +7,7 @@ import torch
 from onnx_export.report.findings import Finding, Severity
 from onnx_export.report.kinds import make_finding
 from onnx_export.rewrite.dtypes import to_torch_dtype, type_name
-from onnx_export.rewrite.functions import MOST_FUSED_BODIES, is_past_the_library
+from onnx_export.rewrite.functions import MOST_FUSED_BODIES, is_in_the_domain, is_past_the_library
 from onnx_export.rewrite.samplers import Sampler
 from onnx_export.rewrite.targets import Target
 
@@ -40,13 +40,14 @@ def _about(sampler: Sampler, target: Target, opset: int) -> Iterator[tuple[Sever
         what = "splat" if sampler.scatters else "sampler"
         constant = "constant" if spec.fill else "zeros"
         names = (constant if name == "constant" else name for name in spec.padding)
+        fuses = target.fuses and is_in_the_domain(sampler)
         paddings = " and ".join(dict.fromkeys(names))
         yield (
             "note",
             "lowered",
             f"this {spec.rank}-D {spec.mode} {what} with {paddings} padding is written as ordinary "
             f"operators for {target.name} at opset {opset}"
-            + (", which the operator library replaces with one kernel" if target.fuses else ""),
+            + (", which the operator library replaces with one kernel" if fuses else ""),
         )
     for role, value, computed in (
         ("values", sampler.data, form.values),

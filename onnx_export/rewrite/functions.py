@@ -7,10 +7,17 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_export.rewrite.samplers import DOMAIN, VERSION, Sampler
+from torch_ext.call.modes import MODES
 from torch_ext.call.spec import Spec
 from torch_ext.dispatch.declaration import COUNTS
 
 MOST_FUSED_BODIES = 128  # per op: the names that the library registers
+
+
+def is_in_the_domain(sampler: Sampler) -> bool:
+    """Version 1 has no float labels."""
+    dtype = sampler.data.dtype
+    return not (MODES[sampler.spec.mode].votes and dtype and dtype.is_floating_point())
 
 
 def attributes_of(sampler: Sampler, components_first: bool) -> dict[str, Any]:

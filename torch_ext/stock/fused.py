@@ -26,6 +26,8 @@ from torch_ext.stock.primitives import (
 from torch_ext.stock.sampling import pull
 from torch_ext.stock.taps import fold_index
 
+LONG_SUM = 2**12  # terms; onnxruntime adds them in a row, so its rounding grows with their number
+
 
 def weigh(
     image: Tensor, grid: Tensor, weights: Tensor, spec: Spec, runtime: Capabilities
@@ -39,6 +41,8 @@ def weigh(
     terms = pull(pixels, grid, (), spec, runtime) * weights.unsqueeze(1)
     if not spec.has_finite_fill:
         terms = where(weights.eq(0).unsqueeze(1), 0.0, terms)
+    if runtime.has_float64 and isinstance(count := terms.shape[3], int) and count > LONG_SUM:
+        terms = terms.to(torch.float64)
     return terms.sum(3).to(image.dtype)
 
 

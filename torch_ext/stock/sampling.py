@@ -11,7 +11,7 @@ from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Spec
 from torch_ext.stock import lowered, native
 from torch_ext.stock.form import Capabilities, choose_form
-from torch_ext.stock.primitives import Size, common_batch, concatenate, sort_last
+from torch_ext.stock.primitives import Size, common_batch, concatenate, sort_last, where
 
 
 def pull(
@@ -78,12 +78,21 @@ def _winner(labels: Tensor, weights: Tensor) -> Tensor:
     """Along the last axis, the label with the most weight, and the smallest of those that tie."""
     *outer, count = labels.shape
     last = len(outer)
-    labels, order = sort_last(labels)
+    is_float = labels.dtype.is_floating_point
+    keys, order = sort_last(_sortable(labels) if is_float else labels)
     # Equal labels are now neighbours, and each run of them adds its weights in one place.
-    before = concatenate(labels.narrow(last, 0, 1), [labels.narrow(last, 0, count - 1)], last)
-    starts = (~(labels - before).eq(0)).to(weights.dtype)  # TensorRT's CumSum takes only floats
+    before = concatenate(keys.narrow(last, 0, 1), [keys.narrow(last, 0, count - 1)], last)
+    same = keys.eq(before) if is_float else (keys - before).eq(0)
+    starts = (~same).to(weights.dtype)  # TensorRT's CumSum takes only floats
     run = starts.cumsum(last).to(torch.int64)
     totals = weights.new_zeros(labels.shape).scatter_add(last, run, weights.gather(last, order))
     earlier = (totals.argmax(last, keepdim=True) - run).to(weights.dtype).clamp(0.0, 1.0)
     start = earlier.sum(last).to(torch.int64)  # of the heaviest run
-    return labels.gather(last, start.unsqueeze(last)).reshape(*outer)
+    ordered = labels.gather(last, order) if is_float else keys
+    return ordered.gather(last, start.unsqueeze(last)).reshape(*outer)
+
+
+def _sortable(labels: Tensor) -> Tensor:
+    """NaN as the largest label, which equals itself. Infinity makes room for it."""
+    largest = torch.finfo(labels.dtype).max
+    return where(labels.isnan(), math.inf, where(labels.eq(math.inf), largest, labels))

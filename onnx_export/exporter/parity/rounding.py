@@ -39,13 +39,18 @@ def of_pull(own: Tensor, image: Tensor, grid: Tensor, points: Sequence[int], tex
         nearby.append(own)  # torch's own sampler has other ideas of NaN
     room = margin(nearby[0])
 
+    def comparable(labels: Tensor) -> Tensor:
+        return labels if labels.is_floating_point() else labels.long()
+
     @cache
     def votes() -> tuple[Tensor, Tensor]:
-        return ballots(image.long(), grid.to(widened(grid.dtype)), points, spec, ANY_OPSET)
+        return ballots(comparable(image), grid.to(widened(grid.dtype)), points, spec, ANY_OPSET)
 
     def weight_of(label: Tensor) -> Tensor:
         labels, weights = votes()
-        return torch.where(labels == label.long()[..., None], weights, 0).sum(-1) / weights.sum(-1)
+        return torch.where(labels == comparable(label)[..., None], weights, 0).sum(
+            -1
+        ) / weights.sum(-1)
 
     def is_explained(theirs: Tensor) -> bool:
         if picks:

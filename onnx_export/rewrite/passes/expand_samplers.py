@@ -5,7 +5,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnx_export.rewrite.emitter import Emitter
-from onnx_export.rewrite.functions import Functions, attributes_of
+from onnx_export.rewrite.functions import Functions, attributes_of, is_in_the_domain
 from onnx_export.rewrite.samplers import DOMAIN, Sampler, dims_of, placeholders
 from onnx_export.rewrite.symbol import SLICED, is_slice
 from onnx_export.rewrite.targets import Target
@@ -20,7 +20,8 @@ def expand_samplers(model: ir.Model, target: Target, *, guard: bool) -> list[Sam
     model.opset_imports.pop(DOMAIN, None)
     functions, samplers = Functions(model), []
     for node, sampler in placeholders(model):
-        fused = _as_call(node, sampler, opset, runtime, functions) if target.fuses else None
+        fuses = target.fuses and is_in_the_domain(sampler)
+        fused = _as_call(node, sampler, opset, runtime, functions) if fuses else None
         samplers.append(fused or _flat(node, sampler, opset, runtime))
     return samplers
 

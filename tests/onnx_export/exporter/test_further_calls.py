@@ -59,6 +59,27 @@ def test_a_registration_with_splines_and_flows(tmp_path):
     assert_runs_both_ways(path, other, model.double()(*(x.double() for x in other)))
 
 
+def test_float_labels_long_sums_and_a_shared_image(tmp_path):
+    def calls(row, places, image, grid, weights, queries, centres):
+        return (
+            torch_ext.grid_sample(row, places, "label", "constant", coords="pixel", fill=-1.5),
+            torch_ext.grid_sample(image, grid, weights=weights) / 10**5,
+            torch_ext.correlate(queries, image, centres, 1),
+        )
+
+    row = torch.tensor([[[0.5, 0.25, -np.inf, np.inf, np.nan, np.nan, 7]]])
+    places = torch.tensor([0.25, 0.5, 2.5, 3.5, 3.75, 4.5, 5.5, 9]).view(1, -1, 1)
+    labels = torch.tensor([[[0.5, 0.25, -np.inf, np.inf, np.nan, np.nan, 7, -1.5]]])
+    image, weights = torch.full((1, 1, 4, 5), 7.0), torch.full((1, 1, 10**5), 0.3)
+    windows = torch.rand(3, 1, 2), torch.rand(3, 2, 2) * 4
+    args = row, places, image, torch.zeros(1, 1, 10**5, 2), weights, *windows
+    path = tmp_path / "m.onnx"
+    assert export(calls, args, path).ok
+    assert calls_in(path) == {"Weigh": 1, "Correlate": 1}
+    expected = labels, torch.tensor([[[2.1]]]), plain.lookup(windows[0], image, windows[1], 1)
+    assert_runs_both_ways(path, args, expected)
+
+
 def test_the_sizes_of_an_attention_may_be_an_input(tmp_path):
     def inputs(sizes, queries):
         length, places = sum(h * w for h, w in sizes), (1, queries, 2, 2, 3)
