@@ -5,7 +5,7 @@ import pytest
 import torch
 
 if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are first imported
+    os.environ.setdefault("TRITON_INTERPRET", "1")  # read when the kernels are first imported
 
 
 def pytest_addoption(parser):

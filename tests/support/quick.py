@@ -1,9 +1,9 @@
 """Chooses the parameters with which a test runs without `--slow`."""
 
+import os
 from itertools import combinations
 
 import pytest
-import torch
 
 
 def only_if(is_quick):
@@ -13,11 +13,8 @@ def only_if(is_quick):
 
 def in_the_interpreter_only_if(is_quick):
     """The same for Triton's interpreter alone, which takes a hundred times as long as a backend."""
-    return only_if(
-        lambda backend, **others: (
-            backend != "cuda" or torch.cuda.is_available() or is_quick(**others)
-        )
-    )
+    compiled = os.environ.get("TRITON_INTERPRET") != "1"
+    return only_if(lambda backend, **others: backend != "cuda" or compiled or is_quick(**others))
 
 
 def covering(items, options_of):

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 
@@ -17,10 +19,10 @@ def backend(request):
         yield torch.device("cuda" if request.param == "cuda" and GPU else "cpu")
 
 
-@pytest.fixture(params=["cpu", "cuda"] if GPU else ["cpu"])
+@pytest.fixture(params=["cpu"] if os.environ.get("TRITON_INTERPRET") == "1" else ["cpu", "cuda"])
 def device(request):
-    """Each real device, on the backend that a user gets there."""
-    return torch.device(request.param)
+    """Each device, on the backend that a user gets there. An emulated GPU takes CPU tensors."""
+    return torch.device(request.param if GPU else "cpu")
 
 
 @pytest.fixture(scope="session", autouse=True)

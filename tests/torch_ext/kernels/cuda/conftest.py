@@ -1,16 +1,16 @@
 import pytest
-import torch
 
 pytest.importorskip("triton")
 
 from tests.support.ptx import card, stand_in
+from torch_ext.kernels.cuda.launch import INTERPRETED
 
 
 @pytest.fixture(scope="session")
 def on_card(tmp_path_factory):
     """`on_card(capability, function, *arguments)` calls it in a process with an emulated GPU."""
-    if torch.cuda.is_available() or stand_in.has_real_driver():
-        pytest.skip("the stand-in driver cannot be loaded beside the real one")
+    if not INTERPRETED or stand_in.has_real_driver():
+        pytest.skip("this process has a GPU, and the stand-in driver is for those without")
     cache, processes = tmp_path_factory.mktemp("triton"), {}
 
     def call(capability, function, *arguments):
