@@ -1,6 +1,7 @@
 """Attention, correlation and fills in Triton: their small problems, scatters and limits."""
 
 import math
+from unittest import mock
 
 import pytest
 import torch
@@ -82,8 +83,14 @@ def test_repacked_operands_and_64_bit_offsets(deterministic, backend, monkeypatc
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_few_terms_share_their_channels_among_programs(deterministic, backend, monkeypatch):
     monkeypatch.setattr(planner, "BUSY_PROGRAMS", 64)
-    added, add_up = [], weigh._add_up
+    added, add_up, prove = [], weigh._add_up, trust.prove
+
+    def unseen(*problem):
+        with mock.patch.object(weigh, "_add_up", add_up):
+            prove(*problem)
+
     monkeypatch.setattr(weigh, "_add_up", lambda *x: added.append(len(x[0])) or add_up(*x))
+    monkeypatch.setattr(trust, "prove", unseen)  # on a GPU, the proofs add up parts too
     torch.use_deterministic_algorithms(deterministic)
     torch.manual_seed(0)
     image, centres = torch.randn(2, 11, 4), torch.rand(2, 3, 1) * 3

@@ -35,8 +35,10 @@ def jobs(monkeypatch):
     planned, job = [], planner.Planner.job
 
     def recording(self, **options):
-        planned.append(job(self, **options))
-        return planned[-1]
+        result = job(self, **options)
+        if not self._is_twin:  # on a GPU, the proof plans a small problem too
+            planned.append(result)
+        return result
 
     monkeypatch.setattr(planner.Planner, "job", recording)
     return planned
@@ -242,6 +244,7 @@ def test_a_sparse_scatter_of_halves_clears_and_rounds_only_its_taps(case, backen
         return buffers[-1]
 
     monkeypatch.setattr(planner, "SPARSE_MIN_ELEMENTS", 0)
+    check(case, backend)  # on a GPU this proves the kernels, on buffers that are not sparse
     monkeypatch.setattr(push, "allocate", poisoned)
     check(case, backend)
     assert buffers and all(each.isnan().float().mean() > 0.9 for each in buffers)
