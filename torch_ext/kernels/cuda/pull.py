@@ -34,7 +34,7 @@ from torch_ext.kernels.cuda.offsets import (
 )
 from torch_ext.kernels.cuda.planner import Planner
 from torch_ext.kernels.cuda.repack import plan_repack
-from torch_ext.kernels.cuda.rounding import divide, store
+from torch_ext.kernels.cuda.rounding import add_compensated, divide, store
 from torch_ext.kernels.cuda.taps import sample_taps, sum_type
 from torch_ext.kernels.cuda.vote import vote
 
@@ -134,20 +134,14 @@ def _average(
 
     step, end = channel_steps(job)
     while step < end:
-        # Kahan's summation: thousands of 16-bit pixels add up to more than float32 holds exactly.
+        # Thousands of 16-bit pixels add up to more than float32 holds exactly.
         totals, excess = zeros(job, job.unroll, dtype), zeros(job, job.unroll, dtype)
         term = tl.full((), 0, count.dtype)
         while term < count:
             taps, kept = sample_taps(matrix, job, with_term(points, term), dtype)
             kept = unspoiled(kept, taps, fill)
             values = gather_step(image, image_strides, job, step, batch, kept, taps, fill, table)
-            added, errors = (), ()
-            for tile in tl.static_range(job.unroll):
-                value = values[tile] - excess[tile]
-                total = totals[tile] + value
-                added += (total,)
-                errors += (tl.where(tl.abs(total) < math.inf, total - totals[tile] - value, 0),)
-            totals, excess = added, errors
+            totals, excess = add_compensated(totals, excess, values)
             term += 1
         means = ()
         for tile in tl.static_range(job.unroll):

@@ -1,5 +1,7 @@
 """The roundings that decide results, done alike on a GPU and in Triton's interpreter."""
 
+import math
+
 import triton
 import triton.language as tl
 
@@ -25,6 +27,18 @@ def unnormalize(x: tl.tensor, scale: tl.tensor, shift: tl.tensor) -> tl.tensor:
 def divide(numerator: tl.tensor, divisor: tl.tensor) -> tl.tensor:
     """Rounded to nearest. Triton's `/` may be two ulps off in float32, and so miss a pixel."""
     return numerator / divisor if numerator.dtype == tl.float64 else tl.div_rn(numerator, divisor)
+
+
+@device_function
+def add_compensated(totals: tl.tuple, excess: tl.tuple, values: tl.tuple) -> tl.tuple:
+    """A step of Kahan's summation for each tile: the new totals, and what they hold too much."""
+    added, errors = (), ()
+    for tile in tl.static_range(len(totals)):
+        value = values[tile] - excess[tile]
+        total = totals[tile] + value
+        added += (total,)
+        errors += (tl.where(tl.abs(total) < math.inf, total - totals[tile] - value, 0),)
+    return added, errors
 
 
 @triton.constexpr_function

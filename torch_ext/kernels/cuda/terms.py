@@ -22,6 +22,8 @@ from torch_ext.kernels.cuda.sources.grid import load_component
 from torch_ext.kernels.cuda.taps import sample_taps, taps_at
 from torch_ext.kernels.cuda.tiling import Tile, choose_tile
 
+MAX_PLAIN_TERMS = 128  # a plain float32 sum of more may be off by 1e-5
+
 
 class TermPlanner(Planner):
     """Its samples are the sums, repeated for each term. `others` count for the size of offsets."""
@@ -44,6 +46,8 @@ class TermPlanner(Planner):
         grids = [grid, packed, *(each for each in others if each)]
         atomics = first_dtype(image_grad, deterministic) if image_grad else None
         self.terms, self.deterministic = grid.shape[-2], deterministic
+        long = self.terms > MAX_PLAIN_TERMS
+        self.compensates: bool = like.compensates if isinstance(like, TermPlanner) else long
         super().__init__(spec, images, grids, self._per_term(sums), atomics, like)
 
     def sum_strides(self, sums: Operand) -> Strides:

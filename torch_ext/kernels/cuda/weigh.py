@@ -32,7 +32,7 @@ from torch_ext.kernels.cuda.planner import Planner, steps_of
 from torch_ext.kernels.cuda.pull import store_step
 from torch_ext.kernels.cuda.push import Scatter, load_step, scatter_step
 from torch_ext.kernels.cuda.repack import plan_repack
-from torch_ext.kernels.cuda.rounding import store
+from torch_ext.kernels.cuda.rounding import add_compensated, store
 from torch_ext.kernels.cuda.taps import sum_type
 from torch_ext.kernels.cuda.terms import TermPlanner, term_taps
 
@@ -83,6 +83,7 @@ def forward(planner: TermPlanner, image: Operand, weights: Operand, sums: Operan
         planner.plain_strides(steps_of(weights)),
         planner.sum_strides(sums),
         fill_of(planner.spec, image.dtype),
+        planner.compensates,
     )
     if layout is image:
         return kernel
@@ -173,6 +174,7 @@ def _weigh(
     weight_strides: GridStrides,
     sum_strides: Strides,
     fill: Fill,
+    compensates: tl.constexpr,
 ) -> None:
     """A thread keeps to one query, and loops over its terms."""
     dtype: tl.constexpr = sum_type(image.dtype.element_ty)
@@ -182,7 +184,7 @@ def _weigh(
 
     step, end = channel_steps(job)
     while step < end:
-        totals = zeros(job, job.unroll, dtype)
+        totals, excess = zeros(job, job.unroll, dtype), zeros(job, job.unroll, dtype)
         term = tl.full((), 0, terms.dtype)
         while term < terms:
             points = with_term(queries, term)
@@ -192,11 +194,18 @@ def _weigh(
             taps, kept, entry = term_taps(grid, job, levels, points, dtype)
             kept = unspoiled(kept, taps, fill)
             values = gather_step(image, image_strides, job, step, entry, kept, taps, fill, None)
-            added = ()
-            for tile in tl.static_range(job.unroll):
-                total = tl.fma(values[tile], weight, totals[tile])
-                added += (tl.where(weight == 0, totals[tile], total),)  # even if the sample is NaN
-            totals = added
+            # A weight of 0 adds nothing, even if the sample is NaN.
+            if compensates:
+                products = ()
+                for tile in tl.static_range(job.unroll):
+                    products += (tl.where(weight == 0, 0, values[tile] * weight),)
+                totals, excess = add_compensated(totals, excess, products)
+            else:
+                added = ()
+                for tile in tl.static_range(job.unroll):
+                    total = tl.fma(values[tile], weight, totals[tile])
+                    added += (tl.where(weight == 0, totals[tile], total),)
+                totals = added
             term += 1
         store_step(sums, sum_strides, job, step, offset, live, totals)
         step += 1

@@ -11,7 +11,7 @@ from tests.support import plain
 from tests.support.cases import check_against
 from tests.support.plans import forget_plans
 from tests.torch_ext.kernels import test_attention, test_correlation
-from torch_ext.kernels.cuda import attend, planner, proof, tiling, trust, weigh
+from torch_ext.kernels.cuda import attend, planner, proof, terms, tiling, trust, weigh
 
 pytestmark = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
 
@@ -98,8 +98,8 @@ def test_few_terms_share_their_channels_among_programs(deterministic, backend, m
     check_against(*lookups, [torch.randn(2, 11, 3), image, centres], backend)
     forms = torch_ext.deformable_attention, plain.attention
     attentions = (lambda value, *x, f=f: f(value, [(4,)], *x) for f in forms)
-    terms = torch.rand(2, 3, 1, 1, 2, 1), torch.rand(2, 3, 1, 1, 2)
-    check_against(*attentions, [torch.randn(2, 11, 4, 1).movedim(1, -1), *terms], backend)
+    points = torch.rand(2, 3, 1, 1, 2, 1), torch.rand(2, 3, 1, 1, 2)
+    check_against(*attentions, [torch.randn(2, 11, 4, 1).movedim(1, -1), *points], backend)
     assert added == [6] * 4
 
 
@@ -126,6 +126,31 @@ def test_a_level_may_have_no_points(backend):
         [torch.randn(1, 24, 2, 3), torch.rand(1, 5, 2, 3, 2), torch.rand(1, 5, 2, 3)],
         backend,
     )
+
+
+def long_sums(weights):
+    """A weighted sum and an attention over ones, and so each the sum of the weights."""
+    count, ones = len(weights), weights.new_ones(1, 1, 1, 1)
+    middles = weights.new_full((1, 1, count, 1), 0.5)
+    return (
+        torch_ext.grid_sample(ones[0], middles * 0, weights=weights.view(1, 1, count)),
+        torch_ext.deformable_attention(
+            ones, [(1,)], middles[:, None, None], weights.view(1, 1, 1, 1, count)
+        ),
+    )
+
+
+def test_a_long_sum_keeps_its_small_terms(backend):
+    weights = torch.full((terms.MAX_PLAIN_TERMS + 1,), 2.0**-24, device=backend)
+    weights[0] = 1  # to which float32 cannot add any one of the others
+    assert [each.item() for each in long_sums(weights)] == [weights.double().sum().item()] * 2
+
+
+@pytest.mark.slow
+def test_a_long_sum_of_equal_terms(backend):
+    count = 10**6 if backend.type == "cuda" else 3000
+    for each in long_sums(torch.full((count,), 0.1, device=backend)):
+        assert each.item() == pytest.approx(count / 10, rel=1e-6)
 
 
 def test_more_levels_than_a_kernel_takes(backend):
