@@ -92,6 +92,8 @@ def _guard(
     image: Tensor, grid: Tensor, spec: Spec, gradient: Tensor | None = None
 ) -> tuple[Tensor, Tensor | None]:
     """A grid that torch reads rightly, and the lost samples `(N, 1, *points)` if they matter."""
+    if spec.like_torch and not grid.is_cpu:  # `patch()` wants what torch makes of any grid
+        return grid, None
     if grid.is_cpu:  # elsewhere, looking first would wait for the device
         low, high = grid.aminmax()
         if -aten.FAR <= low <= high <= aten.FAR and (gradient is None or aten.is_finite(gradient)):
