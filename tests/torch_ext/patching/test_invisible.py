@@ -16,9 +16,6 @@ import torch_ext
 from tests.support.cases import MODES, with_gradients
 from tests.support.oracle import TORCH_PADDINGS
 from tests.torch_ext.patching.test_patching import torch_sampler_calls
-from torch_ext.call.spec import Operand, Spec
-from torch_ext.kernels import reference
-from torch_ext.kernels.fallback.like_torch import like_torch
 
 ODD = (math.nan, math.inf, -math.inf, 3e38)
 
@@ -112,22 +109,6 @@ def test_odd_numbers_give_what_they_give_in_torch(rank, mode, padding, align_cor
                 torch.testing.assert_close(mine, torchs, equal_nan=True)
             else:  # infinities of both signs meet in an order of their own
                 assert not (mine.isfinite() & ~torchs.isfinite()).any(), (odd, place, height)
-
-
-@pytest.mark.parametrize(
-    ("mode", "align_corners", "shown"),
-    [("cubic", False, True), ("linear", True, True), ("linear", False, False)],
-)
-def test_a_gpu_adds_the_nan_afterwards(mode, align_corners, shown):
-    spec = Spec(mode, ("constant",) * 2, align_corners, "normalized", "xy", 0.0, (0, 0), False)
-    image, grid = torch.ones(1, 1, 9, 9), torch.tensor([[[[0, 0], [math.nan, 0], [5, 0]]]])
-    samples, slopes = torch.empty(1, 1, 1, 3), torch.empty_like(grid)
-    on_gpu = [Operand.of(each)._replace(device=torch.device("cuda")) for each in (image, grid)]
-    backend = like_torch(reference, spec._replace(like_torch=True), *on_gpu)
-    backend.plan_pull(spec)(image, grid, samples)
-    backend.plan_slope(spec)(image, torch.ones_like(samples), grid, slopes, None)
-    assert samples.isnan().flatten().tolist() == [False, shown, False]
-    assert slopes.isnan().all(-1).flatten().tolist() == [False, shown, False]
 
 
 def test_the_direct_functions_keep_their_rule_and_their_errors():

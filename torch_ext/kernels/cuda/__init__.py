@@ -8,6 +8,7 @@ except (AttributeError, TypeError) as error:  # `backends()` and the choice go b
 forced = Triton(strict=True)  # what `use_backend("cuda")` runs on
 _default = Triton(strict=False)
 
+follows_torch = _default.follows_torch
 variant = _default.variant
 plan_pull = _default.plan_pull
 plan_push = _default.plan_push

@@ -60,6 +60,7 @@ class Job(NamedTuple):
     pixel: Any  # the source's two device functions
     adjoint: Any
     mode: str
+    torchs_rule: str | None  # see `like_torch.py`
     rank: int
     planes: int  # the turns of a loop over the first axis's taps, where unrolling would spill
     tile_channels: int

@@ -11,6 +11,7 @@ from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import Operand, Spec, coordinate_dtype, extent
 from torch_ext.kernels.cuda.job import Axis, Divisor, GridStrides, Job, Lattice, Strides
 from torch_ext.kernels.cuda.launch import BUSY_PROGRAMS, Kernel, Number, Pointer, scalar
+from torch_ext.kernels.cuda.like_torch import rule_for
 from torch_ext.kernels.cuda.sources import source_of
 from torch_ext.kernels.cuda.tiling import Tile, choose_tile, holds_vectors, tap_count
 
@@ -140,7 +141,12 @@ class Planner(Plan):
         )
 
     def job(
-        self, *, split_channels: bool, summed_axes: int = 0, fewest_steps: int = 1
+        self,
+        *,
+        split_channels: bool,
+        summed_axes: int = 0,
+        fewest_steps: int = 1,
+        pulls: bool = False,
     ) -> tuple[Job, tuple[int, int]]:
         """The job and its grid of programs. A sum over channels that splits them comes in parts.
 
@@ -159,6 +165,7 @@ class Planner(Plan):
             pixel=self.source.pixel,
             adjoint=self.source.adjoint,
             mode=spec.mode,
+            torchs_rule=rule_for(spec, forward=pulls),
             rank=spec.rank,
             planes=len(MODES[spec.mode].taps) if tap_count(spec) > MAX_UNROLLED_TAPS else 1,
             tile_channels=tile.channels,

@@ -45,7 +45,7 @@ def plan(
     image, grid, samples = operands
     planner = Planner(spec, [image], [grid], samples, None, like)
     (layout, repack), mode, dtype = plan_repack(planner, image), MODES[spec.mode], image.dtype
-    job, programs = planner.job(split_channels=True)
+    job, programs = planner.job(split_channels=True, pulls=True)
     count = planner.index(math.prod(spec.supersample)) if spec.supersample else None
 
     fills: list[Any]

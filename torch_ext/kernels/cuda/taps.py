@@ -12,6 +12,7 @@ import triton.language as tl
 from torch_ext.call.modes import MODES
 from torch_ext.kernels.cuda.job import Axis, Job
 from torch_ext.kernels.cuda.launch import device_function
+from torch_ext.kernels.cuda.like_torch import follow_torch
 
 
 @triton.constexpr_function
@@ -25,9 +26,10 @@ def sample_taps(grid: tl.tensor, job: Job, points: tl.tuple, dtype: tl.constexpr
     taps = ()
     _, _, kept = points
     for axis in tl.static_range(job.rank):
-        along, reaches = taps_at(
-            job.pixel(grid, job, axis, points), job.axes[axis], job.mode, dtype
-        )
+        x = job.pixel(grid, job, axis, points)
+        along, reaches = taps_at(x, job.axes[axis], job.mode, dtype)
+        if job.torchs_rule is not None:
+            along, reaches = follow_torch(job.torchs_rule, x, job.axes[axis], along, reaches)
         taps += (along,)
         kept &= reaches
     return taps, kept

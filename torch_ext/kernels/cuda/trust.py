@@ -66,6 +66,8 @@ class _Scattering:
 class Triton:
     """The backend. Where a `strict` one would have to fall back, it raises."""
 
+    follows_torch = True  # its kernels heed `Spec.like_torch`
+
     def __init__(self, *, strict: bool) -> None:
         self._strict = strict
 

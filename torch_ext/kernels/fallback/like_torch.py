@@ -2,11 +2,13 @@
 
 Our kernels give the fill for a NaN coordinate. What torch gives depends on the device, the rank,
 the mode and the padding. On the CPU, a call that holds such a number is therefore handed to torch.
-Looking first would make a GPU wait, so there the NaN is added afterwards.
+Looking first would make a GPU wait, so the Triton kernels follow torch's rules themselves.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,19 +17,21 @@ from torch_ext.call.spec import Operand, Spec, widened
 from torch_ext.kernels.backend import Backend, Launcher
 from torch_ext.kernels.fallback import aten
 
+CUDNN_CHANNELS = 1024
+
 
 def like_torch(backend: Backend, spec: Spec, image: Operand, grid: Operand) -> Backend:
-    if not spec.like_torch or not aten.expresses(spec, image, grid):
+    if not spec.like_torch:
         return backend
-    if image.device.type == "cpu":
-        return OnTheCpu(backend)
-    # torch's CUDA kernel moves a NaN coordinate outside the image, but for cubic. It leaves these
-    # other options to cuDNN, which promises nothing.
-    cudnn = (spec.mode, spec.padding, spec.align_corners) == ("linear", ("constant",) * 2, True)
-    return OnTheGpu(backend) if cudnn or spec.mode == "cubic" else backend
+    is_torchs = aten.expresses(spec, image, grid)
+    if getattr(backend, "follows_torch", False):
+        # Where cuDNN leaves its options to torch's own kernel, that loses the samples that we do.
+        as_we_do = has_cudnns_options(spec) and not _suits_cudnn(image, grid)
+        return InTheKernel(backend, is_torchs and not as_we_do)
+    return LookingFirst(backend) if is_torchs else backend
 
 
-class OnTheCpu(NamedTuple):
+class LookingFirst(NamedTuple):
     fast: Backend
 
     def variant(self) -> str:
@@ -66,32 +70,44 @@ class OnTheCpu(NamedTuple):
         return launch
 
 
-class OnTheGpu(NamedTuple):
+class InTheKernel(NamedTuple):
+    """Passes `Spec.like_torch` on to a backend that heeds it, where torch's rules differ."""
+
     fast: Backend
+    differs: bool
 
     def variant(self) -> str:
         return self.fast.variant()
 
     def plan_pull(self, spec: Spec, *operands: Operand) -> Launcher:
-        fast = self.fast.plan_pull(spec, *operands)
-
-        def launch(image: Tensor, grid: Tensor, samples: Tensor) -> None:
-            fast(image, grid, samples)
-            samples.add_(_nan_unless_finite(grid).unsqueeze(1))
-
-        return launch
+        return self._plan(self.fast.plan_pull, spec, operands)
 
     def plan_push(self, spec: Spec, *operands: Operand) -> Launcher:
-        return self.fast.plan_push(spec, *operands)
+        return self._plan(self.fast.plan_push, spec, operands)
 
     def plan_slope(self, spec: Spec, *operands: Operand | None) -> Launcher:
-        fast = self.fast.plan_slope(spec, *operands)  # type: ignore[arg-type]
+        return self._plan(self.fast.plan_slope, spec, operands)
 
-        def launch(image: Tensor, samples: Tensor, grid: Tensor, *grads: Tensor) -> None:
-            fast(image, samples, grid, *grads)
-            grads[0].add_(_nan_unless_finite(grid).unsqueeze(-1))
+    def _plan(self, plan: Callable[..., Launcher], spec: Spec, operands: Any) -> Launcher:
+        launcher = cache(lambda differs: plan(spec._replace(like_torch=differs), *operands))
+        if not (self.differs and has_cudnns_options(spec)):
+            return launcher(self.differs)
+        launcher(torch.backends.cudnn.enabled)  # prove it now; a plan outlives this switch
+        return lambda *tensors: launcher(torch.backends.cudnn.enabled)(*tensors)
 
-        return launch
+
+def has_cudnns_options(spec: Spec) -> bool:
+    return (spec.mode, spec.padding, spec.align_corners) == ("linear", ("constant",) * 2, True)
+
+
+def _suits_cudnn(image: Operand, grid: Operand) -> bool:
+    """torch's `cond_cudnn_grid_sampler`, but for the user's switch."""
+    return (
+        torch.backends.cudnn.is_available()
+        and {image.dtype, grid.dtype} <= {torch.float16, torch.float32, torch.float64}
+        and all(max(math.prod(each.shape), each.span - 1) < 2**31 - 1 for each in (image, grid))
+        and image.shape[1] <= CUDNN_CHANNELS
+    )
 
 
 def _is_ordinary(grid: Tensor) -> bool:
@@ -100,14 +116,10 @@ def _is_ordinary(grid: Tensor) -> bool:
 
 
 def _safe_for_backward(spec: Spec, image: Tensor, grid: Tensor) -> Tensor:
-    """torch's 2-D linear backward crashes on a NaN that its forward took for the first pixel."""
-    if spec.mode != "linear" or spec.padding[0] == "constant" or spec.rank == 3:
+    """On the CPU, torch's 2-D linear backward crashes on a NaN that it took for the first pixel."""
+    if not grid.is_cpu or spec.mode != "linear" or spec.padding[0] == "constant" or spec.rank == 3:
         return grid
     if spec.padding[0] == "border":
         return grid.nan_to_num(-1).clamp(-aten.FAR, aten.FAR)
     in_pixels = grid.to(widened(grid.dtype)) * max(image.shape[2:])
     return torch.where(in_pixels.isfinite(), grid, -1)
-
-
-def _nan_unless_finite(grid: Tensor) -> Tensor:
-    return (grid * 0).sum(-1)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import triton.language as tl
 from torch import Tensor
 
-from torch_ext.call.spec import Spec
+from torch_ext.call.spec import Spec, extent
 from torch_ext.kernels.cuda.job import GridStrides, Job
 from torch_ext.kernels.cuda.launch import device_function
 from torch_ext.kernels.cuda.offsets import point_offset
@@ -19,6 +19,8 @@ def layout(spec: Spec, steps: list[int], last: int) -> tuple[list[int], list[int
 
 def constants(spec: Spec, axis: int, size: int, points: Sequence[int]) -> tuple[float, list[float]]:
     bias_and_shift = [1, 0 if spec.align_corners else -0.5] if spec.source != "pixel" else [0, 0.0]
+    if spec.like_torch:  # on a single pixel, its gain of 0 turns an infinity into NaN
+        return extent(size, spec.align_corners) / 2, bias_and_shift
     return spec.pixels_per_unit(size, axis), bias_and_shift
 
 
