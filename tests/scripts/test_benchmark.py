@@ -3,20 +3,26 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 
+import torch_ext
 from scripts.benchmarks.export import library
-from scripts.benchmarks.sampler import weighted
+from scripts.benchmarks.sampler import run, weighted
+from scripts.benchmarks.sampler.__main__ import parse_arguments
 from scripts.benchmarks.sampler.contenders import OURS, make_calls
 from scripts.benchmarks.sampler.measure import Settings
 from scripts.benchmarks.sampler.memory import peak_bytes
+from scripts.benchmarks.sampler.suites import Suite, suites
 from scripts.benchmarks.sampler.timing import ratio
 from scripts.benchmarks.sampler.verify import WrongResult, verify
 from scripts.benchmarks.sampler.workloads import Workload, make_tensors, touched_share
+from tests.support.plans import profile
 
 
 @pytest.mark.parametrize("function", ["grid_sample", "warp", "affine_sample"])
@@ -98,3 +104,34 @@ def test_a_run_writes_the_data_and_the_chart(tmp_path):
         ("detr", "both"),
     ]
     assert f"{records[0]['speedup']['median']:.1f}×" in (tmp_path / "bench-cpu.svg").read_text()
+
+
+def test_a_run_that_is_cut_short_keeps_its_rows_and_goes_past_a_failure(tmp_path, monkeypatch):
+    outcomes = [{"seconds": {OURS: 1}, "ratios": {}}, RuntimeError("no memory"), KeyboardInterrupt]
+    suite = Suite([Workload(name, ()) for name in "abc"], mock.Mock(side_effect=outcomes))
+    monkeypatch.setattr(run, "suites", lambda device: {"rows": suite})
+    monkeypatch.setattr(sys, "argv", ["", "--passes=both", "--threads=0", f"--output={tmp_path}"])
+    with pytest.raises(KeyboardInterrupt):
+        run.run(parse_arguments())
+    records = json.loads((tmp_path / "bench-cpu.json").read_text())["records"]
+    assert [(x["name"], x.get("error")) for x in records] == [("a", None), ("b", "no memory")]
+
+
+def test_a_gpu_compiles_no_peer_unless_asked(monkeypatch):
+    suite = suites("cuda")["rows"]
+    suite = replace(suite, measure=mock.Mock(return_value={"seconds": {OURS: 1}, "ratios": {}}))
+    monkeypatch.setattr(sys, "argv", ["", "--device=cuda"])
+    next(run._measure(suite, suite.cases, parse_arguments()))
+    assert set(suite.measure.call_args.args[2].peers) == {"torch", "aten"}
+
+
+@pytest.mark.parametrize("pass_", ["forward", "both"])
+def test_under_the_patch_only_our_call_reaches_our_kernels(pass_):
+    workload = Workload("small", (2, 3, 9, 14), patched=True)
+    image, grid = make_tensors(workload, "cpu")
+    with torch_ext.patch():
+        calls = make_calls(workload, pass_, ["torch", "aten"], (image, grid, image))
+        for name, call in calls.items():
+            with profile() as ours:
+                call()
+            assert bool(ours) == (name == OURS)

@@ -48,7 +48,7 @@ def parse_arguments() -> argparse.Namespace:
         "--peers",
         nargs="+",
         choices=["torch", "aten", "compile", "cv2"],
-        help="default: torch and cv2; on a GPU torch (often cuDNN), aten, and for rows compile",
+        help="default: torch and cv2; on a GPU torch (often cuDNN) and aten",
     )
     option("--threads", nargs="+", type=int, metavar="N", help="0 is all (default: 1 and all)")
     option("--isa", choices=["avx2", "avx512"], help="hold gridwarp and torch to these vectors")

@@ -18,10 +18,13 @@ OURS = "gridwarp"
 STOCK = ("torch", "aten")  # a speedup is over the faster of these
 ATEN_MODES = ("bilinear", "nearest", "bicubic")
 ATEN_PADDINGS = ("zeros", "border", "reflection")
+UNPATCHED = torch.grid_sampler  # what `F.grid_sample` calls, before `patch()` replaces both
 
 
 def our_sampler(workload: Workload) -> Sampler:
     mode, padding, size = workload.mode, workload.padding_mode, workload.size
+    if workload.patched:  # the caller holds the patch, which costs more to apply than a call does
+        return lambda image, grid: F.grid_sample(image, grid, mode, padding, True)
     return {
         "grid_sample": lambda image, grid: torch_ext.grid_sample(image, grid, mode, padding, True),
         "warp": lambda image, flow: torch_ext.warp(image, flow, mode, padding),
@@ -36,10 +39,11 @@ def torch_sampler(workload: Workload, device: str, *, cudnn: bool = True) -> Sam
     mode, padding = workload.mode, workload.padding_mode
     aten = torch.grid_sampler_2d if workload.rank == 2 else torch.grid_sampler_3d
     codes = ATEN_MODES.index(mode), ATEN_PADDINGS.index(padding)
+    builtin = UNPATCHED if cudnn else aten
     sample = (
         (lambda image, grid: F.grid_sample(image, grid, mode, padding, True))
-        if cudnn
-        else (lambda image, grid: aten(image, grid, *codes, True))
+        if cudnn and not workload.patched
+        else (lambda image, grid: builtin(image, grid, *codes, True))
     )
     if workload.function == "affine_sample":
         return lambda image, theta: sample(image, F.affine_grid(theta, workload.shape, True))

@@ -5,17 +5,20 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import torch
 
+import torch_ext
 from scripts.benchmarks.sampler.contenders import OURS, STOCK, make_calls
 from scripts.benchmarks.sampler.memory import peak_bytes
 from scripts.benchmarks.sampler.timing import Call, copy_bandwidth, interleave, ratio
 from scripts.benchmarks.sampler.verify import verify
 from scripts.benchmarks.sampler.workloads import Workload, make_tensors, touched_share
+from torch_ext.dispatch.choice import backend_for
 
 Record = dict[str, Any]
 
@@ -29,9 +32,16 @@ class Settings:
     seeds: Sequence[int] = ()  # of the sizes to draw
 
 
+def require_kernels(device: str) -> None:
+    """Raises if torch's sampler stands in for our kernels, as it does after a failed proof."""
+    if backend_for(torch.device(device), None).variant() == "torch":
+        raise RuntimeError(f"gridwarp has fallen back to torch's sampler on {device}")
+
+
 def compare(calls: Mapping[str, Call], settings: Settings) -> Record:
     """Each contender's median time, and that time as a multiple of ours."""
     samples = interleave(calls, settings.device, settings.seconds)
+    require_kernels(settings.device)  # only now has every kernel had its proof
     seconds = {name: statistics.median(times) for name, times in samples.items()}
     ratios = {name: ratio(times, samples[OURS]) for name, times in samples.items() if name != OURS}
     record: Record = {"rounds": len(samples[OURS]), "seconds": seconds, "ratios": ratios}
@@ -46,8 +56,9 @@ def compare(calls: Mapping[str, Call], settings: Settings) -> Record:
 
 def against_peers(workload: Workload, pass_: str, settings: Settings) -> Record:
     """Ours beside the peers, and beside the time that the memory traffic alone would take."""
-    calls, sizes = _prepare(workload, pass_, settings.peers, settings.device)
-    record = compare(calls, settings)
+    with torch_ext.patch() if workload.patched else nullcontext():
+        calls, sizes = _prepare(workload, pass_, settings.peers, settings.device)
+        record = compare(calls, settings)
     bandwidth = _bandwidth(settings.device, torch.get_num_threads())
     record["copy_bandwidth"] = bandwidth
     record["floor_seconds"] = _traffic(workload, pass_, sizes, settings.device) / bandwidth

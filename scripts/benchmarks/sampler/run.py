@@ -9,6 +9,7 @@ import json
 import sys
 from collections.abc import Iterator
 from fnmatch import fnmatch
+from pathlib import Path
 
 import torch
 
@@ -46,6 +47,7 @@ def run(args: argparse.Namespace) -> int:
         print(f"bench: --output must be a folder: {error}", file=sys.stderr)
         return 2
 
+    path = args.output / f"{'-'.join(filter(None, ['bench', args.device, args.isa]))}.json"
     machine = describe_machine(args.device)
     print(", ".join(f"{key} {value}" for key, value in machine.items()))
     print("Our time; the memory floor as a share of it; each peer's time over ours (quartiles).")
@@ -56,11 +58,15 @@ def run(args: argparse.Namespace) -> int:
         torch.set_num_threads(threads)
         for name, (suite, cases) in chosen.items():
             print(f"\n{name}, {threads} thread{'s' * (threads > 1)}")
-            group = list(_measure(suite, cases, args))
-            print(*summarize(group), sep="\n")
-            records += [{"suite": name, "threads": threads, **record} for record in group]
+            first = len(records)
+            for record in _measure(suite, cases, args):  # a run that is cut short keeps its rows
+                records.append({"suite": name, "threads": threads, **record})
+                data = {"machine": machine, "records": records}
+                path.write_text(json.dumps(data, indent=1) + "\n")
+            print(*summarize(records[first:]), sep="\n")
 
-    _write({"machine": machine, "records": records}, args)
+    print(f"\nWrote {path}")
+    _draw(path)
     return int(any("error" in record for record in records))
 
 
@@ -71,7 +77,7 @@ def _matches(name: str, patterns: list[str]) -> bool:
 def _measure(
     suite: Suite, cases: list[Workload | Training | Deployment], args: argparse.Namespace
 ) -> Iterator[Record]:
-    default_peers = suite.gpu_peers if args.device == "cuda" else ("torch", "cv2")
+    default_peers = ("torch", "aten") if args.device == "cuda" else ("torch", "cv2")
     settings = Settings(
         device=args.device,
         peers=suite.peers or args.peers or default_peers,
@@ -87,16 +93,13 @@ def _measure(
         except WrongResult as error:
             record["error"] = str(error)
             print(f"WRONG, so not timed: {error}", flush=True)
-        except ModuleNotFoundError as error:  # a GPU machine's own Python may lack a peer
+        except (ModuleNotFoundError, RuntimeError) as error:  # no peer, no memory, or no kernels
             record["error"] = str(error)
             print(f"{case.name} was not timed: {error}", flush=True)
         yield record
 
 
-def _write(data: dict[str, object], args: argparse.Namespace) -> None:
-    path = args.output / f"{'-'.join(filter(None, ['bench', args.device, args.isa]))}.json"
-    path.write_text(json.dumps(data, indent=1) + "\n")
-    print(f"\nWrote {path}")
+def _draw(path: Path) -> None:
     if importlib.util.find_spec("matplotlib") is None:  # a GPU machine's own Python may lack it
         print(f"With matplotlib, `python -m {__package__}.chart {path}` draws the chart.")
         return

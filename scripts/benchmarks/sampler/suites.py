@@ -37,7 +37,6 @@ class Suite:
     passes: tuple[str, ...] = ("forward", "both")
     seconds: float = 1.5
     peers: tuple[str, ...] | None = None  # where it ignores the ones that were asked for
-    gpu_peers: tuple[str, ...] = ("torch", "aten")  # where none were asked for
     memory: bool = False
 
 
@@ -54,9 +53,7 @@ def suites(device: str) -> dict[str, Suite]:
         for name, points in {"frame": (1, 200_000), "vxm": (1, 1, 200_000)}.items()
     ]
     return {
-        "rows": Suite(
-            list(nine.values()), at_drawn_sizes, seconds=0.5, gpu_peers=("torch", "aten", "compile")
-        ),
+        "rows": Suite(list(nine.values()), at_drawn_sizes, seconds=0.5),
         "options": Suite(list(_options(nine, device)), seconds=0.5),
         "fused": Suite(fused, at_drawn_sizes, seconds=0.5, memory=True),
         "jobs": Suite(

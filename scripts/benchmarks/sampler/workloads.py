@@ -31,6 +31,7 @@ class Workload:
     mode: str = "bilinear"
     padding_mode: str = "zeros"
     function: Literal["grid_sample", "warp", "affine_sample"] = "grid_sample"
+    patched: bool = False  # whether ours is `F.grid_sample` under `patch()`
 
     @property
     def size(self) -> tuple[int, ...]:

@@ -13,7 +13,8 @@ from tests.support.plans import forget_plans
 from tests.support.ptx import card
 from tests.support.ptx.planted import planted
 from tests.support.ptx.program import Fault
-from torch_ext.kernels.cuda import planner, tiling
+from tests.torch_ext.kernels.cuda.switches import switched
+from torch_ext.kernels.cuda import tiling
 
 OLD, NEW = 70, 90
 LAST = ("channels_last", "contiguous")
@@ -46,21 +47,10 @@ SAMPLE = [
 
 def _check(case, switches=""):
     """Returns the kernels that ran. The first round is for the proofs, which launch too."""
-    forget_plans()
-    with (
-        torch_ext.use_backend("cuda"),
-        mock.patch.object(planner, "NARROW_LIMIT", 0) if "wide" in switches else nullcontext(),
-        mock.patch.object(tiling, "REPACK_MIN_SAMPLES", 0 if "repack" in switches else 2**18),
-        mock.patch.object(planner, "SPARSE_MIN_ELEMENTS", 0 if "sparse" in switches else 2**22),
-    ):
-        torch.use_deterministic_algorithms("deterministic" in switches)
-        try:
-            for _ in range(2):
-                card.records.clear()
-                check(case, "cpu")
-        finally:
-            torch.use_deterministic_algorithms(False)
-            forget_plans()
+    with switched(switches):
+        for _ in range(2):
+            card.records.clear()
+            check(case, "cpu")
     ptx = card.records[0].launch.ptx
     assert ("mul.hi.u64" in ptx) == ("wide" in switches)
     assert "repack" not in switches or ".v4." in card.records[1].launch.ptx

@@ -4,20 +4,18 @@ Each call proves its kernels first. Its own results are then compared with the r
 the tests of the folder above hold to torch and SciPy.
 """
 
-from contextlib import ExitStack
-from unittest import mock
-
 import pytest
 import torch
 
 import torch_ext
+from scripts.benchmarks.sampler.measure import Settings, against_peers
+from scripts.benchmarks.sampler.workloads import Workload
 from tests.support.cases import assert_as_accurate, laid_out
-from tests.support.plans import forget_plans
 from tests.support.ptx import card, stand_in
 from tests.support.ptx.planted import planted
+from tests.torch_ext.kernels.cuda.switches import switched
 from tests.torch_ext.kernels.cuda.test_cuda_trust import first_use
 from torch_ext import correlate, deformable_attention, grid_sample, resample, spline_coefficients
-from torch_ext.kernels.cuda import planner
 
 OLD, NEW = 70, 90
 
@@ -135,10 +133,10 @@ def _results(call, tensors):
     return [result.detach(), *torch.autograd.grad(result, tensors, upstream.to(result))]
 
 
-def _compare(make):
+def compare(make, device="cpu"):
     torch.manual_seed(0)
     call, tensors = make()
-    ours = _results(call, tensors)
+    ours = [each.cpu() for each in _results(call, [x.to(device) for x in tensors])]
     with torch_ext.use_backend("reference"):
         exact, peer = (
             _results(call, [x.to(dtype) if x.is_floating_point() else x for x in tensors])
@@ -153,17 +151,10 @@ def _compare(make):
 
 def _check(make, switches):
     """Returns the kernels that ran. The first round is for the proofs, which launch too."""
-    with ExitStack() as stack:
-        stack.callback(forget_plans)
-        stack.callback(torch.use_deterministic_algorithms, False)
-        stack.enter_context(torch_ext.use_backend("cuda"))
-        if "wide" in switches:
-            stack.enter_context(mock.patch.object(planner, "NARROW_LIMIT", 0))
-        torch.use_deterministic_algorithms("deterministic" in switches)
-        forget_plans()
+    with switched(switches):
         for _ in range(2):
             card.records.clear()
-            _compare(make)
+            compare(make)
     launches = [record.launch for record in card.records]
     assert {stand_in.resources(each.cubin)[1] for each in launches} == {0}, "registers spill"
     return [each.name for each in launches]
@@ -179,9 +170,9 @@ def test_a_sample_of_every_kernel(capability, make, switches, kernels, on_card):
 
 def _with_a_wrong_kernel(make):
     with first_use() as caught, planted("wrong product"):
-        _compare(make)
+        compare(make)
         card.records.clear()
-        _compare(make)
+        compare(make)
     assert not card.records
     return [str(each.message) for each in caught]
 
@@ -190,3 +181,15 @@ def _with_a_wrong_kernel(make):
 def test_a_wrong_kernel_leaves_the_call_to_the_reference(make, on_card):
     (warning,) = on_card(NEW, _with_a_wrong_kernel, make)
     assert "test values wrong" in warning
+
+
+def _time_a_wrong_kernel(patched):
+    row = Workload("row", (2, 3, 5, 7), patched=patched)
+    with first_use(), planted("wrong product"):
+        against_peers(row, "forward", Settings("cpu", ["aten"], seconds=0, memory=False))
+
+
+@pytest.mark.parametrize("patched", [False, True])
+def test_the_benchmark_does_not_time_the_fallback_as_ours(patched, on_card):
+    with pytest.raises(RuntimeError, match="fallen back to torch's sampler"):
+        on_card(NEW, _time_a_wrong_kernel, patched)
