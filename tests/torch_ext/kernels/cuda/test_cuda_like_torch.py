@@ -15,8 +15,10 @@ from tests.support.cases import MODES, with_gradients
 from tests.support.oracle import TORCH_PADDINGS
 from tests.support.plans import forget_plans
 from tests.support.ptx import card
+from tests.torch_ext.kernels.cuda.switches import switched
 from torch_ext.call.spec import Operand, Spec
 from torch_ext.kernels import fallback
+from torch_ext.kernels.cuda import tiling
 from torch_ext.kernels.fallback.like_torch import like_torch
 
 on_triton = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
@@ -88,6 +90,31 @@ def test_odd_coordinates_give_what_aten_gives(rank, mode, padding, align_corners
     tensors = problem((4, 1 if align_corners else 2, 5)[-rank:], (*numbers, *ORDINARY))
     with torch.backends.cudnn.flags(enabled=False):
         assert_same(patched(*tensors, *options, device=backend), atens(*tensors, *options))
+
+
+@on_triton
+@pytest.mark.parametrize("switches", ["", "repack", "wide deterministic"])
+@pytest.mark.parametrize("options", [CUDNNS, ("bilinear", "reflection", True)], ids=str)
+@quick.in_the_interpreter_only_if(lambda switches, **_: not switches)
+def test_an_odd_point_spoils_no_neighbour_that_it_merges_with(
+    options, switches, backend, monkeypatch
+):
+    monkeypatch.setattr(tiling, "PAIRING_MIN_PROGRAMS", 0)
+    image, _ = problem((2, 3), [0], channels=8 if switches == "repack" else 1)
+    image, grid = image[:1], torch.full((1, 8, 8, 2), -0.875)
+    grid[0, ::3, ::3, 0], grid[0, 1::3, 1::3, 1] = math.nan, math.inf
+    with switched(switches):
+        ours = patched(image, grid, *options, device=backend)
+    samples, pushed, slopes = atens(image.expand(64, -1, -1, -1), grid.view(64, 1, 1, 2), *options)
+    if options == CUDNNS:
+        odd = ~grid.view(64, 2).isfinite().all(1)
+        samples[odd] = slopes[odd] = math.nan
+    expected = (
+        samples.view(64, -1).T.view(ours[0].shape),
+        pushed.sum(0)[None],
+        slopes.view(grid.shape),
+    )
+    assert_same(tuple(ours), expected)
 
 
 @on_triton
