@@ -30,11 +30,15 @@ ensure_env() {
 # For a GPU machine, which may have no network. `ensure_cuda_env EXTRA [MODULE...]` takes the
 # Python at hand if it has those modules and its torch sees a GPU, and else does as `ensure_env`.
 ensure_cuda_env() {
-    local probe='import sys; list(map(__import__, sys.argv[1:])); import torch; assert torch.cuda.is_available()'
-    if python3 -c "$probe" "${@:2}" 2>/dev/null; then
+    if python3_sees_a_gpu "${@:2}"; then
         PYTHON=python3
         export PYTHONPATH=$ROOT${PYTHONPATH:+:$PYTHONPATH}
     else
         ensure_env "$1"
     fi
+}
+
+python3_sees_a_gpu() {
+    local probe='import sys; list(map(__import__, sys.argv[1:])); import torch; assert torch.cuda.is_available()'
+    python3 -c "$probe" "$@" 2>/dev/null
 }

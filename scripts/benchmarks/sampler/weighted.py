@@ -132,11 +132,13 @@ def _volume_lookup(first: Tensor, second: Tensor) -> Form:
     return lookup
 
 
-def raft(size: Size, channels: int, device: str) -> tuple[dict[str, Tensor], dict[str, Form]]:
+def raft(
+    size: Size, channels: int, device: str, lookups: int = LOOKUPS
+) -> tuple[dict[str, Tensor], dict[str, Form]]:
     """Each lookup has a smooth flow and a jitter of a pixel. RAFT detaches its centres too."""
     knots = 3 * torch.randn(1, 2, 6, 6, device=device)
     flow = F.interpolate(knots, size, mode="bicubic").permute(0, 2, 3, 1)
-    steps = _pixels(size, device) + flow + torch.randn(LOOKUPS, 1, *size, 2, device=device)
+    steps = _pixels(size, device) + flow + torch.randn(lookups, 1, *size, 2, device=device)
 
     def refine(prepare: Callable[[Tensor, Tensor], Form], first: Tensor, second: Tensor) -> Tensor:
         lookup = prepare(first, second)
