@@ -32,7 +32,7 @@ def follow_torch(
     """Amends what `taps_at` gave for `x`. Where it `reaches` nothing, the taps are those of 0."""
     kept = tl.full(x.shape, True, tl.int1)  # "clip": its `max` takes NaN to the first pixel
     if rule == "reflect":  # the backward clips by comparing, and loses NaN but on a single pixel
-        kept = _is_finite(tl.where(axis.period == 1, 0, x), axis)
+        kept = _is_finite(x, axis) | (tl.broadcast_to(axis.period, x.shape) == 1)
     elif rule == "nan":  # the weights are NaN, and each tap is clipped or lies outside
         finite, spoiled = _is_finite(x, axis), ()
         for k in tl.static_range(len(taps)):
