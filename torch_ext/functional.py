@@ -140,7 +140,7 @@ def resample(
     Args:
         input: `(N, C, *spatial)`.
         matrix: `(N, D, D + 1)`, or `(N, D + 1, D + 1)` and then projective; N may be left out.
-            Lists, arrays and integer tensors are taken as float64.
+            It may be a list or an array. Python's numbers and integers are taken as float64.
             With "xy" it is OpenCV's under `WARP_INVERSE_MAP`, and with "ij" SciPy's and NiBabel's.
         size: the result's D spatial lengths, in the order of its axes.
         supersample: how many samples to average per output pixel, along each axis or one count per

@@ -11,7 +11,7 @@ from torch_ext.call.arguments import check_tensors, show
 
 
 def as_matrix(name: str, matrix: Any, input: Any) -> Any:
-    """Lists, arrays and integer tensors as float64, which holds their numbers exactly."""
+    """Lists, arrays and integer tensors as float64, which holds their numbers. float32 stays."""
     if isinstance(matrix, Tensor):
         if matrix.is_floating_point() or matrix.is_complex():
             return matrix
@@ -21,20 +21,31 @@ def as_matrix(name: str, matrix: Any, input: Any) -> Any:
     else:
         check_tensors(input=input)
         matrix, device = _from_numbers(name, matrix), input.device
-    return matrix.to(device, torch.float32 if device.type == "mps" else torch.float64)
+    narrow = matrix.dtype == torch.float32 or device.type == "mps"
+    return matrix.to(device, torch.float32 if narrow else torch.float64)
 
 
 def _from_numbers(name: str, matrix: Any) -> Tensor:
     wanted = f"{name} must be a tensor, an array or lists of real numbers"
     if _holds_tensors(matrix):
         raise TypeError(f"{wanted}, got a list of tensors; join them with torch.stack")
-    if is_dynamo_compiling():  # it has made a tensor of an array, and cannot read the array's type
-        return torch.as_tensor(matrix, dtype=torch.float64)
+    if is_dynamo_compiling():
+        return _traceable(matrix)
     try:
-        numbers = np.asarray(matrix).astype(np.float64, casting="same_kind")
+        numbers = np.asarray(matrix)
+        dtype = np.float32 if numbers.dtype == np.float32 else np.float64
+        return torch.from_numpy(numbers.astype(dtype, casting="same_kind"))
     except (TypeError, ValueError):
         raise TypeError(f"{wanted}, in rows of one length, got {matrix!r:.200}") from None
-    return torch.from_numpy(numbers)
+
+
+def _traceable(numbers: Any) -> Tensor:
+    """torch.compile holds each of numpy's arrays and scalars as a tensor, so it must stack them."""
+    if isinstance(numbers, (list, tuple)):
+        return torch.stack([_traceable(each) for each in numbers])
+    return torch.as_tensor(
+        numbers, dtype=None if isinstance(numbers, np.ndarray) else torch.float64
+    )
 
 
 def as_fill(fill: Any) -> Any:

@@ -15,7 +15,7 @@ from torch_ext.dispatch.declaration import Stock
 from torch_ext.dispatch.eager import Run
 from torch_ext.dispatch.entry import Entry, Request
 from torch_ext.dispatch.kernel import Kernel
-from torch_ext.dispatch.operation import Bind, Operation
+from torch_ext.dispatch.operation import Bind, Operation, wants_stock_ops
 from torch_ext.dispatch.torch_private import shape_to_check
 from torch_ext.kernels.reference import fused as unfused
 from torch_ext.operations.shaping import batch_expander, is_shared
@@ -63,7 +63,7 @@ def _prepare(
     def run(value: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
         if not points:
             locations, weights = locations.flatten(3, 4), weights.flatten(3, 4)
-        if not shared:
+        if not shared or wants_stock_ops():  # an export's batch may be 1 only in the example
             return fused(*expand(value, locations, weights)).flatten(2)
         # The batch becomes more queries, so that the value has one gradient and not one for each.
         _, locations, weights = expand(value, locations, weights)

@@ -25,7 +25,7 @@ from torch_ext.dispatch.declaration import Stock
 from torch_ext.dispatch.eager import Run
 from torch_ext.dispatch.entry import Entry, Request
 from torch_ext.dispatch.kernel import Kernel
-from torch_ext.dispatch.operation import Bind, Operation
+from torch_ext.dispatch.operation import Bind, Operation, wants_stock_ops
 from torch_ext.kernels.reference import fused as unfused
 from torch_ext.operations.shaping import batch_expander, is_shared
 from torch_ext.operations.weigh import FAMILY
@@ -63,7 +63,7 @@ def _prepare(bind: Bind, queries: Operand, input: Operand, centres: Operand, *op
 
     def run(queries: Tensor, input: Tensor, centres: Tensor) -> Tensor:
         vectors, images, places = expand(queries.flatten(2), input, centres.flatten(1, -2))
-        if not shared:
+        if not shared or wants_stock_ops():  # an export's batch may be 1 only in the example
             dots = fused(vectors, images, places)
             return dots.reshape(dots.shape[0], *offsets, *queries.shape[2:])
         # The batch becomes more queries, so that the input has one gradient and not one for each.

@@ -80,6 +80,19 @@ def test_float_labels_long_sums_and_a_shared_image(tmp_path):
     assert_runs_both_ways(path, args, expected)
 
 
+def test_a_batch_of_one_beside_a_shared_image_stays_dynamic(tmp_path):
+    image, queries, weights = torch.rand(1, 2, 3, 4), torch.rand(1, 2, 5), torch.rand(1, 5, 1, 1, 1)
+    value = image.flatten(2).mT[:, :, None]
+
+    def calls(centres, lookup=torch_ext.correlate, attention=torch_ext.deformable_attention):
+        locations = centres[:, :, None, None, None]
+        return lookup(queries, image, centres, 1), attention(value, [(3, 4)], locations, weights)
+
+    path, other = tmp_path / "m.onnx", torch.rand(4, 5, 2)
+    assert export(calls, (torch.rand(1, 5, 2),), path, ({0: "batch"},)).ok
+    assert_runs_both_ways(path, [other], calls(other, plain.lookup, plain.attention))
+
+
 def test_the_sizes_of_an_attention_may_be_an_input(tmp_path):
     def inputs(sizes, queries):
         length, places = sum(h * w for h, w in sizes), (1, queries, 2, 2, 3)

@@ -22,6 +22,7 @@ FORMS = {
     "lists": lambda rows: rows,
     "tuples": lambda rows: tuple(map(tuple, rows)),
     "rows of arrays": lambda rows: list(np.array(rows)),
+    "numpy's scalars": lambda rows: np.frompyfunc(np.float64, 1, 1)(np.array(rows)).tolist(),
     "float32": lambda rows: np.float32(rows),
     "big-endian": lambda rows: np.array(rows, ">f8"),
     "read-only": lambda rows: read_only(np.array(rows, float)),
@@ -39,12 +40,13 @@ def test_a_matrix_in_any_form(form, device):
     assert torch.equal(affine_sample(image, theta, (5, 4)), image.mT)
 
 
-def test_a_list_keeps_pythons_precision():
-    ramp = torch.arange(5.0).double().view(1, 1, 5)
-    assert resample(ramp, [[0, 0.1]], [1]).item() == 0.1
+def test_a_list_and_an_array_keep_their_precision():
+    ramp = torch.tensor([0, 1e6]).repeat(2**12).view(1, 1, -1)
+    assert resample(ramp, [[0, 4096.0001]], [1]).item() == pytest.approx(100)
+    assert resample(ramp, np.float32([[1e-4, 4096]]), [2]).flatten().tolist() == [0, 0]
 
 
-@pytest.mark.parametrize("form", ["lists", "float32", "int64"])
+@pytest.mark.parametrize("form", ["lists", "rows of arrays", "numpy's scalars", "float32", "int64"])
 def test_such_a_matrix_is_compiled_and_exported(form):
     matrix = FORMS[form](SWAP)
 
