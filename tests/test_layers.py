@@ -21,8 +21,10 @@ LAYERS = {
         "operations",
         "functional",
         "flow",
+        "recipes",
         "patching",
         "nn",
+        "__main__",
     ],
     "torch_ext.kernels": ["backend", "reference", "fallback", "cpu", "cuda"],
     "onnx_export": [

@@ -18,6 +18,9 @@ from torch_ext.functional import (
     warp,
 )
 from torch_ext.patching import patch
+from torch_ext.recipes.deform_conv import deform_conv
+from torch_ext.recipes.forward_warp import forward_warp
+from torch_ext.recipes.roi_align import roi_align
 
 # Users' pickles name these two classes by the modules that held them in earlier releases, and
 # torch's `safe_globals` compares that name with `__module__`.
@@ -33,12 +36,15 @@ __all__ = [
     "affine_sample",
     "backends",
     "correlate",
+    "deform_conv",
     "deformable_attention",
     "flow",
+    "forward_warp",
     "grid_sample",
     "nn",
     "patch",
     "resample",
+    "roi_align",
     "splat",
     "spline_coefficients",
     "use_backend",

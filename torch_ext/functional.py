@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.autograd.function import FunctionMeta
 
-from torch_ext.call.arguments import check_tensors, show
+from torch_ext.call.arguments import check_image, check_tensors, same_shape, show
 from torch_ext.call.conversions import as_fill, as_matrix
 from torch_ext.call.options import Fill, check_counts, check_size
 from torch_ext.dispatch.autograd import KernelFunction
@@ -218,7 +218,7 @@ def deformable_attention(
 def correlate(
     queries: Tensor,
     input: Tensor,
-    centres: Tensor,
+    centres: Tensor | None,
     radius: int | Sequence[int],
     padding_mode: str | Sequence[str] = "zeros",
     *,
@@ -230,6 +230,8 @@ def correlate(
         queries: `(N, C, *points)`.
         input: `(N, C, *spatial)`, of the same type.
         centres: `(N, *points, D)` in pixels. The window is the centre plus each whole offset.
+            With None, the queries have the input's size and each looks around its own position,
+            which gives a cost volume.
         radius: the largest offset, or one per component: `(4, 0)` is stereo.
         padding_mode: as in `warp`, but for "constant".
 
@@ -238,7 +240,22 @@ def correlate(
         `2 * radius + 1` long.
     """
     options = check_counts("radius", radius, least=0), padding_mode, order
+    if centres is None:
+        centres = _own_positions(queries, input, order)
     return call(CORRELATE, options, queries, input, centres)
+
+
+def _own_positions(queries: Tensor, input: Tensor, order: str) -> Tensor:
+    check_tensors(queries=queries, input=input)
+    check_image(shape_to_check(input))
+    if not same_shape(shape_to_check(queries)[2:], shape_to_check(input)[2:]):
+        raise ValueError(
+            f"without centres, queries must be {show(('N', *input.shape[1:]))} like the input, "
+            f"got {show(queries.shape)}"
+        )
+    lines = [torch.arange(length, device=input.device).float() for length in input.shape[2:]]
+    per_axis = torch.meshgrid(lines, indexing="ij")
+    return torch.stack(per_axis[::-1] if order == "xy" else per_axis, -1).unsqueeze(0)
 
 
 def splat(

@@ -85,6 +85,14 @@ def check_counts(name: str, value: Any, least: int) -> tuple[int, ...]:
     return tuple(check_count(name, each, least) for each in counts)
 
 
+def check_per_axis(name: str, value: Any, rank: int, least: int) -> tuple[int, ...]:
+    """An int for all axes, or one for each."""
+    counts = check_counts(name, value, least)
+    if len(counts) not in (1, rank):
+        raise ValueError(f"{name} must be one int, or {rank} for a {rank}-D input, got {counts}")
+    return counts * (rank // len(counts))
+
+
 def check_size(size: Any, name: str = "size") -> tuple[Any, ...]:
     """The `size` argument as ints, or as the SymInts or scalar tensors of a tracer."""
     if isinstance(size, (tuple, list)) and all(type(length) is int for length in size):

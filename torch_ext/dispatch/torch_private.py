@@ -62,6 +62,7 @@ _tracing_state = _needed("torch:_C._get_tracing_state", "torch.jit.trace")
 _set_tracing_state = _needed("torch:_C._set_tracing_state", "torch.jit.trace")
 _dispatch_modes = _find("torch.utils._python_dispatch:_get_current_dispatch_mode_stack", tuple)
 _saved_tensor_hooks = _find("torch:_C._autograd._top_saved_tensors_default_hooks")
+assert_later = _find("torch:_assert_async", _assume_so)  # when a compiled graph runs
 _will_run = _find("torch:_C._will_engine_execute_node", _assume_so)
 _named_range = _find("torch:_C._profiler._RecordFunctionFast", torch.profiler.record_function)
 is_profiling = partial(getattr, torch.autograd.profiler, "_is_profiler_enabled", True)
@@ -200,7 +201,7 @@ def primals(tensors: Any) -> Iterator[list[Tensor]]:
 @contextmanager
 def tracer_paused() -> Iterator[None]:
     """Under torch.jit.trace, sizes are plain ints inside this block."""
-    if not is_tracing():
+    if is_dynamo_compiling() or not is_tracing():
         yield
         return
     state = _tracing_state()

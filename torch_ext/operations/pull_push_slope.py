@@ -43,7 +43,7 @@ def _launch_pull(backend: Backend, operands: Any, _: Sizes, spec: Spec) -> Launc
     return like_torch(backend, spec, image, grid).plan_pull(spec, *operands)
 
 
-def _pull_backward(
+def pull_backward(
     grad: Tensor, wanted: Wanted, image: Tensor, grid: Tensor, _: Sizes, spec: Spec
 ) -> Sequence[Gradient]:
     if all(wanted):
@@ -89,7 +89,7 @@ pull = Kernel(
     results=pull_result,
     launcher=_launch_pull,
     data="image",
-    backward=_pull_backward,
+    backward=pull_backward,
     tangent=_pull_tangent,
     shared=("image", "grid"),
     unfused=_pull_in_parts,

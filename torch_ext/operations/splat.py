@@ -6,8 +6,9 @@ from typing import Any
 from torch import Tensor
 
 from torch_ext.call.arguments import check_splat
-from torch_ext.call.options import Options, check_options
+from torch_ext.call.options import Options, check_options, check_order
 from torch_ext.call.shapes import MAX_POINT_AXES, as_ints, common_batch
+from torch_ext.call.sources import SOURCES
 from torch_ext.call.spec import HALVES, Operand
 from torch_ext.dispatch.eager import Run
 from torch_ext.dispatch.entry import Entry, Request
@@ -19,17 +20,28 @@ def _request(values: Tensor, grid: Tensor, size: Sequence[int], *options: Any) -
     return _OPERATION, (values, grid, size, *check_options(*options)[:5])
 
 
+def _along_flow(input: Tensor, flow: Tensor, order: Any) -> Request:
+    return _OPERATION, (input, flow, (), "bilinear", ("zeros",), True, "flow", check_order(order))
+
+
 SPLAT = Entry("splat", _request, "values", "grid")
+FORWARD_WARP = Entry("forward_warp", _along_flow, "input", "flow")
 
 
 def _prepare(bind: Bind, values: Operand, grid: Operand, size: Sequence[int], *rest: Any) -> Run:
     options = Options._make((*rest, 0, ()))  # with no fill, and no supersampling
+    if is_flow := SOURCES[options.coords].components_first:  # the result has the values' size
+        axes, size = (0, *range(2, len(grid.shape)), 1), values.shape[2:]
+        shape, strides = (tuple(each[axis] for axis in axes) for each in grid[:2])
+        grid = grid._replace(shape=shape, strides=strides)
     spec, shared_values = check_splat(values, grid, as_ints(size), options)
     batch, dtype = common_batch(values.shape[0], grid.shape[0]), values.dtype
     scatter = bind(push, (batch, values.shape[1], *size), spec)
     flattens = len(values.shape) - 2 > MAX_POINT_AXES
 
     def reshaped(values: Tensor, grid: Tensor) -> Tensor:
+        if is_flow:
+            grid = grid.permute(axes)
         if flattens:
             values, grid = values.flatten(2), grid.flatten(1, -2)
         if shared_values:
@@ -39,7 +51,7 @@ def _prepare(bind: Bind, values: Operand, grid: Operand, size: Sequence[int], *r
         image = scatter(values, grid)
         return image if image.dtype == dtype else image.to(dtype)
 
-    return reshaped if flattens or shared_values else scatter
+    return reshaped if is_flow or flattens or shared_values else scatter
 
 
 _OPERATION = Operation(

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch_ext.dispatch.autograd import check_memory
 from torch_ext.dispatch.choice import prefer_huge_pages
 from torch_ext.dispatch.torch_private import are_plain
-from torch_ext.patching import samplers
+from torch_ext.patching import samplers, tally
 from torch_ext.patching.routing import Route
 
 FEWEST_POINTS = 2**14  # below this torch is as quick, and a BLAS has other ways to round
@@ -33,12 +33,17 @@ torch_generator = torch.affine_grid_generator  # `patch()` sets it
 
 
 def affine_grid_generator(theta: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
-    if samplers.active and are_plain(theta):
-        lengths = _as_ints(size)
-        if _is_worth_it(theta, lengths, align_corners):
-            check_memory(["theta"], [theta])
-            if rounding := _torchs_rounding(theta.dtype, len(lengths) - 2, len(theta) == 1):
-                return _AffineGrid.apply(theta, lengths[2:], align_corners, rounding)
+    if not (samplers.active and are_plain(theta)):
+        reason = "it was being compiled, exported or transformed, or theta was no plain tensor"
+    elif not _is_worth_it(theta, lengths := _as_ints(size), align_corners):
+        reason = "the grid was small, not on the CPU, or not in float32 or float64"
+    elif not (rounding := _torchs_rounding(theta.dtype, len(lengths) - 2, len(theta) == 1)):
+        reason = "we do not know how torch rounds it on this machine"
+    else:
+        check_memory(["theta"], [theta])
+        tally.count("affine_grid")
+        return _AffineGrid.apply(theta, lengths[2:], align_corners, rounding)
+    tally.count("affine_grid", reason)
     return torch_generator(theta, size, align_corners)
 
 

@@ -19,6 +19,9 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+import torch
+from torch import Tensor
+
 _gridwarp_originals: dict[str, Callable[..., Any]] = {}  # each routed file gets one of its own
 
 
@@ -48,6 +51,12 @@ def proved(stand_in: Any, proof: Callable[[Any, Any], bool]) -> Callable[[Any], 
             return False
 
     return lambda x: stand_in if isinstance(x, FunctionType) and passes(x, x.__code__) else None
+
+
+def proof_numbers(*shape: int) -> Tensor:
+    """From -0.2 to 1.2, without touching the random state."""
+    steps = torch.arange(torch.Size(shape).numel(), dtype=torch.float64, device="cpu")
+    return steps.square().sin().view(shape) * 0.7 + 0.5
 
 
 @contextmanager
@@ -118,12 +127,19 @@ def _replace_code(function: FunctionType, stand_in: FunctionType) -> Callable[[]
     names, code = function.__globals__, function.__code__
     originals = names.get("_gridwarp_originals", {})
     original = FunctionType(code, names, argdefs=function.__defaults__)
+    original.__annotations__ = function.__annotations__
     original.__kwdefaults__, originals[stand_in.__name__] = function.__kwdefaults__, original
     ours = {name: x for name, x in stand_in.__globals__.items() if name.startswith("_gridwarp")}
     names.update(ours, _gridwarp_originals=originals)
     # A copy, since torch.compile keeps what it compiled with the code, for one file.
     function.__code__ = stand_in.__code__.replace()
-    return partial(setattr, function, "__code__", code)
+    vars(function)["__prepare_scriptable__"] = lambda: original  # TorchScript reads the source
+
+    def restore() -> None:
+        function.__code__ = code
+        del vars(function)["__prepare_scriptable__"]
+
+    return restore
 
 
 def _replace_name(owner: Any, name: str, original: Any, stand_in: Any) -> Callable[[], None]:

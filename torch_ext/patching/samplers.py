@@ -22,13 +22,22 @@ from torch_ext.dispatch.torch_private import (
     is_transformed,
     prepare_to_replace_builtin,
 )
+from torch_ext.kernels.fallback.like_torch import last_pull
 from torch_ext.operations.sample import LIKE_TORCH
+from torch_ext.patching import tally
 from torch_ext.patching.routing import Route
 
 # As users write them, in the order of torch's numbers for them.
 MODES = tuple(modes.MODES[key].names[0] for key in TORCH_MODES)
 PADDINGS = tuple("zeros" if each == "constant" else each for each in TORCH_PADDINGS)
 TORCH_DIFFERENTIATES_TWICE = torch.__version__ >= "2.14"
+
+NAME = "grid_sample"
+# Why a call is left, for the report.
+EXPORTED = "it was being exported or traced"
+NO_KERNELS = 'our kernels were not in use: backends() says "torch"'
+SELECTIVE = "it ran inside a selective checkpoint"
+UNUSUAL = "its arguments were wrong, or of a kind that we do not know"
 
 # `patch()` sets these three. A module imported under the patch holds our functions after it ends.
 active = False
@@ -57,7 +66,7 @@ def grid_sample(
         # A subclass knows torch's function by identity, and torch's would pass it this one.
         options: Any = {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
         return handle_torch_function(torch_grid_sample, (input, grid), input, grid, **options)
-    if overridden or not is_ours(input, grid):
+    if overridden or why_not_ours(input, grid):
         return torch_grid_sample(input, grid, mode, padding_mode, align_corners)
     if mode not in MODES or padding_mode not in PADDINGS:
         return _sample(input, grid, mode, padding_mode, align_corners)
@@ -83,7 +92,7 @@ def _in_front_of(wrapper: Callable[..., Tensor]) -> Callable[..., Tensor]:
         *_: Any,
         **__: Any,
     ) -> bool:
-        return (mode in MODES and padding_mode in PADDINGS) or not is_ours(input, grid)
+        return (mode in MODES and padding_mode in PADDINGS) or bool(why_not_ours(input, grid))
 
     @functools.wraps(wrapper)
     def either(*arguments: Any, **keywords: Any) -> Tensor:
@@ -99,15 +108,18 @@ def grid_sampler(
     input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Tensor:
     """Stands in for `torch.grid_sampler`."""
-    if interpolation_mode in (0, 1, 2) and padding_mode in (0, 1, 2) and is_ours(input, grid):
-        return _faster(
-            input, grid, MODES[interpolation_mode], PADDINGS[padding_mode], align_corners
-        )
-    return torch_grid_sampler(input, grid, interpolation_mode, padding_mode, align_corners)
+    is_known = interpolation_mode in (0, 1, 2) and padding_mode in (0, 1, 2)
+    if reason := why_not_ours(input, grid) if is_known else UNUSUAL:
+        tally.count(NAME, reason)
+        return torch_grid_sampler(input, grid, interpolation_mode, padding_mode, align_corners)
+    return _faster(input, grid, MODES[interpolation_mode], PADDINGS[padding_mode], align_corners)
 
 
 def _faster(input: Tensor, grid: Tensor, mode: str, padding: str, align_corners: Any) -> Tensor:
-    if _is_better_with_torch(input, grid, mode, padding, align_corners):
+    selective = not is_dynamo_compiling() and in_selective_checkpoint()
+    is_useless = selective or not has_fast_kernels("cpu" if input.is_cpu else "cuda")
+    if is_useless and _torch_does_it_all(input, grid, mode, padding, align_corners, selective):
+        tally.count(NAME, SELECTIVE if selective else NO_KERNELS)
         return _torchs(input, grid, mode, padding, align_corners)
     return _sample(input, grid, mode, padding, align_corners)
 
@@ -120,10 +132,12 @@ def _torchs(input: Tensor, grid: Tensor, mode: str, padding: str, align_corners:
 
 def _sample(input: Tensor, grid: Tensor, mode: Any, padding: Any, align_corners: Any) -> Tensor:
     try:
-        return call(LIKE_TORCH, (mode, padding, align_corners), input, grid)
+        run = _counted if tally.on else call
+        return run(LIKE_TORCH, (mode, padding, align_corners), input, grid)
     except (TypeError, ValueError) as error:
         refusal = RefusedType if isinstance(error, TypeError) else RefusedValue
         message = str(error)
+    tally.count(NAME, UNUSUAL)
     # Programs also match the text of torch's errors. It refuses these calls before reading them.
     if not is_dynamo_compiling() and mode in MODES and padding in PADDINGS:
         try:
@@ -133,22 +147,31 @@ def _sample(input: Tensor, grid: Tensor, mode: Any, padding: Any, align_corners:
     raise refusal(message)
 
 
-def is_ours(input: Any, grid: Any) -> bool:
-    """Whether the patch is on, and these are tensors that it routes."""
+def _counted(*arguments: Any) -> Tensor:
+    if is_dynamo_compiling():
+        tally.count(NAME)
+        return call(*arguments)
+    last_pull.was_torchs = False
+    result = call(*arguments)
+    tally.count(NAME, "a coordinate was NaN, infinite or huge" if last_pull.was_torchs else None)
+    return result
+
+
+def why_not_ours(input: Any, grid: Any) -> str | None:
+    """None if the patch is on, and these are tensors that it routes."""
     if not (active and isinstance(input, Tensor) and isinstance(grid, Tensor)):
-        return False
-    if not (input.is_cpu or input.is_cuda) or has_own_dispatch(input) or has_own_dispatch(grid):
-        return False
-    return is_dynamo_compiling() or not wants_stock_ops()
+        return UNUSUAL
+    if not (input.is_cpu or input.is_cuda):
+        return "its tensors were not on the CPU or CUDA"
+    if has_own_dispatch(input) or has_own_dispatch(grid):
+        return "a tensor was of a subclass with its own operators"
+    return EXPORTED if not is_dynamo_compiling() and wants_stock_ops() else None
 
 
-def _is_better_with_torch(
-    input: Tensor, grid: Tensor, mode: str, padding: str, align_corners: Any
+def _torch_does_it_all(
+    input: Tensor, grid: Tensor, mode: str, padding: str, align_corners: Any, selective: bool
 ) -> bool:
-    """Whether we would only slow the call or upset a checkpoint, and torch can do all of it."""
-    selective = not is_dynamo_compiling() and in_selective_checkpoint()
-    if not selective and has_fast_kernels("cpu" if input.is_cpu else "cuda"):
-        return False
+    """For a call that we would only slow, or in which we would upset a selective checkpoint."""
     if not isinstance(align_corners, bool) or not _torch_accepts(input, grid, mode):
         return False
     if is_transformed():

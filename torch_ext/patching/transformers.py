@@ -14,8 +14,11 @@ from torch_ext.call.spec import widened
 from torch_ext.dispatch.choice import has_fast_kernels
 from torch_ext.dispatch.torch_private import in_checkpoint, is_plain
 from torch_ext.functional import deformable_attention
-from torch_ext.patching.routing import Route, _gridwarp_originals, proved, routed
-from torch_ext.patching.samplers import is_ours
+from torch_ext.patching import tally
+from torch_ext.patching.routing import Route, _gridwarp_originals, proof_numbers, proved, routed
+from torch_ext.patching.samplers import NO_KERNELS, UNUSUAL, why_not_ours
+
+NAME = "transformers' deformable attention"
 
 _exports: list[None] = []  # an entry for each export that is under way
 
@@ -66,31 +69,39 @@ def multi_scale_deformable_attention_v2(
     method: str = "default",
 ) -> Tensor:
     call = value, value_spatial_shapes, sampling_locations, attention_weights, num_points_list
-    if method == "default" and (ours := _gridwarp_attention(*call)) is not None:
+    if (ours := _gridwarp_attention(*call, method)) is not None:
         return ours
     return _gridwarp_originals["multi_scale_deformable_attention_v2"](*call, method)
 
 
 def _gridwarp_attention(
-    value: Tensor, sizes: Any, locations: Tensor, weights: Tensor, points: Sequence[int] | None
+    value: Tensor,
+    sizes: Any,
+    locations: Tensor,
+    weights: Tensor,
+    points: Sequence[int] | None,
+    method: str = "default",
 ) -> Tensor | None:
     """Our result, or None where the program could tell it from theirs by more than its speed."""
-    if not (_exports or _may_fuse(value, locations)):
-        return None
+    if method != "default":
+        return _leave('its method was not "default"')
+    if not _exports and (reason := _why_not_fuse(value, locations)):
+        return _leave(reason)
     autocast = torch.is_autocast_enabled(value.device.type)
     if not autocast and not value.dtype == locations.dtype == weights.dtype:
-        return None
+        return _leave("its tensors had different types")
     # On the CPU torch gives NaN for a location that overflows, and a diverged network shows.
     shows_nan = value.is_cpu and not _exports
     if shows_nan and not is_dynamo_compiling() and is_plain(locations):
         # A square overflows well before a location does when it is scaled to pixels.
         if not (2 * torch.linalg.vector_norm(locations.detach())).isfinite():
-            return None
+            return _leave("a location was NaN, infinite or huge")
         shows_nan = False
     try:
         result = deformable_attention(value, sizes, locations, weights, points=points)
     except (TypeError, ValueError):
-        return None
+        return _leave(UNUSUAL)
+    tally.count(NAME)
     if shows_nan:
         nan_or_zero = _nan_if_overflowing(locations, sizes, points).to(result.dtype)
         result = (result.unflatten(2, value.shape[2:]) + nan_or_zero).flatten(2)
@@ -109,27 +120,29 @@ def _nan_if_overflowing(locations: Tensor, sizes: Any, points: Sequence[int] | N
     return (torch.cat(pixels, 3) * 0).sum(3, keepdim=True)
 
 
-def _may_fuse(value: Tensor, locations: Tensor) -> bool:
-    if not is_ours(value, locations) or not has_fast_kernels("cpu" if value.is_cpu else "cuda"):
-        return False
+def _why_not_fuse(value: Tensor, locations: Tensor) -> str | None:
+    if reason := why_not_ours(value, locations):
+        return reason
+    if not has_fast_kernels("cpu" if value.is_cpu else "cuda"):
+        return NO_KERNELS
     # A checkpoint may be recomputed after the patch ends, and must then save the same tensors.
-    return is_dynamo_compiling() or not in_checkpoint()
+    return "it ran inside a checkpoint" if not is_dynamo_compiling() and in_checkpoint() else None
+
+
+def _leave(reason: str) -> Any:
+    tally.count(NAME, reason)
 
 
 def _gives_our_result(function: Callable[..., Tensor], stand_in: FunctionType) -> bool:
     names = list(inspect.signature(stand_in).parameters)
 
-    def numbers(*shape: int) -> Tensor:
-        steps = torch.arange(torch.Size(shape).numel(), dtype=torch.float64, device="cpu")
-        return steps.square().sin().view(shape) * 0.7 + 0.5  # some locations are outside
-
     sizes, axes = [(3, 4), (2, 1)], (5,) if "num_points_list" in names else (2, 3)
     call = {
-        "value": numbers(2, 14, 2, 3),
+        "value": proof_numbers(2, 14, 2, 3),
         "value_spatial_shapes": torch.tensor(sizes, device="cpu"),
         "value_spatial_shapes_list": sizes,
-        "sampling_locations": numbers(2, 4, 2, *axes, 2),
-        "attention_weights": numbers(2, 4, 2, *axes),
+        "sampling_locations": proof_numbers(2, 4, 2, *axes, 2),
+        "attention_weights": proof_numbers(2, 4, 2, *axes),
         "num_points_list": [2, 3],
         "method": "default",
     }

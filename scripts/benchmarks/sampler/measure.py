@@ -77,13 +77,13 @@ def at_drawn_sizes(workload: Workload, pass_: str, settings: Settings) -> Record
         {"shape": each.shape, "points": each.points, "speedup": record.get("speedup")}
         for each, record in zip(workloads, records, strict=True)
     ]
-    return {**_mean(records), "draws": draws}
+    return {**mean_of(records), "draws": draws}
 
 
-def _mean(values: Sequence[Any]) -> Any:
+def mean_of(values: Sequence[Any]) -> Any:
     if isinstance(values[0], dict):
         shared = [key for key in values[0] if all(key in each for each in values)]
-        return {key: _mean([each[key] for each in values]) for key in shared}
+        return {key: mean_of([each[key] for each in values]) for key in shared}
     return statistics.geometric_mean(values) if min(values) > 0 else statistics.fmean(values)
 
 

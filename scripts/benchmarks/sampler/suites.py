@@ -19,6 +19,7 @@ from scripts.benchmarks.sampler.measure import (
     against_tenfold_points,
     at_drawn_sizes,
 )
+from scripts.benchmarks.sampler.recipes import RECIPES, Recipe, against_peer_at_drawn_sizes
 from scripts.benchmarks.sampler.resampling import JOBS, Job, against_other_libraries
 from scripts.benchmarks.sampler.training import TRAININGS, Training, with_and_without_patch
 from scripts.benchmarks.sampler.weighted import ATTENTIONS, CORRELATIONS, Model, against_plain_torch
@@ -32,7 +33,7 @@ SWEEP_MAX_OUTPUT = 2**24  # elements
 
 @dataclass(frozen=True)
 class Suite:
-    cases: Sequence[Workload | Training | Deployment | Job | Model]
+    cases: Sequence[Workload | Training | Deployment | Job | Model | Recipe]
     measure: Callable[[Any, str, Settings], Record] = against_peers
     passes: tuple[str, ...] = ("forward", "both")
     seconds: float = 1.5
@@ -72,6 +73,9 @@ def suites(device: str) -> dict[str, Suite]:
         "training": Suite(TRAININGS, with_and_without_patch, passes=("both",), seconds=5),
         "attention": Suite(ATTENTIONS, against_plain_torch, memory=True),
         "correlation": Suite(CORRELATIONS, against_plain_torch, memory=True),
+        "recipes": Suite(
+            RECIPES if device == "cpu" else [], against_peer_at_drawn_sizes, seconds=1
+        ),
         "resample": Suite(
             JOBS if device == "cpu" else [], against_other_libraries, passes=("forward",)
         ),

@@ -117,9 +117,20 @@ def _deformable_detr(device: str) -> Problem:
     return model.parameters(), lambda: model(pixel_values=images, labels=labels).loss
 
 
+def _video_restoration(device: str) -> Problem:
+    from scripts.benchmarks.sampler.video_network import VideoNetwork
+
+    model = VideoNetwork().to(device)
+    frames = F.interpolate(torch.rand(5, 3, 8, 8, device=device), (64, 64), mode="bicubic")
+    flows = F.interpolate(2 * torch.randn(5, 2, 3, 3, device=device), (64, 64), mode="bicubic")
+    sharp = F.interpolate(frames, scale_factor=4, mode="bicubic")
+    return model.parameters(), lambda: F.l1_loss(model(frames, flows), sharp)
+
+
 TRAININGS = [
     Training("monai-warp", partial(_monai, integrate=False), learning_rate=0.1),
     Training("monai-dvf2ddf", partial(_monai, integrate=True), learning_rate=0.1),
     Training("kornia-warp", _kornia, learning_rate=0.1),
+    Training("basicvsr++", _video_restoration, learning_rate=1e-4),
     Training("deformable-detr", _deformable_detr, learning_rate=1e-5),
 ]

@@ -44,7 +44,7 @@ def against_plain_torch(model: Model, pass_: str, settings: Settings) -> Record:
 
     names = ["output", *(f"gradient for {name}" for name in inputs)]
     for name, ours, expected in zip(names, run(forms[OURS]), run(forms["torch"]), strict=False):
-        jumps = name.endswith("locations")
+        jumps = name.endswith(("locations", "offset", "flow"))
         norm, tolerance = (
             (2, TOLERANCE_ACROSS_JUMPS) if jumps else (math.inf, TOLERANCE[ours.dtype])
         )

@@ -6,6 +6,7 @@ Looking first would make a GPU wait, so the Triton kernels follow torch's rules 
 """
 
 import math
+import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ from torch_ext.kernels.backend import Backend, Launcher
 from torch_ext.kernels.fallback import aten
 
 CUDNN_CHANNELS = 1024
+
+last_pull = threading.local()  # `was_torchs` tells the patch's tally of a call that was handed on
 
 
 def like_torch(backend: Backend, spec: Spec, image: Operand, grid: Operand) -> Backend:
@@ -43,6 +46,7 @@ class LookingFirst(NamedTuple):
         def launch(image: Tensor, grid: Tensor, samples: Tensor) -> None:
             if _is_ordinary(grid):
                 return fast(image, grid, samples)
+            last_pull.was_torchs = True
             aten.pull(spec, image, grid, samples)
 
         return launch

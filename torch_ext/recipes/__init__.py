@@ -1,0 +1,1 @@
+"""Functions that are built from the operations alone, so they need no kernel of their own."""
