@@ -59,8 +59,8 @@ add_library(gridwarp_core STATIC api.cpp driver/check.cpp driver/coordinates.cpp
             driver/isa.cpp driver/plan.cpp driver/prefilter.cpp driver/run.cpp driver/slopes.cpp
             driver/strategy.cpp driver/subsamples.cpp driver/worker.cpp modes.inc)
 target_include_directories(gridwarp_core PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_sources(gridwarp_core PRIVATE fused.cpp driver/fused/check.cpp driver/fused/job.cpp
-               driver/fused/run.cpp)
+target_sources(gridwarp_core PRIVATE fused.cpp driver/fused/check.cpp driver/fused/cost_volume.cpp
+               driver/fused/job.cpp driver/fused/run.cpp)
 
 # Builds the kernels in the namespace `name`. Further arguments are compiler flags.
 function(add_kernels name vector_bytes index)

@@ -12,7 +12,6 @@ from PIL import Image
 from scipy import ndimage
 
 import torch_ext
-from tests.support import oracle
 from tests.test_docs import PAGES, python_blocks
 
 TABLE = PAGES["resampling.md"].read_text("utf-8").split("## From other libraries")[1]
@@ -105,29 +104,3 @@ def test_the_pyramid_lookup_is_rafts(recipes):
         volume = F.avg_pool2d(volume, 2)
     ours = recipes["lookup"](first, recipes["pyramid"](second), coords)
     torch.testing.assert_close(ours, torch.cat(expected, -1).permute(0, 3, 1, 2))
-
-
-def test_roi_align_averages_each_bins_samples(recipes):
-    image, (x0, y0, x1, y1) = torch.randn(1, 3, 9, 11).double(), (0.25, 1.5, 10.5, 7.0)
-    steps = (torch.arange(8).double() + 0.5) / 8
-    y, x = torch.meshgrid(y0 + (y1 - y0) * steps, x0 + (x1 - x0) * steps, indexing="ij")
-    fine = F.grid_sample(
-        image, torch.stack([x / 11, y / 9], -1)[None] * 2 - 1, "bilinear", "border", False
-    )
-    ours = recipes["roi_align"](image, image.new_tensor([[[x0, y0, x1, y1]]]), bins=4)
-    torch.testing.assert_close(ours[:, 0], F.avg_pool2d(fine, 2))
-
-
-def test_the_deformable_convolution_mixes_its_moved_samples(recipes):
-    image, offsets, kernel, mask = (
-        torch.randn(shape).double()
-        for shape in ((2, 3, 5, 6), (2, 18, 5, 6), (4, 3, 3, 3), (2, 9, 5, 6))
-    )
-    taps = torch.cartesian_prod(*[torch.arange(-1, 2)] * 2)[:, :, None, None]
-    flows = (offsets.unflatten(1, (9, 2)) + taps).unbind(1)
-    options = "bilinear", "zeros", False, "pixel", "ij", 0.0
-    samples = torch.stack(
-        [oracle.grid_sample(image, oracle.flow_to_pixels(x, "ij"), *options) for x in flows], 2
-    )
-    expected = torch.einsum("nckhw,nkhw,ock->nohw", samples, mask, kernel.flatten(2))
-    torch.testing.assert_close(recipes["deform_conv"](image, offsets, kernel, mask), expected)

@@ -287,4 +287,6 @@ def same_shape(shape: Sequence[int], wanted: Sequence[int]) -> bool:
 
 
 def show(shape: Sequence[Any]) -> str:
+    if torch.compiler.is_dynamo_compiling():  # it cannot print a size that may vary
+        return "(...)"
     return f"({', '.join(map(str, shape))})"

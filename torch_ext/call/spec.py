@@ -138,6 +138,12 @@ class Spec(NamedTuple):
         return f"{text} supersample={_joined(self.supersample)}" if self.supersample else text
 
 
+def pixel_spec(mode: str, rank: int, channels_last: bool = False) -> Spec:
+    """For coordinates in pixels and in the order of the axes, with zeros outside."""
+    paddings: Any = ("constant",) * rank
+    return Spec(mode, paddings, False, "pixel", "ij", 0.0, (0,) * rank, channels_last)
+
+
 def _joined(values: Sequence[Any]) -> str:
     return ",".join(map(str, values))
 

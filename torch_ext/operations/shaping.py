@@ -23,9 +23,11 @@ def by_channel(spec: Spec, prepare: Callable[[Spec], Run]) -> Run:
 
 
 def in_layout(samples: Tensor, spec: Spec) -> Tensor:
-    if spec.channels_last:
-        return samples.movedim(1, -1).contiguous().movedim(-1, 1)
-    return samples.contiguous()
+    return channels_last(samples) if spec.channels_last else samples.contiguous()
+
+
+def channels_last(tensor: Tensor) -> Tensor:
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
 def batch_expander(*operands: Operand) -> Callable[..., Sequence[Tensor]]:

@@ -21,7 +21,8 @@ def _request(values: Tensor, grid: Tensor, size: Sequence[int], *options: Any) -
 
 
 def _along_flow(input: Tensor, flow: Tensor, order: Any) -> Request:
-    return _OPERATION, (input, flow, (), "bilinear", ("zeros",), True, "flow", check_order(order))
+    options = "bilinear", ("zeros",), True, "flow", check_order(order)
+    return _OPERATION, (input, flow, tuple(input.shape[2:]), *options)
 
 
 SPLAT = Entry("splat", _request, "values", "grid")
@@ -30,8 +31,8 @@ FORWARD_WARP = Entry("forward_warp", _along_flow, "input", "flow")
 
 def _prepare(bind: Bind, values: Operand, grid: Operand, size: Sequence[int], *rest: Any) -> Run:
     options = Options._make((*rest, 0, ()))  # with no fill, and no supersampling
-    if is_flow := SOURCES[options.coords].components_first:  # the result has the values' size
-        axes, size = (0, *range(2, len(grid.shape)), 1), values.shape[2:]
+    if is_flow := SOURCES[options.coords].components_first:
+        axes = 0, *range(2, len(grid.shape)), 1
         shape, strides = (tuple(each[axis] for axis in axes) for each in grid[:2])
         grid = grid._replace(shape=shape, strides=strides)
     spec, shared_values = check_splat(values, grid, as_ints(size), options)

@@ -5,6 +5,7 @@ spreads depends on the order of the work, so they hand tensors that are not fini
 As ops they can look at those values in a compiled graph too.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from torch_ext.patching import tally
 from torch_ext.recipes import pooling as forms
 from torch_ext.recipes.bins import Pooling
 from torch_ext.recipes.columns import Convolution, Steps, Tensors
-from torch_ext.recipes.precision import without_autocast
+from torch_ext.recipes.floats import without_autocast
 from torch_ext.recipes.roi_align import check_indices
 
 DEFORM_CONV, ROI_ALIGN = "torchvision's deform_conv2d", "torchvision's roi_align"
@@ -98,11 +99,14 @@ _convolve_backward.register_fake(
 def pool(
     input: Tensor, boxes: Tensor, bins: list[int], scale: float, ratio: int, aligned: bool
 ) -> Tensor:
+    """`(K, C, bins)`."""
     check_indices(boxes, len(input))  # torchvision would read outside the input
     reason = _why_not_pool(input, boxes, ratio, aligned)
     tally.count(ROI_ALIGN, reason)
     if reason:
-        return torch.ops.torchvision.roi_align(input, boxes, scale, *bins, ratio, aligned)
+        return torch.ops.torchvision.roi_align(input, boxes, scale, *bins, ratio, aligned).flatten(
+            2
+        )
     return forms.in_pieces(input, boxes, Pooling(bins, scale, ratio, aligned))
 
 
@@ -122,6 +126,7 @@ def _pool_backward(
 
 def their_adjoint(grad: Tensor, boxes: Tensor, shape: Any, pooling: Pooling) -> Tensor:
     bins, scale, *others = pooling
+    grad = grad.unflatten(2, bins)
     return torch.ops.torchvision._roi_align_backward(grad, boxes, scale, *bins, *shape, *others)
 
 
@@ -144,5 +149,7 @@ def _pooling_rule(ctx: Any, grad: Tensor) -> Any:
 
 
 pool.register_autograd(_pooling_rule, setup_context=_save_boxes)
-pool.register_fake(lambda x, boxes, bins, *_: x.new_empty(boxes.shape[0], x.shape[1], *bins))
+pool.register_fake(
+    lambda x, boxes, bins, *_: x.new_empty(boxes.shape[0], x.shape[1], math.prod(bins))
+)
 _pool_backward.register_fake(lambda grad, boxes, shape, *_: grad.new_empty(shape))

@@ -20,7 +20,7 @@ from torch_ext.recipes import pooling as forms
 from torch_ext.recipes.bins import Pooling
 from torch_ext.recipes.columns import Tensors
 from torch_ext.recipes.deform_conv import check_convolution, deform_conv
-from torch_ext.recipes.precision import under_autocast, wide
+from torch_ext.recipes.floats import under_autocast, wide
 from torch_ext.recipes.roi_align import check_pooling
 
 
@@ -52,7 +52,7 @@ def roi_align(
 def _gridwarp_deform_conv(input: Any, offset: Any, weight: Any, bias: Any, *rest: Any) -> Any:
     *options, mask = rest
     tensors = Tensors(input, offset, weight, bias, mask)
-    if reason := _why_not(input, list(tensors.present().values()), options):
+    if reason := _why_not(input, list(tensors.present().values()), options, autocasts=False):
         return tally.count(kernels.DEFORM_CONV, reason)
     try:
         stride, padding, dilation = check_convolution(tensors, *options)
@@ -66,21 +66,26 @@ def _gridwarp_deform_conv(input: Any, offset: Any, weight: Any, bias: Any, *rest
         input.new_zeros(weight.shape[0]) if bias is None else bias,
     ]
     steps = [*stride, *padding, *dilation]
-    return kernels.convolve([wide(x) for x in operands], steps, mask is not None).to(input.dtype)
+    return kernels.convolve(operands, steps, mask is not None)
 
 
 def _gridwarp_roi_align(input: Any, boxes: Any, output_size: Any, *options: Any) -> Any:
     listed = list(boxes) if isinstance(boxes, (list, tuple)) else [boxes]
-    if reason := _why_not(input, [input, *listed], [output_size]):
+    if reason := _why_not(input, [input, *listed], [output_size], autocasts=True):
         return tally.count(kernels.ROI_ALIGN, reason)
     try:
         rows, (bins, *pooling) = check_pooling(input, boxes, output_size, *options)
     except (TypeError, ValueError):
         return tally.count(kernels.ROI_ALIGN, UNUSUAL)
-    return kernels.pool(wide(input), wide(rows), list(bins), *pooling).to(input.dtype)
+    return (
+        kernels.pool(wide(input), wide(rows), list(bins), *pooling)
+        .unflatten(2, bins)
+        .to(input.dtype)
+    )
 
 
-def _why_not(input: Any, tensors: list[Any], pairs: list[Any]) -> str | None:
+def _why_not(input: Any, tensors: list[Any], pairs: list[Any], autocasts: bool) -> str | None:
+    """`autocasts` tells whether torchvision's operator widens halves under the CPU's autocast."""
     for each in tensors:
         if reason := why_not_ours(input, each):
             return reason
@@ -91,7 +96,7 @@ def _why_not(input: Any, tensors: list[Any], pairs: list[Any]) -> str | None:
     if not input.is_cpu:
         return "our kernels have not been timed against torchvision's on CUDA"
     types = {x.dtype for x in tensors}
-    if under_autocast(input):
+    if autocasts and under_autocast(input):
         types = {torch.float32 if x in (torch.float16, torch.bfloat16) else x for x in types}
     if types not in ({torch.float32}, {torch.float64}):
         return "its tensors were not all float32 or all float64"
@@ -122,7 +127,7 @@ def _pools_as_we_do(function: Callable[..., Tensor], _: Any) -> bool:
         pooling = Pooling((2, 3), 0.5, ratio, aligned)
         result = forms.in_pieces(input, boxes, pooling)
         backward = result, boxes, input.shape, pooling
-        theirs = function(input, boxes, *pooling), kernels.their_adjoint(*backward)
+        theirs = function(input, boxes, *pooling).flatten(2), kernels.their_adjoint(*backward)
         if not _agree((result, forms.adjoint(*backward)), theirs):
             return False
     return True

@@ -50,7 +50,7 @@ def adaptive_pixels(start: Tensor, step: Tensor, bins: int, size: int, width: in
     made, so the work for a huge box is bounded.
     """
     edges, step = _edges(start, step, bins)
-    count = step.detach().ceil().clamp(min=1)
+    count = _sample_count(step)
     gap = (step.detach() / count).clamp(min=0.5)  # a lone sample's does not matter
     skipped = ((-2 - edges.detach()) / gap - 1).floor().clamp(min=0)
     index = skipped + _counting(width - 1 if width < size else 2 * size + 8, start)
@@ -65,7 +65,7 @@ def adaptive_pixels(start: Tensor, step: Tensor, bins: int, size: int, width: in
 
 def adaptive_width(step: Tensor, size: int) -> Tensor:
     """The most pixels under one bin of each box."""
-    return (step.detach().nan_to_num(0).ceil().clamp(min=1) + 1).clamp(max=size).long()
+    return (_sample_count(step) + 1).clamp(max=size).long()
 
 
 def on_pixels(samples: Taps, size: int) -> Taps:
@@ -88,6 +88,10 @@ def combined(axes: Sequence[Taps]) -> tuple[Tensor, Tensor]:
     grid = torch.stack([each.expand_as(weights) for each in places])
     grid = grid.flatten(2 + rank).flatten(2, 1 + rank).permute(1, 2, 3, 0)
     return grid, weights.flatten(1 + rank).flatten(1, rank)
+
+
+def _sample_count(step: Tensor) -> Tensor:
+    return step.detach().nan_to_num(0).ceil().clamp(min=1)
 
 
 def _edges(start: Tensor, step: Tensor, bins: int) -> tuple[Tensor, Tensor]:

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_ext.call.spec import Spec, widened
+from torch_ext.call.arguments import show
+from torch_ext.call.spec import pixel_spec, widened
 from torch_ext.functional import grid_sample
 from torch_ext.operations.pull_push_slope import pull, pull_backward
+from torch_ext.operations.shaping import channels_last
 
 # The samples in a piece, unless one tap of one image has more. A GPU wants few launches.
 CPU_PIECE, GPU_PIECE = 2**20, 2**28
@@ -40,7 +42,8 @@ class Steps(NamedTuple):
         return [(n + 2 * pad - gap * (k - 1) - 1) // step + 1 for n, k, step, pad, gap in axes]
 
     def __str__(self) -> str:
-        return f"stride={self.stride}, padding={self.padding}, dilation={self.dilation}"
+        stride, padding, dilation = map(show, self)
+        return f"stride={stride}, padding={padding}, dilation={dilation}"
 
 
 class Convolution:
@@ -94,10 +97,12 @@ class Convolution:
         """For each of the tensors, from the result's."""
         likes: Any = self.tensors.input, self.offset, self.weight, self.tensors.bias, self.mask
         of: Any = Tensors._make(
-            grad.new_zeros(like.shape, dtype=widened(like.dtype)) if want else None
+            grad.new_empty(like.shape, dtype=widened(like.dtype)) if want else None
             for like, want in zip(likes, wanted, strict=True)
         )
         grad = grad.to(self.dtype).reshape(self.batch, *self.weight.shape[:2], self.points)
+        if of.weight is not None:
+            of.weight.zero_()
         if of.bias is not None:
             of.bias.copy_(grad.sum((0, 3)).flatten())
         for entries, image in self._images():
@@ -113,23 +118,25 @@ class Convolution:
     def _add_piece(self, of: Any, grad: Tensor, image: Tensor, entries: slice, taps: slice) -> Any:
         """Writes a piece's part of the gradients, but returns that of the image."""
         grid, wanted = self._grid(entries, taps), (of.input is not None, of.offset is not None)
+        # In this order at most two tensors of the samples' size are held, so memory is reused.
         if of.weight is not None or of.mask is not None:
             samples = self._pull(image, grid)
+        if of.weight is not None:
+            scaled = samples if self.mask is None else samples * self._scales(entries, taps)
+            products = grad @ _side_by_side(self._by_group(scaled)).mT
+            of.weight[..., taps].add_(products.unflatten(2, (-1, grid.shape[1])))
+            del scaled
         if any(wanted) or of.mask is not None:
             of_samples = self._apart(self._weights(taps).mT @ grad)
             of_samples = of_samples.reshape(*image.shape[:2], *grid.shape[1:3])
         if of.mask is not None:
-            of.mask[entries, :, taps] = self._by_entry((of_samples * samples).sum(1))
-        if of.weight is not None:
-            if self.mask is not None:
-                samples *= self._scales(entries, taps)
-            products = grad @ _side_by_side(self._by_group(samples)).mT
-            of.weight[..., taps].add_(products.unflatten(2, (-1, grid.shape[1])))
+            of.mask[entries, :, taps] = self._by_entry(samples.mul_(of_samples).sum(1))
+            del samples
         if not any(wanted):
             return None
         if self.mask is not None:
             of_samples *= self._scales(entries, taps)
-        spec = self._spec(channels_last=image.stride(1) == 1)
+        spec = pixel_spec("linear", self.rank, channels_last=image.stride(1) == 1)
         pushed, slopes = pull_backward(of_samples, wanted, image, grid, (), spec)
         if slopes is not None:
             of.offset[entries, :, taps] = self._by_entry(slopes.mT)
@@ -141,7 +148,7 @@ class Convolution:
         for first in range(0, self.batch, step):
             image = self._image(entries := slice(first, first + step))
             if image.shape[1] >= FEWEST_CHANNELS_LAST:
-                image = image.movedim(1, -1).contiguous().movedim(-1, 1)
+                image = channels_last(image)
             yield entries, image
 
     def _tap_ranges(self) -> list[slice]:
@@ -169,11 +176,7 @@ class Convolution:
 
     def _pull(self, image: Tensor, grid: Tensor) -> Tensor:
         """`(n * G, C / G, k, P)` in planes, which `grid_sample` does not give from any layout."""
-        return pull(image, grid, tuple(grid.shape[1:3]), self._spec(channels_last=False))
-
-    def _spec(self, channels_last: bool) -> Spec:
-        paddings: Any = ("constant",) * self.rank
-        return Spec("linear", paddings, False, "pixel", "ij", 0.0, (0,) * self.rank, channels_last)
+        return pull(image, grid, tuple(grid.shape[1:3]), pixel_spec("linear", self.rank))
 
     def _by_group(self, samples: Tensor) -> Tensor:
         """`(n, g, C / g * k, P)`."""

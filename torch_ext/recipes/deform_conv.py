@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_ext.call.arguments import check_floats, check_image, check_shape, check_tensors, show
+from torch_ext.call.arguments import check_image, check_shape, show
 from torch_ext.call.options import check_per_axis
 from torch_ext.call.shapes import known
 from torch_ext.call.spec import Operand
 from torch_ext.dispatch.autograd import check_memory
-from torch_ext.dispatch.torch_private import are_plain, profiled, tracer_paused
+from torch_ext.dispatch.torch_private import are_plain, profiled
 from torch_ext.recipes.columns import Convolution, Steps, Tensors
-from torch_ext.recipes.precision import under_autocast, wide, without_autocast
+from torch_ext.recipes.floats import float_operands, under_autocast, wide, without_autocast
 
 Counts = int | Sequence[int]
 
@@ -63,14 +63,13 @@ class _KeepingInputs(torch.autograd.Function):
     def forward(ctx: Any, steps: Steps, *operands: Any) -> Tensor:
         ctx.steps, tensors = steps, Tensors(*operands)
         ctx.save_for_backward(*tensors)
-        _check_memory(tensors)
         with without_autocast(tensors.input):
             return Convolution(tensors, steps).in_pieces()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:  # type: ignore[override]
         tensors, wanted = Tensors(*ctx.saved_tensors), ctx.needs_input_grad[1:]
-        _check_memory(tensors)
+        check_memory(Tensors._fields, tensors)
         with without_autocast(grad):
             if not (records := torch.is_grad_enabled()) and are_plain(grad):
                 return None, *Convolution(tensors, ctx.steps).gradients(grad, wanted)
@@ -83,17 +82,11 @@ class _KeepingInputs(torch.autograd.Function):
         return None, *(next(found) if want else None for want in wanted)
 
 
-def _check_memory(tensors: Tensors) -> None:
-    present = tensors.present()
-    check_memory(list(present), list(present.values()))
-
-
 def check_convolution(tensors: Tensors, stride: Any, padding: Any, dilation: Any) -> Steps:
     input, offset, weight, *_ = tensors
-    check_tensors(**{"input": input, "offset": offset, "weight": weight} | tensors.present())
-    with tracer_paused():
-        operands = {name: Operand.of(each) for name, each in tensors.present().items()}
-    check_floats(**operands)
+    operands = float_operands(
+        **{"input": input, "offset": offset, "weight": weight} | tensors.present()
+    )
     rank = check_image(operands["input"].shape)
     steps = Steps(
         check_per_axis("stride", stride, rank, least=1),
@@ -136,7 +129,7 @@ def _check_shapes(
     if any(known(length < 1) for length in out):
         raise ValueError(f"the dilated kernel must fit the padded input {reason}, got {steps}")
     reason += f" under {steps}"
-    check_shape("offset", offset, (batch, f"G * {taps * len(sizes)}", *out), reason)
+    check_shape("offset", offset, (batch, "G * K * D", *out), reason)
     groups = offset.shape[1] // (taps * len(sizes))
     if groups == 0 or offset.shape[1] % (taps * len(sizes)) or channels % groups:
         raise ValueError(

@@ -4,19 +4,15 @@ import torch
 from torch import Tensor
 
 from torch_ext.call.arguments import (
-    check_floats,
     check_image,
     check_shape,
-    check_tensors,
     shared_batch,
     show,
 )
-from torch_ext.call.spec import Operand
 from torch_ext.dispatch.eager import call
 from torch_ext.dispatch.operation import is_autocast
-from torch_ext.dispatch.torch_private import tracer_paused
 from torch_ext.operations.splat import FORWARD_WARP
-from torch_ext.recipes.precision import wide
+from torch_ext.recipes.floats import float_operands, wide
 
 EPSILON = 1e-7
 
@@ -66,10 +62,7 @@ def _reciprocal(x: Tensor) -> Tensor:
 
 
 def _check(**tensors: Tensor) -> None:
-    check_tensors(**tensors)
-    with tracer_paused():
-        operands = {name: Operand.of(each) for name, each in tensors.items()}
-    check_floats(**operands)
+    operands = float_operands(**tensors)
     shape = operands["input"].shape
     for name, channels in (("flow", check_image(shape)), ("weights", 1)):
         if name in operands:

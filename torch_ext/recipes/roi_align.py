@@ -9,20 +9,19 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from torch_ext.call.arguments import check_floats, check_image, check_shape, check_tensors, show
+from torch_ext.call.arguments import check_image, check_shape, show
 from torch_ext.call.options import check_per_axis
-from torch_ext.call.spec import Operand, widened
+from torch_ext.call.spec import widened
 from torch_ext.dispatch.autograd import check_memory, needs_gradient
 from torch_ext.dispatch.torch_private import (
     are_plain,
     assert_later,
     is_plain,
     profiled,
-    tracer_paused,
 )
 from torch_ext.recipes import pooling as forms
 from torch_ext.recipes.bins import Pooling
-from torch_ext.recipes.precision import wide
+from torch_ext.recipes.floats import float_operands, wide
 
 Boxes = Tensor | Sequence[Tensor]
 
@@ -56,13 +55,11 @@ def roi_align(
     rows, pooling = check_pooling(input, boxes, output_size, spatial_scale, sampling_ratio, aligned)
     pixels, rows = wide(input), rows.to(torch.promote_types(rows.dtype, widened(input.dtype)))
     if are_plain(pixels, rows) or not pooling.ratio:
-        return _reading_boxes(pixels, rows, pooling).to(input.dtype)
-    if is_dynamo_compiling() and not torch.compiler.is_exporting():
-        in_range = forms.names_an_image(rows[:, 0], input.shape[0]).all()
-        assert_later(in_range, "boxes must begin with an index into the input's batch")
-    elif not is_dynamo_compiling() and is_plain(rows) and not torch.jit.is_tracing():
-        check_indices(rows, len(input))
-    return forms.whole(pixels, rows, pooling).to(input.dtype)
+        means = _reading_boxes(pixels, rows, pooling)
+    else:
+        _check_indices_if_possible(rows, input.shape[0])
+        means = forms.whole(pixels, rows, pooling)
+    return means.reshape(*means.shape[:2], *pooling.bins).to(input.dtype)
 
 
 def _reading_boxes(input: Tensor, boxes: Tensor, pooling: Pooling) -> Tensor:
@@ -98,17 +95,13 @@ def check_pooling(
     input: Tensor, boxes: Any, output_size: Any, scale: Any, ratio: Any, aligned: Any
 ) -> tuple[Tensor, Pooling]:
     """Returns the boxes as one tensor."""
-    check_tensors(input=input)
     is_list = isinstance(boxes, (list, tuple))
     named = {f"boxes[{i}]": x for i, x in enumerate(boxes)} if is_list else {"boxes": boxes}
-    check_tensors(**named)
-    with tracer_paused():
-        image, operands = Operand.of(input), {name: Operand.of(x) for name, x in named.items()}
-    check_floats(input=image, **operands)
+    operands = float_operands(input=input, **named)
+    image = operands.pop("input")
     rank, reason = check_image(image.shape), f"for input {show(image.shape)}"
     for name, each in operands.items():
         check_shape(name, each, ("K", 2 * rank + (not is_list)), reason)
-    check_memory(["input", *named], [input, *named.values()])
     if is_list and len(boxes) > image.shape[0]:
         raise ValueError(f"boxes must have a tensor per image {reason}, got {len(boxes)} tensors")
 
@@ -126,6 +119,16 @@ def check_pooling(
 def _joined(boxes: Sequence[Tensor], input: Tensor) -> Tensor:
     rows = [torch.cat([torch.full_like(x[:, :1], i), x], 1) for i, x in enumerate(map(wide, boxes))]
     return torch.cat(rows) if rows else input.new_zeros(0, 2 * input.dim() - 3)
+
+
+def _check_indices_if_possible(boxes: Tensor, batch: int) -> None:
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+        return
+    if is_dynamo_compiling():
+        in_range = forms.names_an_image(boxes[:, 0], batch).all()
+        assert_later(in_range, "boxes must begin with an index into the input's batch")
+    elif is_plain(boxes):
+        check_indices(boxes, batch)
 
 
 def check_indices(boxes: Tensor, batch: int) -> None:

@@ -96,4 +96,8 @@ Job make_job(const FusedCall& call);
 
 void run_job(const Job& job, const FusedPlan::Data& data, Executor& executor);
 
+// Whether this is a correlation with zeros outside, whose centres are the queries' own pixels.
+bool is_cost_volume(const Job& job, const FusedPlan::Data& data);
+void run_cost_volume(const Job& job, const FusedPlan::Data& data, Executor& executor);
+
 }  // namespace gridwarp

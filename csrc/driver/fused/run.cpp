@@ -170,11 +170,7 @@ class Runner {
   // Calls work(team) once for each rank.
   template <class Work>
   void phase(Work work) const {
-    auto task = [&](int rank) { work(Team{rank, threads_}); };
-    if (threads_ == 1) return task(0);
-    using Call = decltype(task);
-    executor_.for_each([](void* context, size_t rank) { (*static_cast<Call*>(context))(rank); },
-                       &task);
+    run_phase(executor_, threads_, [&](int rank) { work(Team{rank, threads_}); });
   }
 
   // Allocates before the tasks start, since they have no way to report a failure.
@@ -278,6 +274,7 @@ void run_job(const Job& job, const FusedPlan::Data& data, Executor& executor) {
   for (int role = IMAGE_GRAD; role < ROLES; ++role) {
     if (const Field& field = job.fields[role]) prefer_huge_pages(data[field.slot], field.bytes);
   }
+  if (is_cost_volume(job, data)) return run_cost_volume(job, data, executor);
   (job.sum == Dtype::float64 ? run_in<double> : run_in<float>)(job, data, executor);
 }
 

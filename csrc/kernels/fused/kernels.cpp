@@ -2,6 +2,7 @@
 #include "kernels/units.h"
 #include "lists.h"
 #include "points.h"
+#include "rows.h"
 #include "windows.h"
 
 namespace gridwarp::GRIDWARP_ISA {
@@ -62,6 +63,8 @@ PointKernels choose_points(int rank, int taps_per_axis, Dtype coordinate, Dtype 
 extern const FusedIsa fused_isa = {choose_lists,
                                    choose_points,
                                    {filter_rows<float, false>, filter_rows<double, false>},
-                                   {filter_rows<float, true>, filter_rows<double, true>}};
+                                   {filter_rows<float, true>, filter_rows<double, true>},
+                                   {dot_rows<float>, dot_rows<double>},
+                                   {weigh_rows<float>, weigh_rows<double>}};
 
 }  // namespace gridwarp::GRIDWARP_ISA

@@ -62,6 +62,18 @@ struct RowFilter {
   const void *low, *high;
 };
 
+// A row of queries that each look around their own pixel. Each array is rows of `pitch` entries.
+struct RowWindow {
+  int64_t width, channels, pitch;
+  int64_t line_count, shifts;  // the rows under a window, and its offsets along each
+  const void** lines;          // [channel][x] for each, from the first query's first offset on
+  void* own;                   // [channel][x]
+  void* shares;                // [line][shift][x]
+};
+
+// The kernels on such rows take whole blocks of this many shifts, or of one fewer channels.
+constexpr int ROW_BLOCK = 9;
+
 struct Weigher {
   void (*each)(const Pixels&, const Lists&, const Vectors&);
   // For MAX_SHARERS queries that have one offset per tap between them. Null unless channels are
@@ -93,6 +105,8 @@ struct FusedIsa {
   // For float and for double: `narrow` takes one from the length, and `widen` is its adjoint.
   void (*narrow[2])(const RowFilter&, const void* from, void* to);
   void (*widen[2])(const RowFilter&, const void* from, void* to);
+  void (*dot_rows[2])(const RowWindow&);    // writes the shares
+  void (*weigh_rows[2])(const RowWindow&);  // writes `own`
 };
 
 }  // namespace gridwarp

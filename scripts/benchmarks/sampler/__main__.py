@@ -16,7 +16,7 @@ SUITES = {
     "memory": "peak and scratch memory on the nine rows",
     "sweep": "1 to 512 channels, odd sizes, sparse to dense points, both layouts",
     "deterministic": "our backward under torch.use_deterministic_algorithms, against without",
-    "training": "a step of MONAI, kornia, Deformable DETR and a video net, with and without patch()",
+    "training": "MONAI, kornia, Deformable DETR and BasicVSR++ steps, with and without patch()",
     "attention": "deformable attention, against its form in plain torch, with peak memory",
     "correlation": "RAFT's 12 lookups, against the volume of all pairs, with peak memory",
     "recipes": "torchvision's two layers under patch(), forward warping and a cost volume",

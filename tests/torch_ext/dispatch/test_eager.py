@@ -63,6 +63,7 @@ FUNCTIONS = {
         partial(torch_ext.correlate, radius=1),
         [(n, c, p), (n, c, h, w), (n, p, 2)],
     ),
+    "forward_warp": lambda n, c, h, w, p, q: (torch_ext.forward_warp, [(n, c, h, w), (n, 2, h, w)]),
     "spline_coefficients": lambda n, c, h, w, p, q: (torch_ext.spline_coefficients, [(n, c, h, w)]),
 }
 

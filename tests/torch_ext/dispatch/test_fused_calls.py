@@ -15,6 +15,12 @@ from torch_ext.dispatch import plans
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
+
+def in_boxes(numbers, image):
+    index, starts = numbers.split([1, 2], 1)
+    return torch.cat([index * image.shape[0], starts, starts + 2 * starts.flip(1)], 1)
+
+
 # Each call, and its tensors' shapes for a batch n and an image of h by w.
 CALLS = {
     "weights": (
@@ -60,6 +66,24 @@ CALLS = {
     "coefficients": (
         lambda image: spline_coefficients(image, ("reflection", "constant"), True, fill=2),
         lambda n, h, w: [(n, 2, h, w)],
+    ),
+    "cost volume": (
+        lambda queries, image: correlate(queries, image, None, (2, 1)),
+        lambda n, h, w: [(n, 2, h, w), (n, 2, h, w)],
+    ),
+    "deform_conv": (
+        lambda image, offset, weight, bias, mask: torch_ext.deform_conv(
+            image, offset, weight, bias, 1, (0, 2), (1, 2), mask
+        ),
+        lambda n, h, w: [(n, 2, h, w), (n, 12, h, w), (2, 1, 1, 3), (2,), (n, 6, h, w)],
+    ),
+    "roi_align": (
+        lambda image, x: torch_ext.roi_align(image, in_boxes(x, image), (2, 3), 1.5, 2, True),
+        lambda n, h, w: [(n, 2, h, w), (h + w, 3)],
+    ),
+    "forward_warp": (
+        lambda image, flow, w: torch_ext.forward_warp(image, flow - 0.5, w, normalize=True),
+        lambda n, h, w: [(n, 2, h, w), (n, 2, h, w), (n, 1, h, w)],
     ),
     "flows": (
         lambda v: torch_ext.flow.jacobian_determinant(torch_ext.flow.integrate(v, 2)),
@@ -179,6 +203,19 @@ def test_meta_tensors(name):
     assert [each.shape for each in ours] == [each.shape for each in real]
 
 
+def test_an_adaptive_roi_align_has_two_orders_of_derivative_in_both_modes(device):
+    def call(image, numbers):
+        return torch_ext.roi_align(image, in_boxes(numbers, image), (1, 2), 1.5)
+
+    operands = tensors("roi_align", device)
+    options = {"fast_mode": True, "nondet_tol": 1e-12}
+    assert gradcheck(call, operands, check_forward_ad=True, **options)
+    assert gradgradcheck(call, operands, check_fwd_over_rev=True, **options)
+    assert gradgradcheck(lambda image: call(image, operands[1].detach()), operands[:1], **options)
+    expected = torch.autograd.functional.jacobian(call, operands)
+    torch.testing.assert_close(torch.func.jacrev(call, (0, 1))(*operands), expected)
+
+
 @pytest.mark.parametrize("name", ["weights", "attention", "correlation", "homography"])
 def test_the_backward_keeps_no_more_than_the_inputs(name, device):
     kept, operands = [], tensors(name, device, (2, 9, 11))
@@ -217,7 +254,7 @@ def test_freed_storage_is_refused(name, backend):
     first.untyped_storage().resize_(8)
     with pytest.raises(RuntimeError, match="its storage holds"):
         call(*operands)
-    if name not in ("coefficients",):
+    if name not in ("coefficients", "roi_align", "forward_warp"):
         with pytest.raises(RuntimeError, match="its storage holds"):
             result.sum().backward()
 

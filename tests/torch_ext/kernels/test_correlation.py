@@ -88,3 +88,31 @@ def test_a_centre_that_is_not_ordinary(padding, backend):
     expected = [0] + [8 * (padding == "border")] * (len(odd) - 1)
     assert (dots.cpu() == torch.tensor(expected)).all()
     assert all(each.isfinite().all() for each in torch.autograd.grad(dots.sum(), tensors))
+
+
+@pytest.mark.parametrize("seed", range(16))
+@quick.in_the_interpreter_only_if(lambda seed: seed in (0, 1))
+def test_without_centres_it_is_a_cost_volume(seed, backend):
+    lot, rank = random.Random(seed), 1 + seed % 3
+    sizes = [*(lot.choice([1, 3, 4]) for _ in range(rank - 1)), lot.choice([5, 13, 16, 35])]
+    radii = [*(lot.choice([0, 1, 3]) for _ in range(rank - 1)), lot.choice([0, 2, 4, 5])]
+    channels, batches = (
+        lot.choice([1, 3, 8, 19]),
+        [(2, 2), (2, 2), (1, 1), (1, 2), (2, 1)][seed % 5],
+    )
+    torch.manual_seed(seed)
+    dtype, order = FLOATS[seed % 4 if batches[0] == batches[1] else 2], ("xy", "ij")[seed % 2]
+    check_against(
+        lambda *x: correlate(*x, None, radii[:: -1 if order == "xy" else 1], order=order),
+        lambda *x: plain.cost_volume(*x, radii),
+        [
+            laid_out(torch.randn(n, channels, *sizes).to(dtype), lot.choice(LAYOUTS))
+            for n in batches
+        ],
+        backend,
+    )
+
+
+def test_a_cost_volume_needs_queries_of_the_inputs_size():
+    with pytest.raises(ValueError, match=r"without centres, queries must be \(N, 2, 4, 5\)"):
+        correlate(torch.ones(1, 2, 5, 4), torch.ones(1, 2, 4, 5), None, 1)

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.support import quick
+from tests.support.cases import FLOATS
 from tests.support.drawn import PADDINGS, assert_agrees, draw_layout, stretched
 from tests.support.drawn_fused import DRAWS, gradients_of, result_of
 from tests.support.native import ISAS, fresh_plans
@@ -20,12 +21,12 @@ from torch_ext.call.weighted import Level, Window
 from torch_ext.kernels import cpu
 
 
-def check(lot, kernel, options, inputs):
+def check(lot, kernel, options, inputs, wanted=None):
     torch.set_num_threads(1)
     with use_backend("reference"):
         result = result_of(kernel, options, inputs)
     grad = draw_layout(lot, torch.randn(result.shape).to(result.dtype))
-    wanted = lot.choice(((True,) * 3, [lot.random() < 0.5 for _ in range(3)]))
+    wanted = wanted or lot.choice(((True,) * 3, [lot.random() < 0.5 for _ in range(3)]))
 
     def gradients():
         found = gradients_of(kernel, options, inputs, grad, wanted)
@@ -98,6 +99,21 @@ def test_a_sum_of_many_points(queries):
         torch.testing.assert_close(
             *((x, *torch.autograd.grad(x.square().sum(), tensors)) for x in (sums, expected))
         )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_cost_volume_and_centres_that_are_almost_one(seed):
+    lot, rank = random.Random(seed), 1 + seed % 3
+    sizes = [*(lot.randint(1, 6) for _ in range(rank - 1)), lot.randint(12, 70)]
+    radius = (*(lot.randint(0, 2) for _ in range(rank - 1)), lot.choice([0, 1, 4, 5, 12]))
+    torch.manual_seed(seed)
+    queries, image = torch.randn(2, 2, lot.randint(1, 20), *sizes).to(lot.choice(FLOATS))
+    own = torch.stack(torch.meshgrid(*map(torch.arange, sizes), indexing="ij"), -1)
+    centres = own.view(1, -1, rank).repeat(2, 1, 1).float()
+    centres[-1, -1, lot.randrange(rank)] -= 0.5 * (seed % 4 == 3)
+    inputs = draw_layout(lot, queries.flatten(2)), draw_layout(lot, image), centres
+    spec = Spec("linear", ("constant",) * rank, True, "pixel", "ij", 0.0, (0,) * rank, False)
+    check(lot, "correlate", Window(radius, spec), inputs, wanted=(True, True, False))
 
 
 def test_a_nan_reaches_only_the_windows_that_hold_it():
