@@ -138,10 +138,10 @@ class Spec(NamedTuple):
         return f"{text} supersample={_joined(self.supersample)}" if self.supersample else text
 
 
-def pixel_spec(mode: str, rank: int, channels_last: bool = False) -> Spec:
+def pixel_spec(mode: str, rank: int) -> Spec:
     """For coordinates in pixels and in the order of the axes, with zeros outside."""
     paddings: Any = ("constant",) * rank
-    return Spec(mode, paddings, False, "pixel", "ij", 0.0, (0,) * rank, channels_last)
+    return Spec(mode, paddings, False, "pixel", "ij", 0.0, (0,) * rank, channels_last=False)
 
 
 def _joined(values: Sequence[Any]) -> str:

@@ -68,7 +68,7 @@ def _groups(
 ) -> list[tuple[int, Sequence[int], list[int]]]:
     """Each group's image, its widths, and its boxes.
 
-    Boxes join a group of wider ones as long as that wastes at most `spare` taps per bin in all.
+    Boxes are widened to join a group, up to twice the taps that they need and `spare` more per bin.
     """
     alike: dict[tuple[int, ...], list[int]] = {}
     for row, key in enumerate(zip(entries, *widths, strict=True)):
@@ -80,7 +80,7 @@ def _groups(
         needed += (taps := math.prod(own) * len(rows))
         if groups and groups[-1][0] == entry:
             both, members = list(map(max, own, groups[-1][1])), groups[-1][2]
-            if math.prod(both) * (len(members) + len(rows)) - needed <= spare:
+            if math.prod(both) * (len(members) + len(rows)) <= 2 * needed + spare:
                 groups[-1] = entry, both, members + rows
                 continue
         groups.append((entry, own, rows))

@@ -13,12 +13,10 @@ from torch import Tensor
 from torch_ext.call.arguments import show
 from torch_ext.call.spec import pixel_spec, widened
 from torch_ext.functional import grid_sample
-from torch_ext.operations.pull_push_slope import pull, pull_backward
-from torch_ext.operations.shaping import channels_last
+from torch_ext.operations.pull_push_slope import pull_backward
 
 # The samples in a piece, unless one tap of one image has more. A GPU wants few launches.
 CPU_PIECE, GPU_PIECE = 2**20, 2**28
-FEWEST_CHANNELS_LAST = 8  # from so many channels in an offset group, a channels-last copy pays
 
 
 class Tensors(NamedTuple):
@@ -69,8 +67,7 @@ class Convolution:
 
     def whole(self) -> Tensor:
         every = slice(None)
-        image, grid = self._image(every), self._grid(every, every)
-        samples = grid_sample(image, grid, coords="pixel", order="ij")
+        samples = _sampled(self._image(every), self._grid(every, every))
         if self.mask is not None:
             samples = samples * self._scales(every, every)
         result = (self.weight.flatten(2) @ self._by_group(samples)).reshape(self.shape)
@@ -86,7 +83,7 @@ class Convolution:
             sums = image.new_zeros(()) if bias is None else bias.to(image).view(*shape[:2], 1)
             sums = sums.expand(shape).clone()
             for taps in self._tap_ranges():
-                samples = self._pull(image, self._grid(entries, taps))
+                samples = _sampled(image, self._grid(entries, taps))
                 if self.mask is not None:
                     samples *= self._scales(entries, taps)
                 sums.baddbmm_(self._weights(taps), _side_by_side(self._by_group(samples)))
@@ -120,7 +117,7 @@ class Convolution:
         grid, wanted = self._grid(entries, taps), (of.input is not None, of.offset is not None)
         # In this order at most two tensors of the samples' size are held, so memory is reused.
         if of.weight is not None or of.mask is not None:
-            samples = self._pull(image, grid)
+            samples = _sampled(image, grid)
         if of.weight is not None:
             scaled = samples if self.mask is None else samples * self._scales(entries, taps)
             products = grad @ _side_by_side(self._by_group(scaled)).mT
@@ -136,7 +133,7 @@ class Convolution:
             return None
         if self.mask is not None:
             of_samples *= self._scales(entries, taps)
-        spec = pixel_spec("linear", self.rank, channels_last=image.stride(1) == 1)
+        spec = pixel_spec("linear", self.rank)
         pushed, slopes = pull_backward(of_samples, wanted, image, grid, (), spec)
         if slopes is not None:
             of.offset[entries, :, taps] = self._by_entry(slopes.mT)
@@ -146,10 +143,7 @@ class Convolution:
         """Some of the batch at a time."""
         step = max(self._taps_per_piece() // self.taps, 1)
         for first in range(0, self.batch, step):
-            image = self._image(entries := slice(first, first + step))
-            if image.shape[1] >= FEWEST_CHANNELS_LAST:
-                image = channels_last(image)
-            yield entries, image
+            yield (entries := slice(first, first + step)), self._image(entries).contiguous()
 
     def _tap_ranges(self) -> list[slice]:
         step = self._taps_per_piece()
@@ -174,10 +168,6 @@ class Convolution:
         assert self.mask is not None
         return self.mask[entries, :, taps].flatten(0, 1).unsqueeze(1).to(self.dtype)
 
-    def _pull(self, image: Tensor, grid: Tensor) -> Tensor:
-        """`(n * G, C / G, k, P)` in planes, which `grid_sample` does not give from any layout."""
-        return pull(image, grid, tuple(grid.shape[1:3]), pixel_spec("linear", self.rank))
-
     def _by_group(self, samples: Tensor) -> Tensor:
         """`(n, g, C / g * k, P)`."""
         groups, _, channels, _ = self.weight.shape
@@ -194,6 +184,10 @@ class Convolution:
 
     def _by_entry(self, tensor: Tensor) -> Tensor:
         return tensor.unflatten(0, (-1, self.groups))
+
+
+def _sampled(image: Tensor, grid: Tensor) -> Tensor:
+    return grid_sample(image, grid, coords="pixel", order="ij")
 
 
 def _side_by_side(matrices: Tensor) -> Tensor:

@@ -9,8 +9,10 @@ from torch_ext.call.arguments import (
     shared_batch,
     show,
 )
+from torch_ext.dispatch.autograd import needs_gradient
 from torch_ext.dispatch.eager import call
 from torch_ext.dispatch.operation import is_autocast
+from torch_ext.dispatch.torch_private import are_plain
 from torch_ext.operations.splat import FORWARD_WARP
 from torch_ext.recipes.floats import float_operands, wide
 
@@ -49,7 +51,9 @@ def forward_warp(
     shares = torch.ones_like(values[:1, :1]) if weights is None else weights.to(values.dtype)
     result = call(FORWARD_WARP, (order,), values if weights is None else values * shares, flow)
     if normalize:
-        result = result * _reciprocal(call(FORWARD_WARP, (order,), shares, flow) + EPSILON)
+        factor = _reciprocal(call(FORWARD_WARP, (order,), shares, flow) + EPSILON)
+        in_place = are_plain(result, factor) and not needs_gradient((result, factor))
+        result = result.mul_(factor) if in_place else result * factor
     return result if is_autocast(input, flow) else result.to(input.dtype)
 
 

@@ -74,8 +74,9 @@ def in_pieces(input: Tensor, boxes: Tensor, pooling: Pooling) -> Tensor:
             if plan.is_one_piece:
                 return means
             if result is None:
-                result = _empty(input, (len(boxes), *means.shape[1:])).zero_()
-            result.index_add_(0, piece.rows, means)
+                result = _empty(input, (len(boxes), *means.shape[1:]))
+            write = result.index_add_ if piece.part.start else result.index_copy_
+            write(0, piece.rows, means)
     return input.new_zeros(0, input.shape[1], math.prod(pooling.bins)) if result is None else result
 
 
