@@ -1,7 +1,7 @@
 """Checks the tensors of a call against each other and its options, and makes the Spec."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -174,12 +174,18 @@ def check_floats(**operands: Operand | None) -> None:
             )
 
 
-def check_shape(name: str, operand: Operand, wanted: Sequence[Any], reason: str) -> None:
-    """A string in `wanted` stands for any length."""
+def check_shape(
+    name: str, operand: Operand, wanted: Sequence[Any], reason: str | Callable[[], str]
+) -> None:
+    """A string in `wanted` stands for any length.
+
+    Code that torch.compile traces gives its reason as a function: a size that may vary has no text.
+    """
     pairs = zip(operand.shape, wanted, strict=False)
     lengths = [got if isinstance(want, str) else want for got, want in pairs]
     if len(operand.shape) != len(wanted) or not same_shape(operand.shape, lengths):
-        raise ValueError(f"{name} must be {show(wanted)} {reason}, got {show(operand.shape)}")
+        why = reason if isinstance(reason, str) else reason()
+        raise ValueError(f"{name} must be {show(wanted)} {why}, got {show(operand.shape)}")
 
 
 def shared_batch(**operands: Operand) -> int:
@@ -287,6 +293,4 @@ def same_shape(shape: Sequence[int], wanted: Sequence[int]) -> bool:
 
 
 def show(shape: Sequence[Any]) -> str:
-    if torch.compiler.is_dynamo_compiling():  # it cannot print a size that may vary
-        return "(...)"
     return f"({', '.join(map(str, shape))})"

@@ -12,7 +12,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from importlib.machinery import ModuleSpec, PathFinder
 from types import CodeType, FunctionType, ModuleType
@@ -44,13 +44,20 @@ def proved(stand_in: Any, proof: Callable[[Any, Any], bool]) -> Callable[[Any], 
     @cache
     def passes(function: FunctionType, code: CodeType) -> bool:
         theirs, ours = (inspect.signature(x, follow_wrapped=False) for x in (function, stand_in))
-        try:
-            alike = not code.co_freevars and list(theirs.parameters) == list(ours.parameters)
-            return alike and proof(function, stand_in)
-        except Exception:  # whatever another version does, it must not stop the import or the patch
-            return False
+        alike = not code.co_freevars and list(theirs.parameters) == list(ours.parameters)
+        return alike and proof(function, stand_in)
 
-    return lambda x: stand_in if isinstance(x, FunctionType) and passes(x, x.__code__) else None
+    def choose(found: Any) -> Any:
+        # Whatever another version does, it must not stop the import or the patch. An error is not
+        # cached, since its cause may be a mode of torch's that will end.
+        with suppress(Exception):
+            return (
+                stand_in
+                if isinstance(found, FunctionType) and passes(found, found.__code__)
+                else None
+            )
+
+    return choose
 
 
 def proof_numbers(*shape: int) -> Tensor:

@@ -5,7 +5,6 @@ spreads depends on the order of the work, so they hand tensors that are not fini
 As ops they can look at those values in a compiled graph too.
 """
 
-import math
 from typing import Any
 
 import torch
@@ -99,14 +98,11 @@ _convolve_backward.register_fake(
 def pool(
     input: Tensor, boxes: Tensor, bins: list[int], scale: float, ratio: int, aligned: bool
 ) -> Tensor:
-    """`(K, C, bins)`."""
     check_indices(boxes, len(input))  # torchvision would read outside the input
     reason = _why_not_pool(input, boxes, ratio, aligned)
     tally.count(ROI_ALIGN, reason)
     if reason:
-        return torch.ops.torchvision.roi_align(input, boxes, scale, *bins, ratio, aligned).flatten(
-            2
-        )
+        return torch.ops.torchvision.roi_align(input, boxes, scale, *bins, ratio, aligned)
     return forms.in_pieces(input, boxes, Pooling(bins, scale, ratio, aligned))
 
 
@@ -126,7 +122,6 @@ def _pool_backward(
 
 def their_adjoint(grad: Tensor, boxes: Tensor, shape: Any, pooling: Pooling) -> Tensor:
     bins, scale, *others = pooling
-    grad = grad.unflatten(2, bins)
     return torch.ops.torchvision._roi_align_backward(grad, boxes, scale, *bins, *shape, *others)
 
 
@@ -149,7 +144,5 @@ def _pooling_rule(ctx: Any, grad: Tensor) -> Any:
 
 
 pool.register_autograd(_pooling_rule, setup_context=_save_boxes)
-pool.register_fake(
-    lambda x, boxes, bins, *_: x.new_empty(boxes.shape[0], x.shape[1], math.prod(bins))
-)
+pool.register_fake(lambda x, boxes, bins, *_: x.new_empty(boxes.shape[0], x.shape[1], *bins))
 _pool_backward.register_fake(lambda grad, boxes, shape, *_: grad.new_empty(shape))

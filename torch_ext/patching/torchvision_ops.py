@@ -4,6 +4,7 @@ torchvision keeps every call that it would refuse, so the errors are its own.
 """
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -77,11 +78,7 @@ def _gridwarp_roi_align(input: Any, boxes: Any, output_size: Any, *options: Any)
         rows, (bins, *pooling) = check_pooling(input, boxes, output_size, *options)
     except (TypeError, ValueError):
         return tally.count(kernels.ROI_ALIGN, UNUSUAL)
-    return (
-        kernels.pool(wide(input), wide(rows), list(bins), *pooling)
-        .unflatten(2, bins)
-        .to(input.dtype)
-    )
+    return kernels.pool(wide(input), wide(rows), list(bins), *pooling).to(input.dtype)
 
 
 def _why_not(input: Any, tensors: list[Any], pairs: list[Any], autocasts: bool) -> str | None:
@@ -91,7 +88,7 @@ def _why_not(input: Any, tensors: list[Any], pairs: list[Any], autocasts: bool) 
             return reason
     if len(tensors) < 2 or input.dim() != 4:
         return UNUSUAL
-    if any(hasattr(each, "__len__") and len(each) != 2 for each in pairs):
+    if not all(map(_is_pair, pairs)):
         return UNUSUAL
     if not input.is_cpu:
         return "our kernels have not been timed against torchvision's on CUDA"
@@ -107,6 +104,10 @@ def _why_not(input: Any, tensors: list[Any], pairs: list[Any], autocasts: bool) 
     if not is_dynamo_compiling() and in_selective_checkpoint():
         return SELECTIVE
     return None if has_fast_kernels("cpu") else NO_KERNELS
+
+
+def _is_pair(value: Any) -> bool:
+    return len(value) == 2 if isinstance(value, (list, tuple)) else isinstance(value, Integral)
 
 
 def _convolves_as_we_do(function: Callable[..., Tensor], _: Any) -> bool:
@@ -127,7 +128,7 @@ def _pools_as_we_do(function: Callable[..., Tensor], _: Any) -> bool:
         pooling = Pooling((2, 3), 0.5, ratio, aligned)
         result = forms.in_pieces(input, boxes, pooling)
         backward = result, boxes, input.shape, pooling
-        theirs = function(input, boxes, *pooling).flatten(2), kernels.their_adjoint(*backward)
+        theirs = function(input, boxes, *pooling), kernels.their_adjoint(*backward)
         if not _agree((result, forms.adjoint(*backward)), theirs):
             return False
     return True

@@ -79,15 +79,17 @@ def on_pixels(samples: Taps, size: int) -> Taps:
 def combined(axes: Sequence[Taps]) -> tuple[Tensor, Tensor]:
     """The grid `(K, bins, taps, D)` and the weights `(K, bins, taps)`, over all the axes."""
     rank, places, shares = len(axes), [], []
-    for axis, taps in enumerate(axes):
-        shape = [taps.places.shape[0], *[1] * (2 * rank)]
-        shape[1 + axis], shape[1 + rank + axis] = taps.places.shape[1:]
-        places.append(taps.places.reshape(shape))
-        shares.append(taps.shares.reshape(shape))
+    for axis, own in enumerate(axes):
+        shape = [own.places.shape[0], *[1] * (2 * rank)]
+        shape[1 + axis], shape[1 + rank + axis] = own.places.shape[1:]
+        places.append(own.places.reshape(shape))
+        shares.append(own.shares.reshape(shape))
     weights = reduce(mul, shares)
     grid = torch.stack([each.expand_as(weights) for each in places])
-    grid = grid.flatten(2 + rank).flatten(2, 1 + rank).permute(1, 2, 3, 0)
-    return grid, weights.flatten(1 + rank).flatten(1, rank)
+    # With every length given, since ONNX cannot infer one beside a length of 0.
+    bins, taps = (reduce(mul, weights.shape[i : i + rank]) for i in (1, 1 + rank))
+    flat = weights.shape[0], bins, taps
+    return grid.reshape(rank, *flat).permute(1, 2, 3, 0), weights.reshape(flat)
 
 
 def _sample_count(step: Tensor) -> Tensor:

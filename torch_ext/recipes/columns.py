@@ -70,7 +70,12 @@ class Convolution:
         samples = _sampled(self._image(every), self._grid(every, every))
         if self.mask is not None:
             samples = samples * self._scales(every, every)
-        result = (self.weight.flatten(2) @ self._by_group(samples)).reshape(self.shape)
+        weights, columns = self.weight.flatten(2), self._by_group(samples)
+        if torch.compiler.is_exporting():  # broadcasting would freeze a batch of 1 in the example
+            weights, columns = weights.repeat(self.batch, 1, 1), columns.flatten(0, 1)
+            result = torch.bmm(weights, columns).reshape(self.shape)
+        else:
+            result = (weights @ columns).reshape(self.shape)
         if (bias := self.tensors.bias) is not None:
             result = result + bias.reshape(-1, *[1] * self.rank)
         return result.to(self.tensors.input.dtype)

@@ -111,15 +111,18 @@ def _check_shapes(
     bias: Operand | None = None,
     mask: Operand | None = None,
 ) -> None:
-    (batch, channels, *sizes), reason = input.shape, f"for input {show(input.shape)}"
-    check_shape("weight", weight, ("C_out", "C / groups", *["length"] * len(sizes)), reason)
+    def reason() -> str:
+        return f"for input {show(input.shape)} and weight {show(weight.shape)} under {steps}"
+
+    batch, channels, *sizes = input.shape
+    wanted = "C_out", "C / groups", *["length"] * len(sizes)
+    check_shape("weight", weight, wanted, lambda: f"for input {show(input.shape)}")
     outputs, per_group, *kernel = weight.shape
     if 0 in (channels, *weight.shape) or channels % per_group or outputs % (channels // per_group):
         raise ValueError(
             f"weight must be (C_out, C / groups, *kernel) with no empty axis, for groups that "
             f"divide C = {channels} and C_out, got {show(weight.shape)}"
         )
-    reason += f" and weight {show(weight.shape)}"
     if bias:
         check_shape("bias", bias, (outputs,), reason)
 
@@ -127,8 +130,7 @@ def _check_shapes(
     for length in kernel:
         taps = taps * length
     if any(known(length < 1) for length in out):
-        raise ValueError(f"the dilated kernel must fit the padded input {reason}, got {steps}")
-    reason += f" under {steps}"
+        raise ValueError(f"the dilated kernel must fit the padded input, but does not {reason()}")
     check_shape("offset", offset, (batch, "G * K * D", *out), reason)
     groups = offset.shape[1] // (taps * len(sizes))
     if groups == 0 or offset.shape[1] % (taps * len(sizes)) or channels % groups:
@@ -137,4 +139,6 @@ def _check_shapes(
             f"C = {channels}, got {show(offset.shape)}"
         )
     if mask:
-        check_shape("mask", mask, (batch, groups * taps, *out), f"for offset {show(offset.shape)}")
+        check_shape(
+            "mask", mask, (batch, groups * taps, *out), lambda: f"for offset {show(offset.shape)}"
+        )

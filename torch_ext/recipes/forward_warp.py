@@ -39,7 +39,7 @@ def forward_warp(
         order: "xy" if the flow's first component is along the last axis, "ij" if the first.
 
     Returns:
-        `(N, C, *spatial)` of the input's type.
+        `(N, C, *spatial)` of the input's type. Under autocast it has the type that `warp` gives.
     """
     _check(input=input, flow=flow, **({} if weights is None else {"weights": weights}))
     if not isinstance(normalize, bool):
@@ -70,7 +70,6 @@ def _check(**tensors: Tensor) -> None:
     shape = operands["input"].shape
     for name, channels in (("flow", check_image(shape)), ("weights", 1)):
         if name in operands:
-            check_shape(
-                name, operands[name], ("N", channels, *shape[2:]), f"for input {show(shape)}"
-            )
+            wanted = "N", channels, *shape[2:]
+            check_shape(name, operands[name], wanted, lambda: f"for input {show(shape)}")
     shared_batch(**operands)

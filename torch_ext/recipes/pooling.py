@@ -1,4 +1,4 @@
-"""RoIAlign's weighted sums, `(K, C, bins)`, for checked boxes `(K, 1 + 2 * D)`.
+"""RoIAlign's weighted sums, `(K, C, *bins)`, for checked boxes `(K, 1 + 2 * D)`.
 
 `whole` has no shape that depends on a value, so it compiles and exports. Eager calls, and those
 with an adaptive ratio, take each image's boxes in pieces of like size.
@@ -12,6 +12,7 @@ from operator import iadd
 import torch
 from torch import Tensor
 
+from torch_ext.call.spec import FLOAT32_EXACT_PIXELS
 from torch_ext.dispatch.choice import prefer_huge_pages
 from torch_ext.dispatch.torch_private import is_plain
 from torch_ext.functional import grid_sample
@@ -23,8 +24,10 @@ from torch_ext.recipes.box_pieces import Piece, Plan
 
 
 def whole(input: Tensor, boxes: Tensor, pooling: Pooling) -> Tensor:
-    """The images are joined along their first axis. A box of no image gives NaN."""
-    batch, _, *sizes = input.shape
+    """The images are joined along their first axis. A box that cannot reach its own gives NaN."""
+    batch, channels, *sizes = input.shape
+    if isinstance(length := batch * sizes[0], int) and length > FLOAT32_EXACT_PIXELS:
+        boxes = boxes.double()
     starts, steps = bins.lay_bins(boxes[:, 1:], pooling)
     # As whole pixels, which stay exact when their image's start is added.
     first, *others = (
@@ -33,12 +36,15 @@ def whole(input: Tensor, boxes: Tensor, pooling: Pooling) -> Tensor:
     )
     index = boxes[:, :1, None].detach()
     exists = names_an_image(index, batch)
-    above = torch.where(exists, index, 0.0).clamp(min=0).floor() * index.new_full((), sizes[0])
+    height = index.new_full((), sizes[0])
+    above = torch.where(exists, index, 0.0).clamp(min=0).floor() * height
+    if boxes.dtype == torch.float32:  # an export's sizes may outgrow it
+        exists = exists & (above <= FLOAT32_EXACT_PIXELS - height)
     first = Taps(first.places + above, torch.where(exists, first.shares, math.nan))
     grid, weights = bins.combined([first, *others])
     joined = input.transpose(0, 1).flatten(1, 2).unsqueeze(0)
     means = grid_sample(joined, grid, "nearest", coords="pixel", order="ij", weights=weights)
-    return means.contiguous()
+    return means.reshape(boxes.shape[0], channels, *pooling.bins).contiguous()
 
 
 def names_an_image(index: Tensor, batch: int) -> Tensor:
@@ -59,30 +65,32 @@ def from_pieces(input: Tensor, boxes: Tensor, pooling: Pooling) -> Tensor:
     ]
     if parts:
         result = result.index_add(0, *map(torch.cat, zip(*parts, strict=True)))
-    return result.contiguous()
+    return result.unflatten(2, pooling.bins).contiguous()
 
 
 def in_pieces(input: Tensor, boxes: Tensor, pooling: Pooling) -> Tensor:
-    """The same, in place."""
-    plan, result = Plan(input.shape, boxes, pooling), None
+    """The same, in place. The result is no view, on which autograd would forbid some changes."""
+    plan, shape = Plan(input.shape, boxes, pooling), (len(boxes), input.shape[1], *pooling.bins)
+    result = None if plan.is_one_piece else _empty(input, shape)
     for entry, pieces in plan.pieces.items():
         image = input[entry : entry + 1]
         if len(pieces) > 1:  # the kernel would make this copy for each
             image = channels_last(image)
         for piece in pieces:
-            means = weigh(image, *plan.taps(piece), plan.spec)
-            if plan.is_one_piece:
-                return means
+            means = weigh(image, *plan.taps(piece), plan.spec).unflatten(2, pooling.bins)
             if result is None:
-                result = _empty(input, (len(boxes), *means.shape[1:]))
-            write = result.index_add_ if piece.part.start else result.index_copy_
-            write(0, piece.rows, means)
-    return input.new_zeros(0, input.shape[1], math.prod(pooling.bins)) if result is None else result
+                result = means.detach()
+            elif piece.part.start:
+                result.index_add_(0, piece.rows, means)
+            else:
+                result.index_copy_(0, piece.rows, means)
+    assert result is not None
+    return result
 
 
 def adjoint(grad: Tensor, boxes: Tensor, shape: Sequence[int], pooling: Pooling) -> Tensor:
     """The gradient for an input of that `shape`."""
-    plan = Plan(shape, boxes, pooling)
+    plan, grad = Plan(shape, boxes, pooling), grad.reshape(*grad.shape[:2], math.prod(pooling.bins))
 
     def of_image(pieces: list[Piece]) -> Tensor:
         spec = plan.spec._replace(channels_last=len(pieces) > 1)

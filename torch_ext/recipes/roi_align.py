@@ -11,14 +11,10 @@ from torch.compiler import is_dynamo_compiling
 
 from torch_ext.call.arguments import check_image, check_shape, show
 from torch_ext.call.options import check_per_axis
+from torch_ext.call.shapes import known
 from torch_ext.call.spec import widened
 from torch_ext.dispatch.autograd import check_memory, needs_gradient
-from torch_ext.dispatch.torch_private import (
-    are_plain,
-    assert_later,
-    is_plain,
-    profiled,
-)
+from torch_ext.dispatch.torch_private import are_plain, assert_later, is_plain, profiled
 from torch_ext.recipes import pooling as forms
 from torch_ext.recipes.bins import Pooling
 from torch_ext.recipes.floats import float_operands, wide
@@ -54,12 +50,10 @@ def roi_align(
     """
     rows, pooling = check_pooling(input, boxes, output_size, spatial_scale, sampling_ratio, aligned)
     pixels, rows = wide(input), rows.to(torch.promote_types(rows.dtype, widened(input.dtype)))
-    if are_plain(pixels, rows) or not pooling.ratio:
-        means = _reading_boxes(pixels, rows, pooling)
-    else:
-        _check_indices_if_possible(rows, input.shape[0])
-        means = forms.whole(pixels, rows, pooling)
-    return means.reshape(*means.shape[:2], *pooling.bins).to(input.dtype)
+    if are_plain(pixels, rows) or not pooling.ratio or known(input.shape[0] == 0):
+        return _reading_boxes(pixels, rows, pooling).to(input.dtype)
+    _check_indices_if_possible(rows, input.shape[0])
+    return forms.whole(pixels, rows, pooling).to(input.dtype)
 
 
 def _reading_boxes(input: Tensor, boxes: Tensor, pooling: Pooling) -> Tensor:
@@ -99,11 +93,11 @@ def check_pooling(
     named = {f"boxes[{i}]": x for i, x in enumerate(boxes)} if is_list else {"boxes": boxes}
     operands = float_operands(input=input, **named)
     image = operands.pop("input")
-    rank, reason = check_image(image.shape), f"for input {show(image.shape)}"
+    rank, reason = check_image(image.shape), lambda: f"for input {show(image.shape)}"
     for name, each in operands.items():
         check_shape(name, each, ("K", 2 * rank + (not is_list)), reason)
     if is_list and len(boxes) > image.shape[0]:
-        raise ValueError(f"boxes must have a tensor per image {reason}, got {len(boxes)} tensors")
+        raise ValueError(f"boxes must have a tensor per image {reason()}, got {len(boxes)} tensors")
 
     if not isinstance(scale, Real) or not -math.inf < float(scale) < math.inf:
         raise ValueError(f"spatial_scale must be a finite number, got {scale!r}")

@@ -24,7 +24,8 @@ void filter_rows(const RowFilter& given, const void* source, void* target) {
         for (int64_t i = 0; i < filter.queries; i += WIDTH<V>) {
           const V own = Adjoint && j == filter.length ? V{} : load<V>(from + row + i);
           const V next = Adjoint && j == 0 ? V{} : load<V>(from + (row + neighbour + i));
-          store(to + i, multiply_add(load<V>(low + i), own, load<V>(high + i) * next));
+          const V share = load<V>(high + i);  // if it is 0, a NaN beside the window stays out
+          store(to + i, multiply_add(load<V>(low + i), own, share * keep(share != 0, next)));
         }
       }
     }

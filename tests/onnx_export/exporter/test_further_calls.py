@@ -114,7 +114,7 @@ def test_the_recipes_run_at_other_sizes_and_with_any_number_of_boxes(tmp_path):
         return torch.randn(n, 4, height, width), torch.randn(n, 18, height, width), boxes
 
     path, other = tmp_path / "m.onnx", inputs(3, 5, 14, 7)
-    assert export(ours, inputs(2, 6, 7, 5), path, (AXES, AXES, {0: "boxes"})).ok
+    assert export(ours, inputs(1, 6, 7, 1), path, (AXES, AXES, {0: "boxes"})).ok
     assert calls_in(path) == {"Pull": 1, "Weigh": 1, "Push": 2, "Correlate": 1}
     results, warping = calls(*other, plain)
     volume = plain.cost_volume(other[0], other[0], (1, 1))

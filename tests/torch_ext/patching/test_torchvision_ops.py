@@ -15,6 +15,7 @@ from torchvision.ops import deform_conv2d, roi_align
 
 import torch_ext
 from tests.support import needs
+from torch_ext.patching.routing import proved
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -194,6 +195,19 @@ def test_boxes_get_no_gradient_and_the_input_may_change_before_the_backward():
     torch.testing.assert_close(leaf.grad, expected)
 
 
+@each_form
+def test_the_result_is_no_view(name):
+    with torch_ext.patch():
+        assert not FORMS[name][0](*tensors(name)).detach_().requires_grad
+        assert not roi_align(X, BOXES[:1], 2)._is_view()
+
+
+def test_a_proof_that_could_not_run_is_tried_again():
+    stand_in, outcomes = (lambda: 1), iter([lambda: 1 / 0, lambda: True])
+    choose = proved(stand_in, lambda *_: next(outcomes)())
+    assert [choose(stand_in) for _ in range(3)] == [None, stand_in, stand_in]
+
+
 X, OFFSET, WEIGHT = (each.detach() for each in tensors("plain", torch.float32))
 
 
@@ -212,6 +226,7 @@ X, OFFSET, WEIGHT = (each.detach() for each in tensors("plain", torch.float32))
         lambda: roi_align(X, BOXES[:, 1:], 2),
         lambda: roi_align(X, [], 2),
         lambda: roi_align(X, BOXES, [2]),
+        lambda: roi_align(X, BOXES, torch.tensor(2)),
         lambda: roi_align(X, BOXES.numpy(), 2),
         lambda: roi_align(X, BOXES[:, [0, 3, 2, 1, 4]], 2, aligned=True),
     ],

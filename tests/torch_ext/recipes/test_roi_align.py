@@ -133,6 +133,32 @@ def test_a_compiled_graph_refuses_an_index_out_of_range():
         compiled(torch.ones(2, 1, 4, 4), torch.tensor([[2.0, 0, 0, 1, 1]]), 2, 1.0, 2)
 
 
+def test_images_that_are_together_too_long_for_float32():
+    class Pool(torch.nn.Module):
+        def forward(self, input, boxes):
+            return roi_align(input, boxes, 4, 1.0, 2)
+
+    clips = torch.arange(2**20 + 1.0).remainder(7).expand(17, 1, -1)
+    boxes = torch.tensor([[0, 100.0, 108], [16, 100, 108]])
+    expected = plain.roi_align(clips, boxes, [4], 1.0, 2, False)
+    torch.testing.assert_close(torch.func.vjp(Pool(), clips, boxes)[0], expected)
+    axes = {0: torch.export.Dim("n"), 2: torch.export.Dim("length")}, None
+    program = torch.export.export(Pool(), (torch.ones(3, 1, 9), boxes), dynamic_shapes=axes)
+    expected[1] = math.nan
+    torch.testing.assert_close(program.module()(clips, boxes), expected, equal_nan=True)
+
+
+def test_a_compiled_call_shows_its_shapes_in_an_error():
+    torch.compiler.reset()
+    with pytest.raises(ValueError, match=re.escape("(K, 5) for input (2, 1, 4, 4), got (1, 4)")):
+        torch.compile(roi_align, backend="eager")(torch.ones(2, 1, 4, 4), torch.ones(1, 4), 2)
+
+
+def test_an_empty_batch_under_torch_func():
+    result, _ = torch.func.vjp(lambda x: roi_align(x, [], 2, 1.0, 2), torch.ones(0, 3, 4, 4))
+    assert result.shape == (0, 3, 2, 2)
+
+
 def test_an_adaptive_ratio_breaks_the_graph_and_is_not_exported():
     class Pool(torch.nn.Module):
         def forward(self, input, boxes):

@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import quick
+from tests.support import plain, quick
 from tests.support.cases import FLOATS
 from tests.support.drawn import PADDINGS, assert_agrees, draw_layout, stretched
 from tests.support.drawn_fused import DRAWS, gradients_of, result_of
@@ -114,6 +114,15 @@ def test_a_cost_volume_and_centres_that_are_almost_one(seed):
     inputs = draw_layout(lot, queries.flatten(2)), draw_layout(lot, image), centres
     spec = Spec("linear", ("constant",) * rank, True, "pixel", "ij", 0.0, (0,) * rank, False)
     check(lot, "correlate", Window(radius, spec), inputs, wanted=(True, True, False))
+
+
+@pytest.mark.parametrize("width", [8, 16])
+def test_in_a_cost_volume_an_infinity_reaches_only_its_own_products(width):
+    image = torch.ones(1, 1, 6, width)
+    image[0, 0, 3, 3] = math.inf
+    with use_backend("cpu"):
+        costs = correlate(torch.ones_like(image), image, None, 1)
+    torch.testing.assert_close(costs, plain.cost_volume(torch.ones_like(image), image, (1, 1)))
 
 
 def test_a_nan_reaches_only_the_windows_that_hold_it():
