@@ -4,7 +4,7 @@ import errno
 import os
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from onnx_export.exporter.capture.assumptions import recording, users_line
 from onnx_export.exporter.capture.dynamic import DynamicSizes
 from onnx_export.exporter.capture.example import Example, Exportable
 from onnx_export.exporter.capture.gradients import decompositions
-from onnx_export.exporter.capture.patches import decomposing
+from onnx_export.exporter.capture.patches import decomposing, without_the_fake_cache
 from onnx_export.exporter.capture.thawing import Thawing
 from onnx_export.exporter.capture.translate import TORCH_OPSET, translate
 from onnx_export.exporter.capture.weights import initializer_holders
@@ -109,6 +109,7 @@ def export(
             example.tracing(),
             Thawing(),
             decomposing(decompositions()),
+            without_the_fake_cache() if dynamic.has_a_one else nullcontext(),
         ):
             program = translate(
                 example.model, example.args, example.kwargs, dynamic.for_torch(), opset

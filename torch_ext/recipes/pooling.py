@@ -42,7 +42,8 @@ def whole(input: Tensor, boxes: Tensor, pooling: Pooling) -> Tensor:
         exists = exists & (above <= FLOAT32_EXACT_PIXELS - height)
     first = Taps(first.places + above, torch.where(exists, first.shares, math.nan))
     grid, weights = bins.combined([first, *others])
-    joined = input.transpose(0, 1).flatten(1, 2).unsqueeze(0)
+    # A copy first, or else an export would ask whether its batch is 1.
+    joined = input.transpose(0, 1).clone(memory_format=torch.contiguous_format).flatten(1, 2)[None]
     means = grid_sample(joined, grid, "nearest", coords="pixel", order="ij", weights=weights)
     return means.reshape(boxes.shape[0], channels, *pooling.bins).contiguous()
 

@@ -58,9 +58,11 @@ class DynamicSizes:
         #: What `dynamic_shapes` says of each axis, by the tensor's id and the axis.
         self._wishes: dict[tuple[int, int], Any] = {}
         sizes: dict[str | None, int] = {}
+        self.has_a_one = False  # whether a size that may vary is 1 in the example
         for tensor, axis, dim in _pair(example.arguments, dynamic_shapes, "dynamic_shapes"):
             self._wishes[id(tensor), axis] = dim
             name, size = _name(dim), tensor.shape[axis]
+            self.has_a_one |= size == 1 and (bool(name) or isinstance(dim, _HINT))
             if name and sizes.setdefault(name, size) != size:
                 raise ValueError(
                     f"dynamic_shapes calls two sizes {name!r}, but they are {sizes[name]} and "

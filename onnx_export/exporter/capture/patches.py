@@ -7,6 +7,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+import torch._dynamo
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 # Patches that overlapped in two threads would each put back the other's replacement.
@@ -31,6 +32,13 @@ def watching_guards(watch: Callable[[ShapeEnv, Any], None]) -> Iterator[None]:
 def replacing_affine_grid(replacement: Callable[..., torch.Tensor]) -> Iterator[None]:
     """Makes `F.affine_grid` call `replacement(theta, size, align_corners)`."""
     with _LOCK, mock.patch.object(torch, "affine_grid_generator", replacement):
+        yield
+
+
+@contextmanager
+def without_the_fake_cache() -> Iterator[None]:
+    """It makes tracing quicker, but a hit fixes each dynamic size that is 1 in the example."""
+    with _LOCK, torch._dynamo.config.patch(fake_tensor_cache_enabled=False):
         yield
 
 

@@ -96,32 +96,32 @@ def test_a_batch_of_one_beside_a_shared_image_stays_dynamic(tmp_path):
 def test_the_recipes_run_at_other_sizes_and_with_any_number_of_boxes(tmp_path):
     weight, bias = torch.randn(4, 2, 3, 3), torch.randn(4)
 
-    def calls(image, offset, boxes, library=torch_ext):
-        flow, mask = offset[:, :2], offset[:, :9].sigmoid()
-        return (
-            library.deform_conv(image, offset, weight, bias, (1, 1), (1, 1), (1, 1), mask),
-            library.roi_align(image, boxes, (2, 3), 0.5, 2, True),
-        ), (image, flow, mask[:, :1])
+    def like_torchvision(library, image, offset, mask, boxes):
+        convolved = library.deform_conv(image, offset, weight, bias, (1, 1), (1, 1), (1, 1), mask)
+        return convolved, library.roi_align(image, boxes, (2, 3), 0.5, 2, True)
 
-    def ours(*args):
-        results, (image, flow, weights) = calls(*args)
+    def ours(image, flow, weights, *rest):
         warped = torch_ext.forward_warp(image, flow, weights, normalize=True)
-        return *results, warped, torch_ext.correlate(image, image, None, 1)
+        volume = torch_ext.correlate(image, image, None, 1)
+        return *like_torchvision(torch_ext, image, *rest), warped, volume
 
     def inputs(n, height, width, count):
         starts = torch.rand(count, 2) * 9
         boxes = torch.cat([torch.randint(n, (count, 1)), starts, starts + 5], 1)
-        return torch.randn(n, 4, height, width), torch.randn(n, 18, height, width), boxes
+        return *(torch.rand(n, channels, height, width) for channels in (4, 2, 1, 18, 9)), boxes
 
-    path, other = tmp_path / "m.onnx", inputs(3, 5, 14, 7)
-    assert export(ours, inputs(1, 6, 7, 1), path, (AXES, AXES, {0: "boxes"})).ok
+    path = tmp_path / "m.onnx"
+    assert export(ours, inputs(1, 6, 7, 1), path, (*[AXES] * 5, {0: "boxes"})).ok
     assert calls_in(path) == {"Pull": 1, "Weigh": 1, "Push": 2, "Correlate": 1}
-    results, warping = calls(*other, plain)
-    volume = plain.cost_volume(other[0], other[0], (1, 1))
-    expected = [*results, plain.forward_warp(*warping, True, "xy"), volume]
+    image, flow, weights, *rest = other = inputs(3, 5, 14, 7)
+    expected = [
+        *like_torchvision(plain, image, *rest),
+        plain.forward_warp(image, flow, weights, True, "xy"),
+        plain.cost_volume(image, image, (1, 1)),
+    ]
     assert_runs_both_ways(path, other, expected)
     expected[1] = expected[1][:0]
-    assert_runs_both_ways(path, [*other[:2], other[2][:0]], expected)
+    assert_runs_both_ways(path, [*other[:-1], other[-1][:0]], expected)
 
 
 def test_the_sizes_of_an_attention_may_be_an_input(tmp_path):
