@@ -1,6 +1,8 @@
 """The public functions."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +18,7 @@ from torch_ext.dispatch.eager import call
 from torch_ext.dispatch.torch_private import shape_to_check
 from torch_ext.operations.attend import ATTENTION
 from torch_ext.operations.correlate import CORRELATE
+from torch_ext.operations.nodata import around_holes
 from torch_ext.operations.prefilter import COEFFICIENTS
 from torch_ext.operations.pull_push_slope import pull
 from torch_ext.operations.sample import AFFINE_SAMPLE, GRID_SAMPLE, RESAMPLE, WARP, WITH_WEIGHTS
@@ -33,6 +36,7 @@ def grid_sample(
     order: str = "xy",
     fill: Fill = 0.0,
     weights: Tensor | None = None,
+    nodata: float | None = None,
 ) -> Tensor:
     """Samples `input` at the coordinates in `grid`. A drop-in for `F.grid_sample`.
 
@@ -51,10 +55,18 @@ def grid_sample(
             sequence with one per channel. A tensor is read as numbers, and gets no gradient.
         weights: `(N, *points)`. The samples are multiplied by it and summed over the last point
             axis, which the result then lacks. They are never stored.
+        nodata: the value that marks holes, such as NaN. Those pixels and the outside are left out,
+            and the other weights scaled to sum to 1. With less than half left, the result is it.
 
     Returns:
         `(N, C, *points)` of the input's type; channels-last if the input is.
     """
+    if nodata is not None:
+        if weights is not None:
+            raise ValueError("nodata cannot be used with weights; sample first, and then add up")
+        rest: Any = {"align_corners": align_corners, "coords": coords, "order": order}
+        sample = partial(grid_sample, grid=grid, mode=mode, **rest)
+        return around_holes(sample, input, grid, nodata, mode, padding_mode, fill)
     options = mode, padding_mode, align_corners, coords, order, as_fill(fill)
     if weights is None:
         return call(GRID_SAMPLE, options, input, grid)
@@ -93,6 +105,7 @@ def warp(
     *,
     order: str = "xy",
     fill: Fill = 0.0,
+    nodata: float | None = None,
 ) -> Tensor:
     """Returns `out[p] = input[p + flow[p]]`, without building a grid.
 
@@ -100,6 +113,9 @@ def warp(
     Zero flow returns a finite input exactly. Reflection mirrors about the outer pixel centres.
     The options are those of `grid_sample`.
     """
+    if nodata is not None:
+        sample = partial(warp, flow=flow, mode=mode, order=order)
+        return around_holes(sample, input, flow, nodata, mode, padding_mode, fill)
     options = "flow", (), (), mode, padding_mode, True, "pixel", order, as_fill(fill)
     return call(WARP, options, input, flow)
 
@@ -113,6 +129,7 @@ def affine_sample(
     align_corners: bool = False,
     *,
     fill: Fill = 0.0,
+    nodata: float | None = None,
 ) -> Tensor:
     """Samples `input` at `F.affine_grid(theta, ...)`, without building that grid.
 
@@ -120,6 +137,10 @@ def affine_sample(
     `size` holds the D spatial lengths alone. The options are those of `grid_sample`.
     """
     size, theta, fill = check_size(size), as_matrix("theta", theta, input), as_fill(fill)
+    if nodata is not None:
+        rest: Any = {"size": size, "mode": mode, "align_corners": align_corners}
+        sample = partial(affine_sample, theta=theta, **rest)
+        return around_holes(sample, input, theta, nodata, mode, padding_mode, fill)
     options = "affine", size, (), mode, padding_mode, align_corners, "normalized", "xy", fill
     return call(AFFINE_SAMPLE, options, input, theta)
 
@@ -134,6 +155,7 @@ def resample(
     order: str = "xy",
     fill: Fill = 0.0,
     supersample: int | Sequence[int] = 1,
+    nodata: float | None = None,
 ) -> Tensor:
     """Samples `input` where `matrix` takes each output pixel. Integers are pixel centres.
 
@@ -152,6 +174,10 @@ def resample(
     matrix, fill = as_matrix("matrix", matrix, input), as_fill(fill)
     check_tensors(input=input, matrix=matrix)
     size, counts = check_size(size), check_counts("supersample", supersample, least=1)
+    if nodata is not None:
+        rest: Any = {"size": size, "mode": mode, "order": order, "supersample": counts}
+        sample = partial(resample, matrix=matrix, **rest)
+        return around_holes(sample, input, matrix, nodata, mode, padding_mode, fill, counts)
     batched, rank = matrix[None] if matrix.dim() == 2 else matrix, input.dim() - 2
     shape = tuple(map(int, shape_to_check(batched)[1:]))
     if rank == len(size) and shape not in ((rank, rank + 1), (rank + 1, rank + 1)):

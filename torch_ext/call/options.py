@@ -108,16 +108,16 @@ def check_size(size: Any, name: str = "size") -> tuple[Any, ...]:
     return tuple(n if isinstance(n, int | torch.SymInt) else int(n) for n in size)
 
 
-def check_fill_fits(fill: float, dtype: torch.dtype) -> float:
+def check_fill_fits(fill: float, dtype: torch.dtype, name: str = "fill") -> float:
     """The fill as the kernels take it: an int for integer images."""
     if dtype.is_floating_point:
         fill, largest = float(fill), torch.finfo(dtype).max
         if largest < abs(fill) < math.inf:
-            raise ValueError(f"fill={fill} does not fit {dtype}, which holds up to ±{largest:g}")
+            raise ValueError(f"{name}={fill} does not fit {dtype}, which holds up to ±{largest:g}")
         return canonical(fill)
     low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
     if not (low <= fill <= high and fill == int(fill)):
-        raise ValueError(f"fill={fill} does not fit {dtype}: use a whole number, {low} to {high}")
+        raise ValueError(f"{name}={fill} does not fit {dtype}: use a whole number, {low} to {high}")
     return int(fill)
 
 

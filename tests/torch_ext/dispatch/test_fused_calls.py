@@ -67,6 +67,10 @@ CALLS = {
         lambda image: spline_coefficients(image, ("reflection", "constant"), True, fill=2),
         lambda n, h, w: [(n, 2, h, w)],
     ),
+    "nodata": (
+        lambda image, flow: torch_ext.warp(image.where(image > 0.2, -1.0), flow, nodata=-1),
+        lambda n, h, w: [(n, 3, h, w), (n, 2, h, w)],
+    ),
     "cost volume": (
         lambda queries, image: correlate(queries, image, None, (2, 1)),
         lambda n, h, w: [(n, 2, h, w), (n, 2, h, w)],
@@ -234,7 +238,7 @@ def test_a_shared_image_has_one_gradient(name, device, monkeypatch):
     assert max(sizes) <= operands[0].numel()
 
 
-@pytest.mark.parametrize("name", list(CALLS)[:-1])
+@pytest.mark.parametrize("name", [x for x in CALLS if x not in ("nodata", "flows")])
 def test_freed_storage_is_refused(name, backend):
     operands = tensors(name, backend)
     if name == "shared attention":
