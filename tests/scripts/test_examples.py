@@ -46,6 +46,12 @@ def test_spatial_transformer(run, tmp_path):
     assert_picture_and_model(tmp_path / "output/spatial_transformer", (7, 1, 28, 28), (7, 10))
 
 
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
+def test_segmentation(run, tmp_path):
+    assert 0 <= figures("Dice", run("scripts.examples.segmentation"))[0] <= 1
+    assert_picture_and_model(tmp_path / "output/segmentation", (1, 1, 5, 6, 7), (1, 4, 5, 6, 7))
+
+
 def test_registration(run, tmp_path):
     before, after = figures("Dice", run("scripts.examples.registration"))
     assert after > before + 0.02

@@ -9,8 +9,9 @@ import torch
 from torch_ext.call.options import check_count
 from torch_ext.call.spec import widened
 from torch_ext.flow import integrate, jacobian_determinant
-from torch_ext.functional import affine_sample, warp
+from torch_ext.functional import warp
 from torch_ext.nn.checks import check_image, check_lengths
+from torch_ext.nn.control_points import upsampled
 from torch_ext.nn.layer import Device, Fill, PaddingMode, SamplingLayer
 from torch_ext.nn.saved_options import BASES, MAX_STEPS
 
@@ -91,13 +92,7 @@ class DeformationField(SamplingLayer):
         field = self.displacement.to(widened(self.displacement.dtype))
         spans = [field[:, each] * (size[axis] - 1) for each, axis in enumerate(self._axes())]
         field = torch.stack(spans, 1) * (-0.5 if inverse else 0.5)
-
-        theta = torch.eye(self.rank, self.rank + 1, dtype=field.dtype, device=field.device)
-        if self.basis == "bspline":
-            inner = [field.new_full((1,), (count - 1) / (count + 1)) for count in self.control_size]
-            field, theta = _extended(field), theta * torch.stack(inner[::-1])
-        velocity = affine_sample(field, theta[None], size, self.basis, "border", True)
-        return integrate(velocity, self.steps, order=self.order)
+        return integrate(upsampled(field, size, self.basis), self.steps, order=self.order)
 
     def jacobian_determinant(self, size: Sequence[int]) -> torch.Tensor:
         """The local change of volume in an image of spatial `size`, as a tensor of that shape.
@@ -119,13 +114,3 @@ class DeformationField(SamplingLayer):
 
     def _saved_options(self) -> dict[str, object]:
         return {**super()._saved_options(), "steps": self.steps, "basis": self.basis}
-
-
-def _extended(field: torch.Tensor) -> torch.Tensor:
-    """With one more control point at both ends of each axis, in line with the last two."""
-    for dim in range(2, field.ndim):
-        count = field.shape[dim]
-        first, last = field.narrow(dim, 0, 1), field.narrow(dim, count - 1, 1)
-        second, before_last = (field.narrow(dim, i % count, 1) for i in (1, -2))
-        field = torch.cat([2 * first - second, field, 2 * last - before_last], dim)
-    return field

@@ -20,6 +20,7 @@ SUITES = {
     "attention": "deformable attention, against its form in plain torch, with peak memory",
     "correlation": "RAFT's 12 lookups, against the volume of all pairs, with peak memory",
     "recipes": "torchvision's two layers under patch(), forward warping and a cost volume",
+    "augmentation": "RandomWarp on a scan with labels, against MONAI",
     "resample": "photographs and scans, against OpenCV, kornia, SciPy and torch-interpol",
     "onnxruntime": "exported samplers and whole models, with and without the operator library",
     "jobs": "MONAI's Spacing under patch(), an eikonal step, and a shape never seen before",

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from scripts.benchmarks.export.library import Deployment, deployments, with_and_without_library
+from scripts.benchmarks.sampler.augmentation import AUGMENTATIONS, Augmentation, against_monai
 from scripts.benchmarks.sampler.jobs import WHOLE_JOBS
 from scripts.benchmarks.sampler.measure import (
     Record,
@@ -33,7 +34,7 @@ SWEEP_MAX_OUTPUT = 2**24  # elements
 
 @dataclass(frozen=True)
 class Suite:
-    cases: Sequence[Workload | Training | Deployment | Job | Model | Recipe]
+    cases: Sequence[Workload | Training | Deployment | Job | Model | Recipe | Augmentation]
     measure: Callable[[Any, str, Settings], Record] = against_peers
     passes: tuple[str, ...] = ("forward", "both")
     seconds: float = 1.5
@@ -75,6 +76,9 @@ def suites(device: str) -> dict[str, Suite]:
         "correlation": Suite(CORRELATIONS, against_plain_torch, memory=True),
         "recipes": Suite(
             RECIPES if device == "cpu" else [], against_peer_at_drawn_sizes, seconds=1
+        ),
+        "augmentation": Suite(
+            AUGMENTATIONS if device == "cpu" else [], against_monai, passes=("forward",), seconds=1
         ),
         "resample": Suite(
             JOBS if device == "cpu" else [], against_other_libraries, passes=("forward",)

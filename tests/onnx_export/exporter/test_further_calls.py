@@ -54,7 +54,7 @@ def test_a_registration_with_splines_and_flows(tmp_path):
 
     model, path = Registration(), tmp_path / "m.onnx"
     assert onnx_export.export(model, inputs(2, 6, 7), path, dynamic_shapes=(AXES, AXES)).ok
-    assert calls_in(path) == {"Pull": 5, "Prefilter": 1}
+    assert calls_in(path) == {"Pull": 6, "Prefilter": 1}
     other = inputs(3, 1, 9)
     assert_runs_both_ways(path, other, model.double()(*(x.double() for x in other)))
 
@@ -122,6 +122,19 @@ def test_the_recipes_run_at_other_sizes_and_with_any_number_of_boxes(tmp_path):
     assert_runs_both_ways(path, other, expected)
     expected[1] = expected[1][:0]
     assert_runs_both_ways(path, [*other[:-1], other[-1][:0]], expected)
+
+
+def test_holes_stay_holes(tmp_path):
+    def calls(depth, raster, flow):
+        return torch_ext.warp(depth, flow, nodata=np.nan), torch_ext.warp(raster, flow, nodata=-99)
+
+    def inputs(*shape):
+        raster = torch.randint(-99, -95, shape, dtype=torch.int16)
+        return raster.float().masked_fill(raster == -99, np.nan), raster
+
+    path, other = tmp_path / "m.onnx", inputs(3, 2, 4, 9)
+    assert export(calls, (*inputs(2, 2, 6, 7), torch.randn(2, 2, 6, 7)), path, (AXES,) * 3).ok
+    assert_runs_both_ways(path, (*other, torch.full((3, 2, 4, 9), 1e-6)), other)
 
 
 def test_the_sizes_of_an_attention_may_be_an_input(tmp_path):
