@@ -22,6 +22,7 @@ LAYERS = {
         "functional",
         "flow",
         "recipes",
+        "ndimage",
         "patching",
         "nn",
         "__main__",

@@ -2,7 +2,7 @@
 
 import sys
 
-from torch_ext import flow, nn
+from torch_ext import flow, ndimage, nn
 from torch_ext.call.spec import GridSampleMode
 from torch_ext.dispatch import eager as _eager
 from torch_ext.dispatch.choice import backends, use_backend
@@ -41,6 +41,7 @@ __all__ = [
     "flow",
     "forward_warp",
     "grid_sample",
+    "ndimage",
     "nn",
     "patch",
     "resample",

@@ -20,6 +20,7 @@ from scripts.benchmarks.sampler.measure import (
     against_tenfold_points,
     at_drawn_sizes,
 )
+from scripts.benchmarks.sampler.ndimage import TRANSFORMS, Transform, against_scipy
 from scripts.benchmarks.sampler.recipes import RECIPES, Recipe, against_peer_at_drawn_sizes
 from scripts.benchmarks.sampler.resampling import JOBS, Job, against_other_libraries
 from scripts.benchmarks.sampler.training import TRAININGS, Training, with_and_without_patch
@@ -34,7 +35,9 @@ SWEEP_MAX_OUTPUT = 2**24  # elements
 
 @dataclass(frozen=True)
 class Suite:
-    cases: Sequence[Workload | Training | Deployment | Job | Model | Recipe | Augmentation]
+    cases: Sequence[
+        Workload | Training | Deployment | Job | Model | Recipe | Augmentation | Transform
+    ]
     measure: Callable[[Any, str, Settings], Record] = against_peers
     passes: tuple[str, ...] = ("forward", "both")
     seconds: float = 1.5
@@ -79,6 +82,9 @@ def suites(device: str) -> dict[str, Suite]:
         ),
         "augmentation": Suite(
             AUGMENTATIONS if device == "cpu" else [], against_monai, passes=("forward",), seconds=1
+        ),
+        "ndimage": Suite(
+            TRANSFORMS if device == "cpu" else [], against_scipy, passes=("forward",), seconds=0.3
         ),
         "resample": Suite(
             JOBS if device == "cpu" else [], against_other_libraries, passes=("forward",)

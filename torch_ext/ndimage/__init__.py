@@ -1,0 +1,204 @@
+"""`scipy.ndimage`'s interpolation on our kernels, for orders 0, 1 and 3.
+
+The signatures, defaults and results are SciPy's. An array gives an array, and a tensor gives a
+tensor on its device, with gradients. docs/ndimage.md lists what is refused, and what differs.
+"""
+
+import math
+import operator
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_ext.ndimage.arrays import Refused, as_numbers, as_tensor, per_axis
+from torch_ext.ndimage.call import Call
+from torch_ext.ndimage.interpolation import filtered
+
+__all__ = [
+    "affine_transform",
+    "map_coordinates",
+    "rotate",
+    "shift",
+    "spline_filter",
+    "spline_filter1d",
+    "zoom",
+]
+
+
+def map_coordinates(
+    input: Any,
+    coordinates: Any,
+    output: Any = None,
+    order: int = 3,
+    mode: str = "constant",
+    cval: float = 0.0,
+    prefilter: bool = True,
+) -> Any:
+    """Samples `input` at `coordinates` `(input.ndim, *points)`, in pixels."""
+    call = Call(input, output, order, mode, cval, prefilter)
+    places = as_tensor("coordinates", coordinates).to(call.image.device)
+    if places.dim() < 2 or len(places) != call.image.dim():
+        raise Refused(
+            f"coordinates must be ({call.image.dim()}, *points), got {tuple(places.shape)}"
+        )
+    return call.run(places.shape[1:], lambda image: call.how.at_points(image, places))
+
+
+def affine_transform(
+    input: Any,
+    matrix: Any,
+    offset: Any = 0.0,
+    output_shape: Sequence[int] | None = None,
+    output: Any = None,
+    order: int = 3,
+    mode: str = "constant",
+    cval: float = 0.0,
+    prefilter: bool = True,
+) -> Any:
+    """The output's pixel `p` is `input` at `matrix @ p + offset`.
+
+    `matrix` may also be a diagonal alone, or hold the offset in a last column.
+    """
+    call = Call(input, output, order, mode, cval, prefilter)
+    image, rank = call.image, call.image.dim()
+    if output_shape is None:
+        output_shape = (image if call.output.target is None else call.output.target).shape
+    size, linear = tuple(map(operator.index, output_shape)), as_numbers("matrix", matrix, image)
+    if linear.shape in ((rank, rank + 1), (rank + 1, rank + 1)):
+        if linear[rank:].tolist() not in ([], [[0] * rank + [1]]):
+            raise Refused(
+                f"matrix must end in the row {[0] * rank + [1]}, got {linear[-1].tolist()}"
+            )
+        linear, offset = linear[:rank, :rank], linear[:rank, rank]
+    start = per_axis("offset", offset, image)
+    is_diagonal = linear.shape == (rank,) == (len(size),)
+    if not size or not (is_diagonal or linear.shape == (rank, len(size))):
+        raise Refused(
+            f"matrix must be ({rank}, {len(size)}) for these input and output shapes, "
+            f"got {tuple(linear.shape)}"
+        )
+    if not (linear.isfinite().all() and start.isfinite().all()):
+        raise Refused(f"matrix and offset must be finite, got {linear.tolist()}, {start.tolist()}")
+    if linear.shape == (rank, len(size)) == (rank, rank) and not linear.requires_grad:
+        linear = linear.diagonal() if linear.equal(linear.diagonal().diag()) else linear
+    if linear.dim() == 1:
+        return call.separably(size, lambda axis, index: start[axis] + linear[axis] * index)
+
+    def is_left_alone(axis: int) -> bool:
+        unit = linear.new_zeros(rank).index_fill(0, torch.tensor(axis, device=image.device), 1)
+        is_same = start[axis] == 0 and size[axis] == image.shape[axis]
+        return bool(is_same) and linear[axis].equal(unit) and linear[:, axis].equal(unit)
+
+    is_fixed = not (linear.requires_grad or start.requires_grad)
+    if rank != len(size) or not (is_fixed and call.how.keeps_pixels):
+        return call.run(size, lambda x: call.how.under(x[None, None], linear, start, size)[0, 0])
+    axes = [axis for axis in range(rank) if not is_left_alone(axis)]
+    return call.in_axes(axes, linear[axes][:, axes], start[axes], size)
+
+
+def shift(
+    input: Any,
+    shift: Any,
+    output: Any = None,
+    order: int = 3,
+    mode: str = "constant",
+    cval: float = 0.0,
+    prefilter: bool = True,
+) -> Any:
+    """Moves `input` by `shift` pixels: one number, or one per axis."""
+    call = Call(input, output, order, mode, cval, prefilter)
+    moves = per_axis("shift", shift, call.image)
+    return call.separably(call.image.shape, lambda axis, index: index - moves[axis])
+
+
+def zoom(
+    input: Any,
+    zoom: Any,
+    output: Any = None,
+    order: int = 3,
+    mode: str = "constant",
+    cval: float = 0.0,
+    prefilter: bool = True,
+    *,
+    grid_mode: bool = False,
+) -> Any:
+    """Resizes `input` by a factor, or one per axis.
+
+    The outer pixels' centres stay in place or, with `grid_mode`, their outer edges.
+    """
+    call = Call(input, output, order, mode, cval, prefilter)
+    lengths, factors = call.image.shape, per_axis("zoom", zoom, call.image).tolist()
+    if not all(0 <= each < math.inf for each in factors):
+        raise Refused(f"zoom must be finite and at least 0, got {zoom}")
+    size = [round(length * factor) for length, factor in zip(lengths, factors, strict=True)]
+    if grid_mode and mode in ("constant", "wrap"):
+        advice = f"It is recommended to use mode = grid-{mode}"  # programs filter on SciPy's words
+        warnings.warn(f"{advice} with grid_mode, whose outer pixels reach outside", stacklevel=2)
+
+    def line(axis: int, index: Tensor) -> Tensor:
+        if grid_mode:
+            return (index + 0.5) * (lengths[axis] / size[axis]) - 0.5
+        last = lengths[axis] - 1  # which the product may pass by rounding
+        return (index * (last / max(size[axis] - 1, 1))).clamp(max=last)
+
+    return call.separably(size, line)
+
+
+def rotate(
+    input: Any,
+    angle: float,
+    axes: Sequence[int] = (1, 0),
+    reshape: bool = True,
+    output: Any = None,
+    order: int = 3,
+    mode: str = "constant",
+    cval: float = 0.0,
+    prefilter: bool = True,
+) -> Any:
+    """Turns `input` by `angle` degrees in the plane of two `axes`. `reshape` keeps all of it."""
+    call = Call(input, output, order, mode, cval, prefilter)
+    size, rank = list(call.image.shape), call.image.dim()
+    plane = sorted({int(axis) % rank for axis in axes if axis in range(-rank, rank)})
+    if len(plane) != 2 or len(axes) != 2:
+        raise Refused(f"axes must be two of the input's {rank} axes, got {axes}")
+    degrees = as_numbers("angle", angle, call.image)
+    if degrees.dim() or not degrees.isfinite():
+        raise Refused(f"angle must be a finite number, got {angle}")
+    quarters = round(degrees.item() / 90)  # taken out first, so that a quarter turn is exact
+    rest = (degrees - 90 * quarters).deg2rad()
+    cos, sin = rest.cos(), rest.sin()
+    for _ in range(quarters % 4):
+        cos, sin = -sin, cos
+    turn = torch.stack([cos, sin, -sin, cos]).view(2, 2)
+
+    old = new = turn.new_tensor([size[axis] for axis in plane])
+    if reshape:
+        new = (turn.detach().abs() @ old + 0.5).floor()
+        size[plane[0]], size[plane[1]] = map(int, new.tolist())
+    return call.in_axes(plane, turn, (old - 1) / 2 - turn @ ((new - 1) / 2), size)
+
+
+def spline_filter1d(
+    input: Any, order: int = 3, axis: int = -1, output: Any = np.float64, mode: str = "mirror"
+) -> Any:
+    """The coefficients, along one axis, of the spline that passes through the pixels."""
+    call = Call(input, output, order, mode, 0.0, True)
+    if axis not in range(-call.image.dim(), call.image.dim()):
+        raise Refused(f"axis must be one of the input's {call.image.dim()} axes, got {axis}")
+    axes = [axis % call.image.dim()] * (order == 3)
+    return call.run(call.image.shape, lambda image: filtered(image, axes, call.how.edge.filter))
+
+
+def spline_filter(
+    input: Any, order: int = 3, output: Any = np.float64, mode: str = "mirror"
+) -> Any:
+    """The coefficients, along all axes, of the spline that passes through the pixels."""
+    if order in (0, 1):
+        raise Refused(f"order must be 3, since a spline of order {order} needs no filter")
+    call = Call(input, output, order, mode, 0.0, True, least_axes=0)
+    axes = range(call.image.dim())
+    return call.run(call.image.shape, lambda image: filtered(image, axes, call.how.edge.filter))
