@@ -7,13 +7,26 @@ import torch
 
 from torch_ext.dispatch.choice import has_fast_kernels
 from torch_ext.dispatch.torch_private import tag_compiler_cache
-from torch_ext.patching import affine_grid, samplers, tally, torchvision_ops, transformers
+from torch_ext.patching import (
+    affine_grid,
+    samplers,
+    tally,
+    torchvision_ops,
+    torchvision_transforms,
+    transformers,
+)
 from torch_ext.patching.routing import routed
 
 # The first release's pickles have these names.
 _grid_sample, _grid_sampler = samplers.grid_sample, samplers.grid_sampler
 
-ROUTES = (*samplers.ROUTES, *affine_grid.ROUTES, *transformers.ROUTES, *torchvision_ops.ROUTES)
+ROUTES = (
+    *samplers.ROUTES,
+    *affine_grid.ROUTES,
+    *transformers.ROUTES,
+    *torchvision_ops.ROUTES,
+    *torchvision_transforms.ROUTES,
+)
 CACHE_TAG = "+gridwarp"
 
 _lock = threading.Lock()
@@ -40,7 +53,8 @@ class Patch:
 def patch() -> Patch:
     """Runs `F.grid_sample`, `F.affine_grid` and `transformers`' attention on our code.
 
-    On the CPU it also takes torchvision's `deform_conv2d` and `roi_align`.
+    On the CPU it also takes torchvision's `deform_conv2d` and `roi_align`, and its v2 `affine`,
+    `rotate`, `perspective` and `elastic`.
 
     It holds in all threads until the handle's `remove()`, or the end of its `with` block. Layouts,
     NaN, errors and checkpoints stay as they are with torch. TorchScript, ONNX export, and devices

@@ -22,6 +22,8 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from torch_ext.patching import tally
+
 _gridwarp_originals: dict[str, Callable[..., Any]] = {}  # each routed file gets one of its own
 
 
@@ -45,7 +47,8 @@ def proved(stand_in: Any, proof: Callable[[Any, Any], bool]) -> Callable[[Any], 
     def passes(function: FunctionType, code: CodeType) -> bool:
         theirs, ours = (inspect.signature(x, follow_wrapped=False) for x in (function, stand_in))
         alike = not code.co_freevars and list(theirs.parameters) == list(ours.parameters)
-        return alike and proof(function, stand_in)
+        with tally.paused():
+            return alike and proof(function, stand_in)
 
     def choose(found: Any) -> Any:
         # Whatever another version does, it must not stop the import or the patch. An error is not

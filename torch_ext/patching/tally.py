@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from torch.compiler import is_dynamo_compiling
 
@@ -19,6 +20,17 @@ def count(function: str, reason: str | None = None) -> None:
 def add(function: str, reason: str | None, traced: bool) -> None:
     """torch.compile runs this as it traces, and leaves it out of the graph."""
     _counts[function, reason, traced] += 1
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """For calls that are ours and not the program's."""
+    global on
+    was_on, on = on, False
+    try:
+        yield
+    finally:
+        on = was_on
 
 
 def report() -> Iterator[str]:

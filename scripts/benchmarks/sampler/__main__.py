@@ -21,6 +21,7 @@ SUITES = {
     "correlation": "RAFT's 12 lookups, against the volume of all pairs, with peak memory",
     "recipes": "torchvision's two layers under patch(), forward warping and a cost volume",
     "augmentation": "RandomWarp on a scan with labels, against MONAI",
+    "transforms": "torchvision's random transforms on photographs, with and without patch()",
     "ndimage": "torch_ext.ndimage on volumes, against SciPy",
     "resample": "photographs and scans, against OpenCV, kornia, SciPy and torch-interpol",
     "onnxruntime": "exported samplers and whole models, with and without the operator library",

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from scripts.benchmarks.export.library import Deployment, deployments, with_and_without_library
-from scripts.benchmarks.sampler.augmentation import AUGMENTATIONS, Augmentation, against_monai
+from scripts.benchmarks.export.library import deployments, with_and_without_library
+from scripts.benchmarks.sampler.augmentation import AUGMENTATIONS, against_monai
 from scripts.benchmarks.sampler.jobs import WHOLE_JOBS
 from scripts.benchmarks.sampler.measure import (
     Record,
@@ -20,11 +20,12 @@ from scripts.benchmarks.sampler.measure import (
     against_tenfold_points,
     at_drawn_sizes,
 )
-from scripts.benchmarks.sampler.ndimage import TRANSFORMS, Transform, against_scipy
-from scripts.benchmarks.sampler.recipes import RECIPES, Recipe, against_peer_at_drawn_sizes
-from scripts.benchmarks.sampler.resampling import JOBS, Job, against_other_libraries
-from scripts.benchmarks.sampler.training import TRAININGS, Training, with_and_without_patch
-from scripts.benchmarks.sampler.weighted import ATTENTIONS, CORRELATIONS, Model, against_plain_torch
+from scripts.benchmarks.sampler.ndimage import TRANSFORMS, against_scipy
+from scripts.benchmarks.sampler.recipes import RECIPES, against_peer_at_drawn_sizes
+from scripts.benchmarks.sampler.resampling import JOBS, against_other_libraries
+from scripts.benchmarks.sampler.training import TRAININGS, with_and_without_patch
+from scripts.benchmarks.sampler.transforms import PHOTOGRAPHS, against_torchvision
+from scripts.benchmarks.sampler.weighted import ATTENTIONS, CORRELATIONS, against_plain_torch
 from scripts.benchmarks.sampler.workloads import Workload, rows
 
 SWEEP_CHANNELS = (1, 2, 3, 4, 5, 8, 12, 16, 17, 32, 64, 128, 256, 512)
@@ -35,9 +36,7 @@ SWEEP_MAX_OUTPUT = 2**24  # elements
 
 @dataclass(frozen=True)
 class Suite:
-    cases: Sequence[
-        Workload | Training | Deployment | Job | Model | Recipe | Augmentation | Transform
-    ]
+    cases: Sequence[Any]  # each with a `name`
     measure: Callable[[Any, str, Settings], Record] = against_peers
     passes: tuple[str, ...] = ("forward", "both")
     seconds: float = 1.5
@@ -82,6 +81,12 @@ def suites(device: str) -> dict[str, Suite]:
         ),
         "augmentation": Suite(
             AUGMENTATIONS if device == "cpu" else [], against_monai, passes=("forward",), seconds=1
+        ),
+        "transforms": Suite(
+            PHOTOGRAPHS if device == "cpu" else [],
+            against_torchvision,
+            passes=("forward",),
+            seconds=0.3,
         ),
         "ndimage": Suite(
             TRANSFORMS if device == "cpu" else [], against_scipy, passes=("forward",), seconds=0.3
