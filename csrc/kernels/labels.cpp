@@ -65,18 +65,24 @@ INLINE void read_labels(const Geometry& geometry, const Table<Real, 2>& table, c
   }
 }
 
-// A shorter way to the keys of boxed cells, for 64-bit labels in halves: one load holds two taps.
+// A shorter way to the keys of boxed cells: one load holds two taps. 64-bit labels come in halves.
 template <int R, class U>
 INLINE void read_pairs(const Geometry& geometry, const U* plane, const Index* corners, Ints states,
                        Ints fill, Ints* labels, Ints& misfits) {
-  int64_t halves[WIDTH<Ints>];
-  UNROLL for (int lane = 0; lane < WIDTH<Ints>; ++lane) halves[lane] = 2 * corners[lane];
+  using Pixel =
+      std::conditional_t<sizeof(U) == 1, UInt8, std::conditional_t<sizeof(U) == 2, UInt16, float>>;
+  int64_t places[WIDTH<Ints>];
+  UNROLL for (int lane = 0; lane < WIDTH<Ints>; ++lane) places[lane] =
+      corners[lane] * int64_t(sizeof(U) / sizeof(Pixel));
   UNROLL for (int tap = 0; tap < TAPS<R, 2>; tap += 2) {
-    Floats fours[4];
-    gather_fours(reinterpret_cast<const float*>(plane + geometry.tap_offsets[tap]), halves, fours);
+    const Pixel* const row = reinterpret_cast<const Pixel*>(plane + geometry.tap_offsets[tap]);
+    Floats fours[4];  // each side's lower half and upper half
+    if constexpr (sizeof(U) == 8) gather_fours(row, places, fours);
+    else gather_pairs(row, places, fours[0], fours[2]);
     UNROLL for (int side = 0; side < 2; ++side) {
-      const Ints low = Ints(fours[2 * side]);
-      misfits |= Ints(fours[2 * side + 1]) ^ (low >> 31);
+      const Floats read = fours[2 * side];
+      const Ints low = IS_NARROW<Pixel> ? convert<std::int32_t>(read) : Ints(read);
+      if constexpr (sizeof(U) == 8) misfits |= Ints(fours[2 * side + 1]) ^ (low >> 31);
       labels[tap + side] = (states & int(outside_bits<R, 2>(tap + side))) == 0 ? low : fill;
     }
   }
@@ -122,7 +128,7 @@ bool vote(const Geometry& geometry, const Taps& taps, const Poll& poll, void* la
   const Table<Real, 2> table(taps);
   const Key flip = flipped_bits<U, Key>(geometry), fill = U(poll.fill_bits);
   const U* const plane = static_cast<const U*>(poll.plane);
-  const bool pairs_up = HALVES && geometry.boxed && geometry.tap_offsets[1] == 1;
+  const bool pairs_up = sizeof(Key) == 4 && geometry.boxed && geometry.tap_offsets[1] == 1;
   Keys misfits = splat<Keys>(HALVES && (U(fill) != poll.fill_bits));
   const auto read = [&](const U* pixels, const auto* offsets) INLINED {
     if constexpr (HALVES) {
@@ -143,7 +149,7 @@ bool vote(const Geometry& geometry, const Taps& taps, const Poll& poll, void* la
     if (!pairs_up) {
       read_labels<R>(geometry, table, plane, i, splat<Keys>(fill), read,
                      [&](int tap, Keys each) INLINED { keys[tap] = each; });
-    } else if constexpr (HALVES) {
+    } else if constexpr (sizeof(Key) == 4) {
       const Ints states = convert<std::int32_t>(load<Indices<V>>(table.states + i));
       read_pairs<R>(geometry, plane, table.corners + i, states, splat<Keys>(fill), keys, misfits);
     }

@@ -21,7 +21,7 @@ INLINE Vec<Sum<T>> gather(const T* pixels, const Offset* offsets) {
   else return generate<Vec<T>>(pixel);
 }
 
-// The pixel at each offset and the one after it, with one load for both where they fit.
+// The pixel at each offset and the one after it, with one load for both.
 template <class T, class Offset, class V>
 INLINE void gather_pairs(const T* pixels, const Offset* offsets, V& left, V& right) {
   forget(offsets);
@@ -42,8 +42,14 @@ INLINE void gather_pairs(const T* pixels, const Offset* offsets, V& left, V& rig
     left = shuffle<Unzip<4, 0>>(first, second);
     right = shuffle<Unzip<4, 1>>(first, second);
   } else {
-    left = gather(pixels, offsets);
-    right = gather(pixels + 1, offsets);
+    const auto pairs = [&](int skip) INLINED {
+      return V(load_groups<Floats>([&](int pair) INLINED {
+        return reinterpret_cast<const float*>(pixels + offsets[2 * pair + skip]);
+      }));
+    };
+    const V even = pairs(0), odd = pairs(1);
+    left = shuffle<Zip<2, 0>>(even, odd);
+    right = shuffle<Zip<2, 1>>(even, odd);
   }
 }
 

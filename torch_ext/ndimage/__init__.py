@@ -134,7 +134,10 @@ def zoom(
     lengths, factors = call.image.shape, per_axis("zoom", zoom, call.image).tolist()
     if not all(0 <= each < math.inf for each in factors):
         raise Refused(f"zoom must be finite and at least 0, got {zoom}")
-    size = [round(length * factor) for length, factor in zip(lengths, factors, strict=True)]
+    given = as_tensor("zoom", zoom)  # SciPy multiplies in the factor's own type
+    dtype = given.dtype if given.is_floating_point() else torch.float64
+    products = torch.tensor(lengths, dtype=dtype) * torch.tensor(factors, dtype=dtype)
+    size = [round(each) for each in products.tolist()]
     if grid_mode and mode in ("constant", "wrap"):
         advice = f"It is recommended to use mode = grid-{mode}"  # programs filter on SciPy's words
         warnings.warn(f"{advice} with grid_mode, whose outer pixels reach outside", stacklevel=2)

@@ -8,6 +8,9 @@ from torch import Tensor
 
 from torch_ext.call.arguments import FLOATS, INTEGER_PIXELS, check_tensors
 
+AT_ONCE = 2**17  # elements, since temporaries in float64 outweigh most images
+SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
 
 class Refused(ValueError, RuntimeError):
     """An `except` that was written for SciPy's `RuntimeError` catches it too."""
@@ -53,12 +56,13 @@ class Output:
         dtype = image.dtype if output is None else output if self.target is None else output.dtype
         is_torchs = isinstance(dtype, torch.dtype)
         self.dtype = as_tensor("output", (torch if is_torchs else np).empty(0, dtype=dtype)).dtype
+        self._held_as: Any = None if is_torchs else dtype  # which may be big-endian
 
     def working_type(self, image: Tensor, copies: bool) -> torch.dtype:
         """float64 as in SciPy, unless a narrower type loses nothing that the result could hold."""
         types = {image.dtype, self.dtype}
-        if copies and types == {torch.int64}:
-            return torch.int64
+        if copies and len(types) == 1 and not self.dtype.is_floating_point:
+            return self.dtype
         narrow = *FLOATS[:3], *((torch.bool, *INTEGER_PIXELS) if copies else ())
         return torch.float32 if types <= set(narrow) else torch.float64
 
@@ -75,7 +79,7 @@ class Output:
         if self.target is not None:
             self.target[...] = result.numpy(force=True)
             return self.target
-        return result.numpy(force=True) if self._as_array else result
+        return np.asarray(result.numpy(force=True), self._held_as) if self._as_array else result
 
 
 def converted(values: Tensor, dtype: torch.dtype) -> Tensor:
@@ -86,4 +90,13 @@ def converted(values: Tensor, dtype: torch.dtype) -> Tensor:
         return values.abs() >= 1 - 1e-9
     least, most = torch.iinfo(dtype).min, torch.iinfo(dtype).max
     highest = float(most) if most < 2**53 else float(np.nextafter(float(most), 0))
-    return (values + values.sign() / 2).nan_to_num_(0).clamp_(float(least), highest).to(dtype)
+    flat = values.detach().reshape(-1)
+    result = torch.empty_like(flat, dtype=dtype)
+    for part, place in zip(flat.split(AT_ONCE), result.split(AT_ONCE), strict=True):
+        place.copy_((part + part.sign() / 2).nan_to_num_(0).clamp_(float(least), highest))
+    return result.view(values.shape)
+
+
+def signed(values: Tensor) -> Tensor:
+    """The same bits, in a type that all of torch's operators take."""
+    return values.view(SIGNED[values.dtype]) if values.dtype in SIGNED else values

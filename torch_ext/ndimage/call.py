@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_ext.ndimage.arrays import Output, Refused, as_numbers, as_tensor, converted
+from torch_ext.ndimage.arrays import SIGNED, Output, Refused, as_tensor, converted, signed
 from torch_ext.ndimage.edges import EDGES, Edge
 from torch_ext.ndimage.interpolation import MODES, Interpolation
 
@@ -29,19 +29,22 @@ class Call:
             raise Refused("input must have at least one axis, got a scalar")
         self.output = Output(output, input, self.image)
         self._dtype = self.output.working_type(self.image, copies=order == 0)
-        outside = as_numbers("cval", cval, self.image).detach()
+        outside = as_tensor("cval", cval).detach()
         if outside.numel() != 1:
             raise Refused(f"cval must be one number, got {cval}")
-        fill = converted(outside, self._dtype).item()
+        outside = outside if outside.dtype == self._dtype else outside.double()
+        fill = signed(converted(outside, self._dtype)).item()
         self.how = Interpolation(int(order), _edge(mode), fill, bool(prefilter))
 
     def run(self, size: Sequence[int], interpolate: Callable[[Tensor], Tensor]) -> Any:
         if min(size, default=0) < 0:
             raise Refused(f"output_shape must have lengths of at least 0, got {size}")
         self.output.check_shape(tuple(size))
-        image = self.image.to(self._dtype)
-        is_empty = 0 in size or not image.numel()
-        values = image.new_full(tuple(size), self.how.cval) if is_empty else interpolate(image)
+        if 0 in size or not self.image.numel():
+            values = signed(self.image.new_empty(size, dtype=self._dtype)).fill_(self.how.cval)
+        else:
+            values = interpolate(signed(self.image.to(self._dtype)))
+        values = values.view(self._dtype) if self._dtype in SIGNED else values
         return self.output.finish(values, self.image)
 
     def separably(self, size: Sequence[int], line: Callable[[int, Tensor], Tensor]) -> Any:

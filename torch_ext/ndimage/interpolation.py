@@ -9,11 +9,10 @@ from torch import Tensor
 
 from torch_ext.call.spec import MAX_RANK
 from torch_ext.functional import grid_sample, resample, spline_coefficients
-from torch_ext.ndimage.arrays import Refused
+from torch_ext.ndimage.arrays import AT_ONCE, Refused
 from torch_ext.ndimage.edges import EDGES, MARGIN, Edge, Padding
 
 MODES = {0: "nearest", 1: "linear", 3: "bspline"}
-POINTS_AT_ONCE = 2**17  # their float64 coordinates outweigh most images
 
 
 class Interpolation(NamedTuple):
@@ -33,6 +32,9 @@ class Interpolation(NamedTuple):
         """For coordinates `(D, *points)`."""
         lines = coordinates.flatten(1)
         samples = self._sample(image[None, None], lines.shape[1], lambda part: lines[:, part])
+        # Under the other modes SciPy gives `cval` for a NaN coordinate, as we do.
+        if self.order and self.edge.is_padded and lines.sum().isnan():
+            samples = samples.masked_fill(lines.isnan().any(0), math.nan)
         return samples.reshape(coordinates.shape[1:])
 
     def by_axes(self, image: Tensor, coordinates: Mapping[int, Tensor]) -> Tensor:
@@ -44,7 +46,8 @@ class Interpolation(NamedTuple):
         # Later axes have interpolated among the `cval` of earlier ones, and rounded it.
         for axis, line in coordinates.items() if self.edge.cuts_off else ():
             outside = self._folded(line, lengths[axis]).isnan().nonzero()[:, 0]
-            image = image.index_fill(axis, outside, self.cval) if len(outside) else image
+            if len(outside):
+                image.index_fill_(axis, outside, self.cval)
         return image
 
     def _on_lines(self, line: Tensor) -> Callable[[Tensor], Tensor]:
@@ -74,8 +77,8 @@ class Interpolation(NamedTuple):
         """`(N, C, count)`, where `coordinates` gives `(D, points)` for some of the points."""
         (coefficients, margin), parts = self._coefficients(image), []
         options: Any = {"coords": "pixel", "order": "ij", "fill": self.cval}
-        for first in range(0, count, POINTS_AT_ONCE):
-            lines = coordinates(slice(first, first + POINTS_AT_ONCE)).double()
+        for first in range(0, count, AT_ONCE):
+            lines = coordinates(slice(first, first + AT_ONCE)).double()
             places = [
                 self._folded(x, n) + margin for x, n in zip(lines, image.shape[2:], strict=True)
             ]
@@ -134,23 +137,25 @@ def _transformed(matrix: Tensor, offset: Tensor, indices: Sequence[Tensor]) -> T
 
 def _outside(matrix: Tensor, offset: Tensor, lengths: Sequence[int], size: Sequence[int]) -> Tensor:
     """The points beyond the outer centres. Those within are one interval of each row."""
+    count = size[-1]
     lines = [torch.arange(n, dtype=matrix.dtype, device=matrix.device) for n in (*size[:-1], 1)]
-    starts = _transformed(matrix, offset, torch.meshgrid(lines, indexing="ij"))
-    first, last = torch.zeros_like(starts[0]), torch.full_like(starts[0], size[-1] - 1)
+    starts = _transformed(matrix, offset, torch.meshgrid(lines, indexing="ij")).flatten(1)
+    first, last = torch.zeros_like(starts[0]), torch.full_like(starts[0], count - 1)
     for start, step, length in zip(starts, matrix[:, -1].tolist(), lengths, strict=True):
-
-        def is_inside(
-            i: Tensor, start: Tensor = start, step: float = step, n: int = length
-        ) -> Tensor:
-            return (start + step * i >= 0) & (start + step * i <= n - 1)
-
         if step == 0:
-            last = last.where(is_inside(first), -1)
+            last = last.where((start >= 0) & (start <= length - 1), -1)
             continue
-        low, high = ((x - start) / step for x in (0, length - 1)[:: 1 if step > 0 else -1])
-        # A quotient may round to the wrong side of a whole number, so the candidates are tried.
-        low, high = low.clamp(0, size[-1]).round(), high.clamp(-1, size[-1] - 1).round()
-        first = first.maximum(low + ~is_inside(low))
-        last = last.minimum(high - (~is_inside(high)).long())
-    index = torch.arange(size[-1], dtype=torch.int32, device=matrix.device)
-    return (index < first.int()).logical_or_(index > last.int())
+        for bound, outward in ((0, -1), (length - 1, 1)):
+            # The quotient may round to the wrong side of a whole number, so that one is tried.
+            i = (bound - start).div_(step).clamp_(-1, count).round_()
+            beyond = (i * step).add_(start).sub_(bound).mul_(outward).clamp_(min=0).sign_()
+            if step * outward > 0:
+                last = last.minimum(i - beyond)
+            else:
+                first = first.maximum(i + beyond)
+    # Copying a window of this step for each row is far quicker than comparing every point.
+    windows = (torch.arange(2 * count, device=matrix.device) < count).unfold(0, count, 1)
+    before, up_to = (
+        windows.index_select(0, (count - end.clamp(0, count)).long()) for end in (first, last + 1)
+    )
+    return up_to.logical_not_().logical_or_(before).view(*size)

@@ -109,13 +109,15 @@ class RandomWarp(torch.nn.Module):
         warped = self._each(sample, [_items(x, chosen, True) for x in tensors], self.mode, "label")
         cropped = self._cropped([_items(x, chosen, False) for x in tensors])
         parts = [[iter(x.split(1)) for x in pair] for pair in zip(cropped, warped, strict=True)]
-        return [torch.cat([next(pair[each]) for each in chosen]) for pair in parts]
+        return [_joined([next(pair[each]) for each in chosen]) for pair in parts]
 
     def _sampler(self, image: Tensor, drawn: Draw) -> Sampler:
         """For the items that are chosen."""
         size, like = self.size or image.shape[2:], (image.device, widened(image.dtype))
         linear = drawn.linear[drawn.chosen]
-        inner, outer = ((linear.new_tensor(each) - 1) / 2 for each in (size, image.shape[2:]))
+        # About the centre of the crop, so that a flip alone moves whole pixels.
+        inner = (linear.new_tensor(size) - 1) / 2
+        outer = inner + ((linear.new_tensor(image.shape[2:]) - linear.new_tensor(size)) / 2).floor()
         start = outer + drawn.shift[drawn.chosen] - linear @ inner
         if drawn.displacement is None:
             return self._under(torch.cat([linear, start[..., None]], 2).to(*like), size)
@@ -149,7 +151,8 @@ class RandomWarp(torch.nn.Module):
 
     def _each(self, sample: Sampler, tensors: list[Tensor], *modes: str) -> list[Tensor]:
         calls = zip(tensors, modes, (self.fill, 0), strict=False)
-        return [sample(tensor, mode=mode, fill=fill) for tensor, mode, fill in calls]
+        # Autocast would widen a half, and the type would then depend on the draw.
+        return [sample(x, mode=mode, fill=fill).to(x.dtype) for x, mode, fill in calls]
 
     def _check(self, image: Tensor, labels: Tensor | None, generator: Any) -> None:
         check_tensors(image=image)
@@ -174,4 +177,9 @@ class RandomWarp(torch.nn.Module):
 
 def _items(tensor: Tensor, chosen: Sequence[bool], wanted: bool) -> Tensor:
     """By `cat`, since torch cannot index wide unsigned types."""
-    return torch.cat([x for x, each in zip(tensor.split(1), chosen, strict=True) if each == wanted])
+    return _joined([x for x, each in zip(tensor.split(1), chosen, strict=True) if each == wanted])
+
+
+def _joined(items: list[Tensor]) -> Tensor:
+    with torch.autocast("cpu", enabled=False):  # under which `cat` refuses the other half type
+        return torch.cat(items)

@@ -48,23 +48,30 @@ def around_holes(
         paddings = ["constant" if each == "zeros" else each for each in options.padding_mode]
         return sample(input, padding_mode=paddings, fill=nodata)  # a copy, exact in any width
 
-    pixels = input.to(widened(input.dtype))
-    given = input if is_float else pixels
-    valid = ~(given.isnan() if math.isnan(nodata) else given == given.new_full((), nodata))
-    both = torch.cat([pixels.where(valid, 0.0), valid.to(pixels.dtype)], 1)
-    samples, channels = sample(both, padding_mode=padding_mode, fill=0.0), input.shape[1]
-    sums, weights = samples[:, :channels], samples[:, channels:]
+    samples = sample(_with_validity(input, nodata), padding_mode=padding_mode, fill=0.0)
+    sums, weights = samples[:, : input.shape[1]], samples[:, input.shape[1] :]
     means = sums / weights.clamp(min=0.25)  # keeps the gradient finite where nothing is left
     if not is_float:
         means = means.round().clamp(torch.iinfo(input.dtype).min, torch.iinfo(input.dtype).max)
-    result = means.where(weights >= 0.5, given.new_full((), nodata).to(means.dtype))
+    hole = (input if is_float else means).new_full((), nodata).to(means.dtype)
+    result = means.where(weights >= 0.5, hole)
     return result if is_autocast(input, grid) else result.to(input.dtype)
+
+
+def _with_validity(input: Tensor, nodata: Any) -> Tensor:
+    """Floats with 0 in the holes, and as many channels again that are 1 outside the holes."""
+    pixels = input.to(widened(input.dtype))
+    given = input if input.is_floating_point() else pixels
+    valid = ~(given.isnan() if math.isnan(nodata) else given == given.new_full((), nodata))
+    return torch.cat([pixels.where(valid, 0.0), valid.to(pixels.dtype)], 1)
 
 
 def _as_pixel(nodata: Any, dtype: torch.dtype) -> Any:
     if not isinstance(nodata, Real):
         raise TypeError(f"nodata must be a number or None, got {type(nodata).__name__}")
     number = int(nodata) if isinstance(nodata, Integral) else float(nodata)
+    if torch.compiler.is_dynamo_compiling():  # a number that changed between calls is a symbol
+        number = torch.fx.experimental.symbolic_shapes.guard_scalar(number)
     # Rasters often use the largest float32, and print it with too few digits.
     if dtype == torch.float32 and math.isclose(abs(number), torch.finfo(dtype).max, rel_tol=2e-8):
         number = math.copysign(torch.finfo(dtype).max, number)

@@ -76,6 +76,18 @@ def test_a_row_in_each_type(dtype, nodata, device):
     torch.testing.assert_close(ours.cpu().double(), expected.to(dtype).double(), equal_nan=True)
 
 
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_a_compiled_call_follows_a_changing_value(dynamic):
+    def halfway(row, nodata):
+        return resample(row, [[1, 0.25]], [2], nodata=nodata)
+
+    torch.compiler.reset()
+    compiled = torch.compile(halfway, fullgraph=True, dynamic=dynamic, backend="aot_eager")
+    row = torch.tensor([[[4.0, 8, 12]]])
+    for nodata, expected in ((8.0, [4, 8]), (12.0, [5, 8]), (4, [4, 9]), (0, [5, 9])):
+        assert compiled(row, nodata).tolist() == [[expected]]
+
+
 def test_nearest_is_exact_for_wide_integers(device):
     row = torch.tensor([[[2**62 + 1, -1]]], device=device)
     assert resample(row, [[1, -1]], [3], "nearest", nodata=-1).tolist() == [[[-1, 2**62 + 1, -1]]]

@@ -147,7 +147,23 @@ def test_where_scipy_is_wrong():
     np.testing.assert_allclose(through, row, rtol=1e-14)
     moved = ndimage.shift(np.full(30, 7), 3, float, mode="grid-constant", cval=7.9)
     np.testing.assert_allclose(moved[:4], [7.9, 7.9, 7.9, 7])
-    assert ndimage.shift(np.array([2**62 + 1, 0]), 1, order=0)[1] == 2**62 + 1
+    for large, dtype in ((2**62 + 1, "i8"), (2**64 - 3, "u8")):
+        moved = ndimage.shift(np.array([large, 0], dtype), 1, order=0, cval=large + 1)
+        assert moved.tolist() == [large + 1, large]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("order", [1, 3])
+def test_a_nan_coordinate(mode, order):
+    call = np.arange(30.0), [[1.5, np.nan]], None, order, mode, 7
+    np.testing.assert_allclose(ndimage.map_coordinates(*call), scipys.map_coordinates(*call))
+
+
+def test_a_factor_and_an_output_keep_their_own_types():
+    for length in range(5, 100, 10):
+        call = np.ones(length), np.float32(0.7), ">f4"
+        ours, theirs = ndimage.zoom(*call), scipys.zoom(*call)
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,15 @@ def test_items_that_are_not_drawn_are_cropped_and_padded_by_whole_pixels(device)
     assert torch.equal(program.module()(F.pad(image, (0, 0, 2, 2))), expected)
 
 
+def test_a_flip_alone_is_of_the_crop_and_keeps_the_type_under_autocast():
+    image = torch.rand(1, 1, 9, 6, generator=torch.manual_seed(0)).half()
+    crop = image[:, :, 1:7, :5]
+    with torch.autocast("cpu"):
+        results = RandomWarp((6, 5), flip=[1], p=0.7)(image.expand(20, 1, 9, 6))
+    counts = [(results == x).flatten(1).all(1).sum() for x in (crop, crop.flip(3))]
+    assert results.dtype == torch.float16 and sum(counts) == 20 and min(counts) > 0
+
+
 def test_padding_is_in_the_order_of_the_axes():
     layer = RandomWarp((4, 4), padding_mode=("border", "zeros"))
     assert layer(torch.ones(1, 2, 2))[0].tolist() == [[0, 1, 1, 0]] * 4
