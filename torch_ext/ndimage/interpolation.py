@@ -66,7 +66,8 @@ class Interpolation(NamedTuple):
         coefficients, margin = self._coefficients(image)
         whole = torch.cat([matrix, (offset + margin)[:, None]], 1)
         options: Any = {"order": "ij", "fill": self.cval}
-        padding = self.edge.taps.padding_mode
+        # Within the cut-off only a cubic's taps reach outside, and clamping is the quickest rule.
+        padding = "border" if self.edge.cuts_off and self.order < 3 else self.edge.taps.padding_mode
         samples = resample(coefficients, whole, size, MODES[self.order], padding, **options)
         if self.edge.cuts_off:
             outside = _outside(matrix.detach(), offset.detach(), image.shape[2:], size)
