@@ -90,7 +90,7 @@ def test_it_is_standard_onnx_that_agrees_at_another_size(exported):
     proto = onnx.load(exported.path)
     onnx.checker.check_model(proto, full_check=True)
     assert {each.domain: each.version for each in proto.opset_import} == {"": 16, "gridwarp": 1}
-    assert operators(proto)["GridSample"] == 6
+    assert operators(proto)["GridSample"] == 5  # each sampler but the circular one
     assert_agrees(exported.path, exported.model)
 
 
