@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from onnx_export.checker.evidence.inference import ShapeInferenceOptions
     from onnx_export.checker.infer import value_infos
     from onnx_export.checker.repairing import repair
-    from onnx_export.exporter.exporting import ExportError, export
+    from onnx_export.exporter.exporting import export
+    from onnx_export.exporter.failures import ExportError
     from onnx_export.library import get_library_path
     from onnx_export.model.loading import ModelError
     from onnx_export.report.findings import CheckError, Finding, Report
@@ -28,7 +29,8 @@ if TYPE_CHECKING:
     from onnx_export.rewrite.state import read_state, write_state
 
 _MODULES = {
-    "exporter.exporting": ("ExportError", "export"),
+    "exporter.exporting": ("export",),
+    "exporter.failures": ("ExportError",),
     "library": ("get_library_path",),
     "model.loading": ("ModelError",),
     "rewrite.lowering": ("lower",),

@@ -1,10 +1,8 @@
 """`export`: from a torch model to a validated ONNX file."""
 
-import errno
 import os
-import traceback
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,21 +13,24 @@ import onnx_ir.passes.common as common
 from onnx_export.checker.evidence.gathering import Settings
 from onnx_export.checker.evidence.sessions import Providers
 from onnx_export.checker.inputs.signature import Dims, Inputs
-from onnx_export.exporter.capture.assumptions import recording, users_line
+from onnx_export.exporter.capture.assumptions import recording
 from onnx_export.exporter.capture.dynamic import DynamicSizes
 from onnx_export.exporter.capture.example import Example, Exportable
-from onnx_export.exporter.capture.gradients import decompositions
-from onnx_export.exporter.capture.patches import decomposing, without_the_fake_cache
+from onnx_export.exporter.capture.patches import without_the_fake_cache
 from onnx_export.exporter.capture.thawing import Thawing
-from onnx_export.exporter.capture.translate import TORCH_OPSET, translate
+from onnx_export.exporter.capture.translate import translate
+from onnx_export.exporter.capture.translations import check_translations, watching_translations
 from onnx_export.exporter.capture.weights import initializer_holders
+from onnx_export.exporter.failures import ExportError, failing_as
+from onnx_export.exporter.opsets import choose_opset
 from onnx_export.exporter.parity.comparison import compare
+from onnx_export.exporter.parity.diagnosis import Captured
+from onnx_export.exporter.parity.pairing import Pairing
 from onnx_export.exporter.remarks import remarks
 from onnx_export.model.destination import Destination
 from onnx_export.model.saving import save_model
-from onnx_export.report.findings import CheckError, Finding, Report
+from onnx_export.report.findings import Report
 from onnx_export.report.gate import failures
-from onnx_export.report.kinds import make_finding
 from onnx_export.report.progress import progress, showing_progress
 from onnx_export.report.tolerance import Tolerance
 from onnx_export.rewrite.passes.annotate import all_values, annotate, name_sizes
@@ -39,17 +40,9 @@ from onnx_export.rewrite.passes.respell import respell
 from onnx_export.rewrite.passes.set_opset import ir_version_for, set_opset
 from onnx_export.rewrite.passes.tidy import tidy
 from onnx_export.rewrite.passes.widen_bytes import widen_bytes
-from onnx_export.rewrite.quiet import causes_of, without_colours
-from onnx_export.rewrite.samplers import Sampler, placeholders
+from onnx_export.rewrite.samplers import Sampler
 from onnx_export.rewrite.state import write_mark
 from onnx_export.rewrite.targets import Target, find_target
-
-ANY_RANK_OPSET = 20
-_LONGEST_MESSAGE = 600
-
-
-class ExportError(CheckError):
-    """An export failed in capture, translation or validation. `report` says where and why."""
 
 
 @showing_progress()
@@ -71,6 +64,7 @@ def export(
     rtol: float | None = None,
     atol: float | None = None,
     providers: Providers | None = None,
+    translations: Mapping[Any, Callable[..., Any]] | None = None,
 ) -> Report:
     """Writes `model`, in eval mode, to `path` as standard ONNX, and returns what validation found.
 
@@ -80,20 +74,24 @@ def export(
         dynamic_shapes: per argument, its dynamic axes, as in `({0: "batch", 2: "height"}, None)`
             or `{"image": {0: "batch"}}`. An axis has a name or a `torch.export.Dim`.
         input_names, output_names: names for the graph's first inputs and outputs.
-        opset: 16 or more. By default 18, or 20 where that gives a sampler a native node.
+        opset: 16 or more. By default 18, or more for a node that needs it or a native sampler.
         target: "onnxruntime", "openvino", "tensorrt", or "portable" for no GridSample at all.
         assume_finite: drops the nodes that give NaN, infinite and huge coordinates their meaning.
         validate: whether to compare onnxruntime with torch, at the example's sizes and others.
         inputs: further inputs to validate with, as one `{name: array}` or a list of them.
         dims: the other sizes to validate at, such as `{"height": [32, 57]}`, in place of ours.
         rtol, atol, providers: as for `check`.
+        translations: by torch operator, a function that writes it with `onnxscript`. These come
+            before ours and torch's.
 
     Raises:
-        ExportError: capture, translation or validation failed. `path` is then as it was.
+        ExportError: capture, translation or validation failed. `path` is then as it was, and
+            the error's `model` is the one that failed validation.
     """
     settings = Settings(inputs, dims, tolerance=Tolerance(rtol, atol), providers=providers)
     example = Example(model, args, kwargs)
     names = check_names(input_names, output_names)
+    translations = check_translations(translations)
     row = find_target(target, opset)
     if Path(path).is_dir() or not Path(path).parent.is_dir():  # said now, not after the work
         raise FileNotFoundError(
@@ -104,21 +102,28 @@ def export(
         dynamic = DynamicSizes(example, dynamic_shapes)
         progress("tracing the model")
         with (
-            _failing_as("capture-failed"),
+            failing_as("capture-failed"),
             recording() as assumptions,
             example.tracing(),
             Thawing(),
-            decomposing(decompositions()),
+            watching_translations() as results,
             without_the_fake_cache() if dynamic.has_a_one else nullcontext(),
         ):
             program = translate(
-                example.model, example.args, example.kwargs, dynamic.for_torch(), opset
+                example.model,
+                example.args,
+                example.kwargs,
+                dynamic.for_torch(),
+                row,
+                opset,
+                translations,
             )
         graph, captured = program.model, program.exported_program
         assert captured is not None
         example.match(captured)
+        pairing = Pairing(graph, results)
         holders = initializer_holders(example.module, graph)
-        with _failing_as("translation-failed"):
+        with failing_as("translation-failed"):
             tidy(graph, set(holders.values()))
         rename_ends(graph, *names)
         dynamic.bind(captured, graph.graph.inputs)
@@ -131,31 +136,26 @@ def export(
             raise ExportError(Report(frozen))
 
         progress("writing the graph")
-        with _failing_as("translation-failed", *frozen):
+        with failing_as("translation-failed", *frozen):
             name_sizes(graph, dynamic.names, dynamic.fixed)
-            opset = opset or _default_opset(graph, row)
+            opset = choose_opset(graph, row, opset)
             samplers = _specialize(graph, row, opset, guard=not assume_finite)
             proto = ir.to_proto(graph)
         write_mark(proto, holders)
         report = Report([replace(finding, severity="warning") for finding in frozen])
         if validate:
             with example.keeping_buffers():
-                report = compare(proto, example, dynamic, assumptions, samplers, settings, row)
+                source = Captured(captured, pairing.names())
+                report = compare(
+                    proto, example, source, dynamic, assumptions, samplers, settings, row
+                )
             report = replace(report, findings=[*frozen, *report.findings])
     report = report.with_findings(*remarks(samplers, row, opset))
     if failures(report) or (validate and not report.runs):
-        raise ExportError(report)
+        raise ExportError(report, proto)
     progress("saving the model")
     save_model(proto, path)
     return report
-
-
-def _default_opset(model: ir.Model, target: Target) -> int:
-    gains = (
-        sampler.form(target, ANY_RANK_OPSET).native > sampler.form(target, TORCH_OPSET).native
-        for _, sampler in placeholders(model)
-    )
-    return ANY_RANK_OPSET if any(gains) else TORCH_OPSET
 
 
 def _specialize(model: ir.Model, target: Target, opset: int, *, guard: bool) -> list[Sampler]:
@@ -177,23 +177,3 @@ def _specialize(model: ir.Model, target: Target, opset: int, *, guard: bool) -> 
         value.metadata_props.clear()
     model.ir_version = ir_version_for(opset)
     return samplers
-
-
-@contextmanager
-def _failing_as(kind: str, *earlier: Finding) -> Iterator[None]:
-    """Turns whatever is raised into an `ExportError` that names the first cause."""
-    try:
-        yield
-    except Exception as error:
-        chain = causes_of(error)
-        for each in chain:
-            if isinstance(each, OSError) and each.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise each from None  # a full disk is no fault of the model
-        if any(type(each).__name__ == "ConversionError" for each in chain):
-            kind = "translation-failed"
-        cause = chain[-1]
-        text = " ".join(without_colours(str(cause)).split("\n\n")[0].split())
-        message = f"{type(cause).__name__}: {text[:_LONGEST_MESSAGE]}"
-        line = users_line(traceback.extract_tb(cause.__traceback__))
-        message += f", at {line}" if line else ""
-        raise ExportError(Report([*earlier, make_finding(kind, message, line=line)])) from error

@@ -34,14 +34,24 @@ _FAIL_ON_SHAPES_ONLY = (
 )
 
 
-def upstream(program: Program, key: str) -> list[Step]:
-    """The nodes that a value depends on, nearest first."""
+def upstream(program: Program, key: str, stops: Container[str] = ()) -> list[Step]:
+    """The nodes that a value depends on, nearest first, back to the values in `stops`."""
     queue, seen = [key], {key}
     for current in queue:
-        fresh = [x for x in dict.fromkeys(program.parents.get(current, ())) if x not in seen]
+        parents = dict.fromkeys(program.parents.get(current, ()))
+        fresh = [x for x in parents if x not in seen and x not in stops]
         seen.update(fresh)
         queue += fresh
     return list(dict.fromkeys(program.producers[key] for key in queue if key in program.producers))
+
+
+def downstream(program: Program, keys: Iterable[str]) -> set[str]:
+    """These values, and all that depend on them."""
+    found = set(keys)
+    for key, parents in program.parents.items():
+        if not found.isdisjoint(parents):
+            found.add(key)
+    return found
 
 
 class Influence:

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from onnx_export.report import value_info
+from onnx_export.report.expressions import evaluate
 from onnx_export.report.text import at_sizes, count, plain, some, table
 from onnx_export.report.value_info import ValueInfo
 
@@ -148,13 +149,31 @@ class Report:
         tally = Counter(finding.severity for finding in self.findings)
         observed = sum(views.observed is not None for views in self.values.values())
         word = "PASSED" if self.ok else "FAILED" if self.errors else "NOT RUN"
-        lines = [plain(f"ran{sizes}") for sizes in dict.fromkeys(map(at_sizes, self.runs)) if sizes]
+        runs = (f"ran{at_sizes(run)}{self._derived_shapes(run)}" for run in self.runs if run)
+        lines = list(map(plain, dict.fromkeys(runs)))
         lines.append(
             f"{word}: {count(tally['error'], 'error')}, {count(tally['warning'], 'warning')}; "
             f"{observed} of {count(len(self.values), 'value')} observed "
             f"in {count(len(self.runs), 'run')}"
         )
         return "\n".join(lines)
+
+    def _derived_shapes(self, sizes: dict[str, int]) -> str:
+        """The shapes of inputs with a size such as `32*h`, which a run's sizes do not show."""
+        shapes = []
+        for key, views in self.values.items():
+            shape = value_info.leaf(views.declared).shape if views.role == "input" else None
+            derived = {
+                size: value
+                for size in shape or ()
+                if isinstance(size, str) and size not in sizes
+                if (value := evaluate(size, sizes)) is not None
+            }
+            if derived and key == views.name:
+                known: dict[Any, Any] = {None: "?", **sizes, **derived}
+                lengths = (str(known.get(size, size)) for size in shape or ())
+                shapes.append(f"{key}[{', '.join(lengths)}]")
+        return f", on {' and '.join(shapes)}" if shapes else ""
 
     def __repr__(self) -> str:
         return self.format()

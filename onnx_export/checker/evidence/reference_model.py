@@ -1,12 +1,14 @@
 """Another ONNX model as the reference, such as the one from before a conversion."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from onnx_export.checker.evidence.sessions import Libraries, Sessions
-from onnx_export.checker.inputs.signature import Signature, Sizes
+from onnx_export.checker.evidence.sessions import FED, Libraries, Sessions
+from onnx_export.checker.inputs.signature import Feed, Signature, Sizes
+from onnx_export.model.arrays import Array
+from onnx_export.model.dataflow import downstream
 from onnx_export.model.loading import Model, ModelError
 from onnx_export.model.program import Program
 from onnx_export.model.rebuild import build_program
@@ -35,6 +37,9 @@ class ReferenceModel:
         self._outputs = _paired("outputs", names, keys, spare=True)
         self._sessions = Sessions(worker, source, own, {}, None, custom_ops)
         self._is_open = False
+        self._computed = downstream(own, own.inputs).intersection(
+            key for node in own.model.graph.node for key in node.output
+        )
 
     @property
     def infos(self) -> list[ValueInfo | None]:
@@ -51,11 +56,31 @@ class ReferenceModel:
                     sizes[size] = fixed
         return sizes
 
-    def __call__(self, *arguments: Any) -> list[Any]:
-        feed = {
+    def computes(self, name: str) -> bool:
+        """Whether its main graph computes a value of this name from the inputs."""
+        return name in self._computed
+
+    def values(
+        self, feed: Feed, names: Sequence[str], replaced: Mapping[str, Array] = {}
+    ) -> dict[str, Array]:
+        """Its tensors of these names, if its nodes read `replaced` in place of their own."""
+        keys = {name: self._outputs.get(name, name) for name in (*names, *replaced)}
+        fed = {keys[name]: array for name, array in replaced.items()}
+        feed = self._own_feed(feed[name] for name in self._inputs)
+        feed |= {FED + key: array for key, array in fed.items()}
+        self._is_open = False
+        result = self._sessions.open_fed(fed, list(keys.values())) or self._sessions.run(feed)
+        found = {} if isinstance(result, Failure) else {x: result.outputs[keys[x]] for x in names}
+        return {name: value for name, value in found.items() if isinstance(value, np.ndarray)}
+
+    def _own_feed(self, arguments: Iterable[Any]) -> Feed:
+        return {
             own: _as_declared(value, self._program.inputs[own])
             for own, value in zip(self._inputs.values(), arguments, strict=True)
         }
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        feed = self._own_feed(arguments)
         try:
             outcome = None if self._is_open else self._sessions.open_any()
             self._is_open = outcome is None

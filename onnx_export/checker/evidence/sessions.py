@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +12,14 @@ import onnx
 
 from onnx_export.checker.evidence.probes import PROBE_PREFIX, Probes
 from onnx_export.checker.inputs.signature import Feed
+from onnx_export.model.arrays import Array
 from onnx_export.model.contradictions import contradiction
 from onnx_export.model.limits import function_id
 from onnx_export.model.messages import readable
 from onnx_export.model.program import Program, Site
 from onnx_export.model.protos import copy_of, model_nodes, subgraphs
-from onnx_export.model.staging import Staged, no_room
+from onnx_export.model.rebuild import build_program
+from onnx_export.model.staging import Staged, no_room, stage
 from onnx_export.report.text import some
 from onnx_export.report.value_info import (
     TensorInfo,
@@ -32,6 +35,8 @@ from onnx_export.runtime.process import Refusal, WorkerProcess
 Providers = Sequence[str | tuple[str, dict[str, Any]]]
 Libraries = Sequence[str | os.PathLike[str]] | str | os.PathLike[str]
 
+FED = "gridwarp_fed/"
+
 
 class Sessions:
     """Opens one form of the model at a time. `run` runs the one opened last."""
@@ -46,7 +51,7 @@ class Sessions:
         custom_ops: Libraries | None = None,
     ) -> None:
         self._worker, self._source = worker, source
-        self._program, self._inferred = program, inferred
+        self.program, self._inferred = program, inferred
         providers = providers or ["CPUExecutionProvider"]
         self._providers = [providers] if isinstance(providers, str) else list(providers)
         self._require_providers(worker.providers(), "is not available")
@@ -68,7 +73,7 @@ class Sessions:
         Of those, one that ONNX's inference cannot confirm is dropped too, if onnxruntime then
         loads a model that it otherwise refuses.
         """
-        program, inferred = self._program, self._inferred
+        program, inferred = self.program, self._inferred
         stacked = _stacked_outputs(program)
         confirmed = {k: op for k, op in stacked.items() if leaf(inferred.get(k)).shape is not None}
         trusting = _without_annotations(program, inferred, stacked)
@@ -77,8 +82,10 @@ class Sessions:
         wary = _without_annotations(program, inferred, confirmed)
         return wary if self._open(wary, optimize=False, strict=True) is None else trusting
 
-    def open_original(self) -> Failure | None:
+    def open_original(self, extra_outputs: Sequence[str] = ()) -> Failure | None:
         """The user's model as it is, at onnxruntime's default settings."""
+        if extra_outputs:
+            return self._open_with(copy_of(self._source.proto), extra_outputs, optimize=True)
         path = str(self._source.path or "")
         # onnxruntime takes no path with bytes that are not UTF-8, which are unprintable.
         return self._open(
@@ -94,7 +101,7 @@ class Sessions:
 
     def open_declared(self, extra_outputs: Sequence[str], *, inlined: bool) -> Failure | None:
         """The user's model, unoptimized. A library can replace a call only if it is not inlined."""
-        model = self._program.as_declared() if inlined else copy_of(self._source.proto)
+        model = self.program.as_declared() if inlined else copy_of(self._source.proto)
         return self._open_with(model, extra_outputs, optimize=False)
 
     def open_bare(
@@ -102,6 +109,16 @@ class Sessions:
     ) -> Failure | None:
         """The model without its annotations, so that a false one can do no harm."""
         return self._open_with(copy_of(self._bare), extra_outputs, optimize=optimize)
+
+    def open_fed(self, fed: Mapping[str, Array], extra_outputs: Sequence[str]) -> Failure | None:
+        """The bare model, whose nodes read each value in `fed` from the input `FED + key`."""
+        model = copy_of(self._bare)
+        for node in model_nodes(model):
+            node.input[:] = [FED + key if key in fed else key for key in node.input]
+        for key, array in fed.items():
+            kind = to_proto(TensorInfo(array.dtype, array.shape))
+            model.graph.input.add(name=FED + key).type.CopyFrom(kind)
+        return self._open_with(model, extra_outputs, optimize=False)
 
     def _open_with(
         self, model: onnx.ModelProto, extra_outputs: Sequence[str], *, optimize: bool
@@ -123,7 +140,7 @@ class Sessions:
         self._probes = Probes(self._bare, self._kinds)
         failure = self._open(self._probes.model, optimize=False, profile=profile)
         if failure is not None:
-            self._probes = Probes(self._program.as_declared(), self._kinds)
+            self._probes = Probes(self.program.as_declared(), self._kinds)
             return self._open(self._probes.model, optimize=False, profile=profile) and failure
         return None
 
@@ -173,18 +190,29 @@ class Sessions:
                 raise ValueError(f"provider {name!r} {problem}; onnxruntime has {some(present)}")
 
     def _failure(self, message: str) -> Failure:
-        step = self._program.step_in(message)
+        step = self.program.step_in(message)
         if step is None:
             paths = set(re.findall(r"Name:'([^']*)'|Node \(([^)]*)\)", message)[-1:])
             op_types = re.findall(
                 r"(\w+)\(-?\d+\) is not a registered|No Op registered for (\w+)", message
             )
-            steps = self._program.steps.values()
+            steps = self.program.steps.values()
             step = next((s for s in steps if any(s.path in pair for pair in paths)), None)
             step = step or next(
                 (s for s in steps if any(s.proto.op_type in pair for pair in op_types)), None
             )
-        return Failure(readable(message, self._program), step)
+        return Failure(readable(message, self.program), step)
+
+
+@contextmanager
+def sessions_of(
+    model: onnx.ModelProto, providers: Providers | None, custom_ops: Libraries | None
+) -> Iterator[Sessions]:
+    """Sessions in a process of their own, for a model that has been checked."""
+    with WorkerProcess() as worker:
+        source = stage(model, worker.scratch)
+        worker.allow_for(source.weight_bytes)
+        yield Sessions(worker, source, build_program(source.proto), {}, providers, custom_ops)
 
 
 def library_paths(custom_ops: Libraries | None) -> list[str]:

@@ -10,8 +10,8 @@ import numpy as np
 
 from onnx_export.checker.inputs.data_sets import DataSet, data_set_folders, read_values, with_inputs
 from onnx_export.model.arrays import to_numpy
-from onnx_export.model.expressions import evaluate, symbols
 from onnx_export.model.program import Program
+from onnx_export.report.expressions import evaluate, symbols
 from onnx_export.report.text import some
 from onnx_export.report.value_info import (
     MapInfo,

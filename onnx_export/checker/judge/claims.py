@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from onnx_export.checker.evidence.observation import Sighting
 from onnx_export.checker.inputs.signature import Sizes
 from onnx_export.model.contradictions import Contradiction, all_contradictions
-from onnx_export.model.expressions import evaluate, symbols
 from onnx_export.model.program import Site
+from onnx_export.report.expressions import evaluate, symbols
 from onnx_export.report.value_info import TensorInfo, ValueInfo, leaf
 
 

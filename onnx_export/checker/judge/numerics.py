@@ -1,6 +1,7 @@
 """Compares two results of one output, and says what tolerance would have passed."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,9 @@ import numpy as np
 
 from onnx_export.model.arrays import Array
 from onnx_export.report.tolerance import Tolerance
+
+_ADVICE = re.compile(r"; at rtol=.*? would pass(, as one side is not finite)?")
+_MASK = 1e30  # larger numbers stand for infinity
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,25 @@ def difference(actual: Array, expected: Array, tolerance: Tolerance) -> Differen
     return Difference(
         f"{summary}; at rtol={rtol:g}, atol={atol:.3g} fails and {advice}", wrong, details
     )
+
+
+def without_advice(message: str) -> str:
+    """A text without the tolerance that a `Difference` in it suggests."""
+    return _ADVICE.sub("", message)
+
+
+def relative_error(actual: Array, expected: Array) -> float:
+    """The norm of the difference over the larger norm; 1 for other shapes, NaNs or infinities."""
+    if actual.shape != expected.shape or actual.dtype.kind in "OUS" or expected.dtype.kind in "OUS":
+        return float(not np.array_equal(actual, expected))
+    wide = np.complex128 if "c" in (actual.dtype.kind, expected.dtype.kind) else np.float64
+    have, want = (x.astype(wide).ravel() for x in (actual, expected))
+    ordinary = np.abs(want) < _MASK
+    if (ordinary != (np.abs(have) < _MASK)).any() or (np.isnan(have) != np.isnan(want)).any():
+        return 1.0
+    have, want = have[ordinary], want[ordinary]
+    size = max(np.linalg.norm(have), np.linalg.norm(want))
+    return float(np.linalg.norm(have - want) / size) if size else 0.0
 
 
 def needed_atol(details: dict[str, Any]) -> float:

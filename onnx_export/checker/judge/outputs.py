@@ -12,6 +12,7 @@ from onnx_export.checker.judge.ties import RANKING_OPS, Ranking
 from onnx_export.model.arrays import Array, flatten
 from onnx_export.model.dataflow import upstream
 from onnx_export.model.program import Program, Site, Step
+from onnx_export.model.quantized import QUANTIZING_OPS
 from onnx_export.report.findings import Finding
 from onnx_export.report.kinds import make_finding
 from onnx_export.report.text import at_sizes, count
@@ -24,7 +25,6 @@ _RANDOM_OPS = (
     *("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike"),
     *("Bernoulli", "Multinomial"),
 )
-_QUANTIZING_OPS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _ROUNDING_OPS = (
     *("Round", "Floor", "Ceil", "Sign", "Cast", "GridSample"),
     *("Greater", "Less", "GreaterOrEqual", "LessOrEqual"),
@@ -124,7 +124,7 @@ class Outputs:
             wrong = mismatch.difference.wrong
             if finding.severity == "error" and wrong is not None:
                 ops = {step.proto.op_type for step in upstream(self._program, mismatch.site.key)}
-                if not ops.isdisjoint(_QUANTIZING_OPS):
+                if not ops.isdisjoint(QUANTIZING_OPS):
                     finding = _by_quantizer(finding, mismatch)
                 elif not ops.isdisjoint(_ROUNDING_OPS) and wrong.mean() <= _MOST_FLIPPED:
                     finding = _softened(

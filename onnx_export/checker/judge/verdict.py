@@ -8,16 +8,20 @@ from typing import NamedTuple
 
 from onnx_export.checker.evidence.gathering import Evidence
 from onnx_export.checker.evidence.observation import Trial
+from onnx_export.checker.evidence.reference_model import ReferenceModel
 from onnx_export.checker.inputs.search import Run
 from onnx_export.checker.inputs.signature import Sizes
 from onnx_export.checker.judge.annotations import Views
+from onnx_export.checker.judge.counterparts import Counterparts
 from onnx_export.checker.judge.numerics import needed_atol
 from onnx_export.checker.judge.outputs import Outputs
 from onnx_export.checker.judge.precision import drift, with_coarse_coordinates
 from onnx_export.model.dataflow import upstream
+from onnx_export.model.program import Step
 from onnx_export.report.findings import Finding, Report
 from onnx_export.report.kinds import make_finding
 from onnx_export.report.text import at_sizes, some
+from onnx_export.report.value_info import dtype_name, leaf
 from onnx_export.runtime.outcomes import Failure, Result
 
 
@@ -79,9 +83,22 @@ class _Judgement:
         self._evidence.doing("loading the model without its annotations")
         bare = self._evidence.sessions.open_bare(optimize=True)
         # The bare model's error can name a node that has no name in the user's.
-        finding = (refusal if bare is None or bare.step is None else bare).as_refusal()
+        failure = refusal if bare is None or bare.step is None else bare
+        finding = self._with_mixed_types(failure.as_refusal(), failure.step)
         if bare is not None or not self._fold_under_declaration(finding):
             self._findings.append(finding)
+
+    def _with_mixed_types(self, refusal: Finding, step: Step | None) -> Finding:
+        """ONNX lets a grid have another type than its image, but onnxruntime does not."""
+        if step is None or step.proto.op_type != "GridSample":
+            return refusal
+        known = {**self._evidence.program.initializers, **self._evidence.inferred}
+        types = [dtype_name(leaf(known.get(key)).dtype) for key in step.proto.input]
+        if len(set(types)) != 2 or dtype_name(None) in types:
+            return refusal
+        cause = f"its image is {types[0]} and its grid {types[1]}, which onnxruntime cannot mix"
+        fix = "run `gridwarp lower`, or load the operator library, which takes any pair of floats"
+        return replace(refusal, message=f"{cause}; {refusal.message}", fix=fix)
 
     def _judge_failures(self) -> None:
         evidence = self._evidence
@@ -134,6 +151,7 @@ class _Judgement:
 
     def _judge_reference(self, outputs: Outputs, runs: list[tuple[Run, Result]]) -> None:
         compared, error = False, None
+        misses: list[tuple[Run, Finding]] = []
         for run, result in runs:
             self._evidence.doing(f"comparing with the reference{at_sizes(run.sizes)}")
             try:
@@ -145,9 +163,17 @@ class _Judgement:
                 self._add([_reference_failed(raised, run.sizes)])
             else:
                 compared = True
-                self._add(outputs.against_reference(run, result, expected))
+                findings = list(outputs.against_reference(run, result, expected))
+                misses += [(run, x) for x in findings if x.kind == "reference-mismatch"]
+                self._add(findings)
         if error is not None and not compared:
             raise error
+        if misses and isinstance(reference := self._evidence.settings.reference, ReferenceModel):
+            counterparts = Counterparts(self._evidence, reference)
+            for place, finding in enumerate(self._findings):
+                alike = [miss for miss in misses if _identity(miss[1]) == _identity(finding)]
+                if any(miss is finding for _, miss in alike):
+                    self._findings[place] = counterparts.explained(finding, alike)
 
     def _fold_under_frozen_size(self, failure: Finding) -> bool:
         cause = ("frozen-size", failure.node)

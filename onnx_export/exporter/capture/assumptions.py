@@ -4,24 +4,16 @@ torch drops these from the ONNX graph, which is then silently wrong wherever one
 """
 
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import sympy
-import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-import torch_ext
+from onnx_export.exporter.capture.lines import users_line
 from onnx_export.exporter.capture.patches import watching_guards
 from onnx_export.rewrite.passes.annotate import TORCH_SYMBOL
-
-_HERE = Path(__file__).parent
-_NOT_THE_USERS = (Path(torch.__file__).parent, Path(torch_ext.__file__).parent, _HERE.parents[1])
-_STANDARD_LIBRARY = Path(traceback.__file__).parent
-_TRANSLATORS = {"onnxscript", "onnx_ir"}
-_GENERATED = ("<eval_with_key", "<frozen", "<string>")
 
 
 class Assumption(NamedTuple):
@@ -72,25 +64,8 @@ def recording() -> Iterator[list[Assumption]]:
             seen.add(condition)
             sources = (env.var_to_sources.get(symbol, ()) for symbol in condition.free_symbols)
             origins = frozenset(each[0].name for each in sources if each)
-            assumptions.append(Assumption(condition, origins, users_line(_within_export()), env))
+            line = users_line(traceback.extract_stack())
+            assumptions.append(Assumption(condition, origins, line, env))
 
     with watching_guards(record):
         yield assumptions
-
-
-def users_line(frames: Iterable[traceback.FrameSummary]) -> str | None:
-    """The innermost frame that belongs to the model, as `file:line (code)`."""
-    for frame in reversed(list(frames)):
-        path = Path(frame.filename)
-        standard = path.is_relative_to(_STANDARD_LIBRARY) and "site-packages" not in path.parts
-        generated = frame.filename.startswith(_GENERATED) or not _TRANSLATORS.isdisjoint(path.parts)
-        if not (standard or generated or any(map(path.is_relative_to, _NOT_THE_USERS))):
-            return f"{frame.filename}:{frame.lineno}" + (f" ({frame.line})" if frame.line else "")
-    return None
-
-
-def _within_export() -> list[traceback.FrameSummary]:
-    frames = traceback.extract_stack()
-    entry = (str(_HERE / "translate.py"), "translate")
-    starts = [i for i, frame in enumerate(frames) if (frame.filename, frame.name) == entry]
-    return frames[max(starts, default=0) :]

@@ -88,10 +88,10 @@ class Example:
 
     def arrays(self) -> list[Any]:
         """The example as the graph's inputs."""
-        return [_to_array(self.leaves[index]) for index in self.fed]
+        return [to_array(self.leaves[index]) for index in self.fed]
 
-    def __call__(self, *arrays: Any) -> list[Any]:
-        """What the model gives for these inputs of the graph, as the graph's outputs."""
+    def leaves_for(self, arrays: Sequence[Any]) -> list[Any]:
+        """The model's flattened arguments for these inputs of the graph."""
         leaves = list(self.leaves)
         for index, array in zip(self.fed, arrays, strict=True):
             tensor, like = to_tensor(ir.Tensor(array)), leaves[index]
@@ -100,21 +100,20 @@ class Example:
                 leaves[index] = tensor.to(like.device)
             else:
                 leaves[index] = tensor.item()
-        args, kwargs = pytree.tree_unflatten(leaves, self._structure)
-        cudnn = torch.backends.cudnn
-        # cuDNN's default of TF32 has errors a thousand times float32's.
+        return leaves
+
+    def __call__(self, *arrays: Any) -> list[Any]:
+        """What the model gives for these inputs of the graph, as the graph's outputs."""
+        args, kwargs = pytree.tree_unflatten(self.leaves_for(arrays), self._structure)
         try:
-            with (
-                torch.set_grad_enabled(self._differentiates),
-                cudnn.flags(enabled=cudnn.enabled, allow_tf32=False),
-            ):
+            with torch.set_grad_enabled(self._differentiates), without_tf32():
                 results = pytree.tree_leaves(self.module(*args, **kwargs))
         except RuntimeError as error:
             if self._differentiates or "does not require grad" not in str(error):
                 raise
             self._differentiates = True  # `forward` takes a gradient
             return self(*arrays)
-        return [_to_array(x) for x in map(_as_output, results) if x is not None]
+        return [to_array(x) for x in map(_as_output, results) if x is not None]
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
@@ -161,6 +160,11 @@ class Example:
                 module.training = training
 
 
+def without_tf32() -> Any:
+    """cuDNN's default of TF32 has errors a thousand times float32's."""
+    return torch.backends.cudnn.flags(enabled=torch.backends.cudnn.enabled, allow_tf32=False)
+
+
 def children(value: Any) -> Sequence[Any]:
     """The direct parts of a container that torch can flatten."""
     return pytree.tree_leaves(value, is_leaf=lambda part: part is not value)
@@ -173,6 +177,6 @@ def _as_output(value: Any) -> Any:
     return None if isinstance(value, str) else value
 
 
-def _to_array(value: Any) -> Any:
+def to_array(value: Any) -> Any:
     is_complex = isinstance(value, torch.Tensor) and value.is_complex()
     return to_numpy(torch.view_as_real(value.resolve_conj()) if is_complex else value)

@@ -1,15 +1,33 @@
-"""The parts of torch that are replaced while a model is captured."""
+"""The private parts of torch that are replaced while a model is captured and translated."""
 
 import threading
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
 import torch
 import torch._dynamo
+from torch._decomp import decompositions
+from torch._subclasses.fake_tensor import is_fake
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.proxy import TracerBase
+from torch.onnx._internal.exporter import _decomp, _dispatching
 
+from onnx_export.exporter.capture import shapes
+from onnx_export.exporter.capture.lines import users_frames
+
+Translation = Callable[..., Any]
+
+#: By the name of torch's decomposition, a function that gives only the shape of its result.
+_QUICK: dict[str, Callable[..., torch.Tensor]] = {
+    "_grid_sampler_2d": shapes.sampled,
+    "_upsample_linear": shapes.resized,
+    "_upsample_nearest": shapes.resized,
+    "upsample_bicubic2d_default": shapes.resized_by_cubics,
+}
 # Patches that overlapped in two threads would each put back the other's replacement.
 _LOCK = threading.RLock()
 
@@ -43,7 +61,65 @@ def without_the_fake_cache() -> Iterator[None]:
 
 
 @contextmanager
-def decomposing(table: dict[Any, Any]) -> Iterator[None]:
-    """Adds to the decompositions of torch's exporter, which takes none as an argument."""
-    with _LOCK, mock.patch.dict(torch._decomp.decomposition_table, table):
+def decomposing(table: Mapping[Any, Any]) -> Iterator[None]:
+    """Makes torch's exporter decompose these operators, even one that it could translate."""
+    with _LOCK:
+        create = _decomp.create_onnx_friendly_decomposition_table
+
+        def with_ours(translated: set[Any]) -> dict[Any, Any]:
+            return {**create(translated), **table}
+
+        with mock.patch.object(_decomp, create.__name__, with_ours):
+            yield
+
+
+@contextmanager
+def translating(
+    choose: Callable[[torch.fx.Node, Translation | None, str], Translation],
+) -> Iterator[None]:
+    """Translates each node with `choose(node, torch's translation, why there is none)`."""
+    with _LOCK:
+        dispatch = _dispatching.dispatch
+
+        def chosen(node: torch.fx.Node, registry: Any) -> tuple[Translation, str]:
+            translation, reason = dispatch(node, registry)
+            return choose(node, translation, reason), reason
+
+        with mock.patch.object(_dispatching, "dispatch", chosen):
+            yield
+
+
+@contextmanager
+def keeping_users_frames() -> Iterator[None]:
+    """Gives each node the user's frames. torch would keep only those of functions named forward."""
+
+    def keep(_: TracerBase, frames: traceback.StackSummary) -> traceback.StackSummary:
+        return traceback.StackSummary.from_list(users_frames(frames))
+
+    with _LOCK, mock.patch.object(TracerBase, "_filter_traceback_frames", keep):
         yield
+
+
+@contextmanager
+def skipping_to_shapes() -> Iterator[None]:
+    """Spares torch the decompositions that it runs only to learn a result's shape.
+
+    With dynamic sizes, those of sampling and resizing would take half of an export's time.
+    """
+
+    def unless_recorded(name: str, quick: Callable[..., torch.Tensor]) -> Any:
+        whole = getattr(decompositions, name)
+
+        def either(input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+            needs_only_a_shape = is_fake(input) and get_proxy_mode() is None
+            return (quick if needs_only_a_shape else whole)(input, *args, **kwargs)
+
+        return either
+
+    with _LOCK:
+        replacements = {name: unless_recorded(name, quick) for name, quick in _QUICK.items()}
+        sizes = shapes.in_whole_numbers(decompositions.upsample_compute_output_size)
+        with mock.patch.multiple(
+            decompositions, upsample_compute_output_size=sizes, **replacements
+        ):
+            yield

@@ -3,16 +3,23 @@
 `expand_samplers` replaces the placeholders later, because the opset depends on all of them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
-from onnx_export.exporter.capture.gradients import decompositions
-from onnx_export.exporter.capture.patches import replacing_affine_grid
+from onnx_export.exporter.capture import gradients, operators
+from onnx_export.exporter.capture.patches import (
+    Translation,
+    decomposing,
+    keeping_users_frames,
+    replacing_affine_grid,
+    skipping_to_shapes,
+)
 from onnx_export.exporter.capture.placeholders import translation_table
 from onnx_export.rewrite.passes.set_opset import ONNXSCRIPT_OPSETS
 from onnx_export.rewrite.quiet import quiet
+from onnx_export.rewrite.targets import Target
 from torch_ext.dispatch.operation import keeping_kernels
 from torch_ext.patching.transformers import routed_for_export
 from torch_ext.stock.sources.theta import affine_grid
@@ -25,18 +32,28 @@ def translate(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     dynamic_shapes: Any,
+    target: Target,
     opset: int | None,
+    translations: Mapping[Any, Translation],
 ) -> torch.onnx.ONNXProgram:
     """torch's export, with nothing folded or renamed, in the nearest opset that torch writes."""
-    # torch's own affine grid fixes its sizes as soon as it is captured.
-    with keeping_kernels(), routed_for_export(), replacing_affine_grid(_affine_grid), quiet():
+    ours = gradients.decompositions() | operators.decompositions(target, opset)
+    with (
+        keeping_kernels(),
+        routed_for_export(),
+        replacing_affine_grid(_affine_grid),  # torch's own fixes its sizes as it is captured
+        decomposing({op: form for op, form in ours.items() if op not in translations}),
+        skipping_to_shapes(),
+        keeping_users_frames(),
+        quiet(),
+    ):
         program = torch.onnx.export(
             model,
             (*args, {}) if not kwargs else args,  # a last dict would be taken for kwargs
             kwargs=kwargs,
             dynamic_shapes=dynamic_shapes,
             opset_version=min(max(opset or TORCH_OPSET, TORCH_OPSET), ONNXSCRIPT_OPSETS[-1]),
-            custom_translation_table=translation_table(decompositions()),
+            custom_translation_table={**translation_table(ours), **translations},
             dynamo=True,
             optimize=False,
             verbose=False,

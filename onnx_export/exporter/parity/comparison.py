@@ -17,6 +17,7 @@ from onnx_export.exporter.capture.assumptions import Assumption
 from onnx_export.exporter.capture.dynamic import DynamicSizes
 from onnx_export.exporter.capture.example import Example
 from onnx_export.exporter.parity.causes import merged_sizes, restrictions, with_causes
+from onnx_export.exporter.parity.diagnosis import Captured, Diagnosis, with_lines
 from onnx_export.exporter.parity.library import deployed_faults, with_library
 from onnx_export.exporter.parity.replay import replay
 from onnx_export.exporter.parity.trials import Trials
@@ -32,6 +33,7 @@ from torch_ext.call.sources import SOURCES
 def compare(
     model: onnx.ModelProto,
     example: Example,
+    captured: Captured,
     dynamic: DynamicSizes,
     assumptions: Sequence[Assumption],
     samplers: Sequence[Sampler],
@@ -59,19 +61,22 @@ def compare(
     settings = replace(
         settings, inputs=feeds, dims=None, vary=searches, reference=example, largest=largest
     )
-    report = examine(model, settings).report
+    report, views = examine(model, settings)
     fed = [signature.sizes_of(feed) for feed in feeds]
     searched = (trials.at(sizes) for sizes in report.runs if sizes not in fed)
     feeds = [*feeds, *filter(trials.accepts, searched)]
     tolerance = settings.tolerance.for_model(x.declared for x in report.values.values())
+    sizes = list(map(signature.sizes_of, feeds))
+    diagnosis = Diagnosis(
+        model, example, captured, list(zip(sizes, feeds, strict=True)), views.sightings, tolerance
+    )
 
     def reconsidered(findings: list[Finding], settings: Settings) -> list[Finding]:
         ranks = any(node.op_type == "TopK" for node in model.graph.node)
-        if not ((samplers or ranks) and any(map(_is_in_doubt, findings))):
-            return findings
-        results = list(replay(model, example, samplers, feeds, settings))
-        runs = [(signature.sizes_of(feed), each) for feed, each in zip(feeds, results, strict=True)]
-        return [_retried(x, runs, tolerance) if _is_in_doubt(x) else x for x in findings]
+        if (samplers or ranks) and any(map(_is_in_doubt, findings)):
+            runs = list(zip(sizes, replay(model, example, samplers, feeds, settings), strict=True))
+            findings = [_retried(x, runs, tolerance) if _is_in_doubt(x) else x for x in findings]
+        return diagnosis.explained(findings, settings)
 
     def faults_with(library: str) -> list[Finding]:
         fused = replace(settings, custom_ops=[library])
@@ -82,7 +87,7 @@ def compare(
     findings = reconsidered(report.findings, settings)
     if samplers and target.fuses and replace(report, findings=findings).ok:
         findings = [*findings, *with_library(faults_with)]
-    findings = with_causes(findings, trials, dynamic)
+    findings = with_causes(with_lines(findings, captured), trials, dynamic)
     findings += merged_sizes(trials, dynamic, assumptions)
     if not searches:
         findings += restrictions(trials, dynamic)

@@ -6,21 +6,19 @@ from dataclasses import replace
 import onnx
 
 from onnx_export.checker.evidence.gathering import Settings
-from onnx_export.checker.evidence.sessions import Sessions
+from onnx_export.checker.evidence.sessions import sessions_of
 from onnx_export.checker.inputs.signature import Feed, Signature
 from onnx_export.checker.judge.numerics import difference
 from onnx_export.exporter.capture.example import Example
 from onnx_export.library import get_library_path
-from onnx_export.model.rebuild import build_program
-from onnx_export.model.staging import stage
 from onnx_export.report.findings import Finding
 from onnx_export.report.kinds import make_finding
 from onnx_export.report.text import at_sizes
 from onnx_export.report.tolerance import Tolerance
 from onnx_export.runtime.outcomes import Failure
-from onnx_export.runtime.process import Breakdown, WorkerProcess
+from onnx_export.runtime.process import Breakdown
 
-_FIX = "if it is rounding, raise atol; else pass validate=False, and run without the library"
+_FIX = "pass validate=False, and run without the library"
 
 
 def with_library(find_faults: Callable[[str], list[Finding]]) -> list[Finding]:
@@ -45,11 +43,8 @@ def deployed_faults(
     tolerance: Tolerance,
 ) -> Iterator[Finding]:
     """Runs the model as it is, in one session, and compares each output with torch's."""
-    with WorkerProcess() as worker:
-        source = stage(model, worker.scratch)
-        worker.allow_for(source.weight_bytes)
-        program = build_program(source.proto)
-        sessions = Sessions(worker, source, program, {}, settings.providers, settings.custom_ops)
+    with sessions_of(model, settings.providers, settings.custom_ops) as sessions:
+        program = sessions.program
         signature, blamed = Signature(program), set()
         try:
             if refusal := sessions.open_original():

@@ -5,7 +5,7 @@ large difference. Here torch adopts onnxruntime's result for such a step, but on
 change to torch's own operands explains it. A wrong result is not adopted, and still shows.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -15,19 +15,16 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from onnx_export.checker.evidence.gathering import Settings
-from onnx_export.checker.evidence.sessions import Sessions
+from onnx_export.checker.evidence.sessions import sessions_of
 from onnx_export.checker.inputs.signature import Feed
 from onnx_export.exporter.capture.example import Example
 from onnx_export.exporter.capture.placeholders import torch_spec
 from onnx_export.exporter.parity import rounding
 from onnx_export.exporter.parity.rounding import Test, between, margin, slack
 from onnx_export.model.arrays import Array
-from onnx_export.model.rebuild import build_program
-from onnx_export.model.staging import stage
 from onnx_export.rewrite.dtypes import to_tensor
 from onnx_export.rewrite.samplers import Sampler
 from onnx_export.runtime.outcomes import Result
-from onnx_export.runtime.process import WorkerProcess
 from torch_ext.call.spec import decode
 from torch_ext.patching.transformers import routed_for_export
 
@@ -59,14 +56,8 @@ def replay(
     as_bytes = {str(each.result.name) for each in samplers if each.data.dtype == ir.DataType.UINT8}
     visible = {name for node in nodes for name in node.output}  # not those in subgraphs
     watched = [name for names in steps.values() for name in names if name in visible]
-    with WorkerProcess() as worker:
-        source = stage(model, worker.scratch)
-        worker.allow_for(source.weight_bytes)
-        for name in set(watched).difference(outputs):
-            source.proto.graph.output.add(name=name)
-        program = build_program(source.proto)
-        sessions = Sessions(worker, source, program, {}, settings.providers, settings.custom_ops)
-        refusal = sessions.open_original()  # with its functions, for the operator library to fuse
+    with sessions_of(model, settings.providers, settings.custom_ops) as sessions:
+        refusal = sessions.open_original(watched)  # with its functions, for the library to fuse
         for feed in feeds:
             result = refusal or sessions.run(feed)
             if not isinstance(result, Result):
@@ -77,13 +68,15 @@ def replay(
                 kind: [to_tensor(ir.Tensor(seen[name])) for name in names if name in visible]
                 for kind, names in steps.items()
             }
-            with routed_for_export(), _Adopting(theirs):  # with the same calls as were captured
+            with routed_for_export(), Adopting(theirs):  # with the same calls as were captured
                 expected = example(*(feed[value.name] for value in model.graph.input))
             yield {name: (seen[name], x) for name, x in zip(outputs, expected, strict=False)}
 
 
-class _Adopting(TorchDispatchMode):
-    def __init__(self, theirs: dict[str, list[Tensor]]) -> None:
+class Adopting(TorchDispatchMode):
+    """`theirs` has onnxruntime's results by kind: "pull", "push", "rank" and "best"."""
+
+    def __init__(self, theirs: Mapping[str, list[Tensor]]) -> None:
         super().__init__()
         self._theirs = theirs
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 import onnx_ir as ir
 import onnx_ir.passes.common as common
 
-from onnx_export.model.expressions import evaluate
+from onnx_export.report.expressions import evaluate
 
 TORCH_SYMBOL = re.compile(r"\bs\d+\b")
 

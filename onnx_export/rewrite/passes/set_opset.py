@@ -14,19 +14,8 @@ from onnxscript import version_converter
 
 from onnx_export.rewrite.passes.annotate import annotate
 from onnx_export.rewrite.quiet import quiet
+from onnx_export.rewrite.validity import exists, objection
 
-#: The opset that brought an attribute's value.
-NEW_VALUES = {
-    ("Pad", "mode", "wrap"): 19,
-    ("Resize", "coordinate_transformation_mode", "half_pixel_symmetric"): 19,
-    **{
-        (op, "reduction", how): 18
-        for op in ("ScatterElements", "ScatterND")
-        for how in ("max", "min")
-    },
-}
-#: The opset at which an operator's arguments changed their meaning.
-REDEFINED = {"DFT": 20, "GroupNormalization": 21}
 #: The opsets that onnxscript converts between. Later ones only add types, options and operators.
 ONNXSCRIPT_OPSETS = range(18, 26)
 DEFINITIONS = "gridwarp.definitions"
@@ -60,7 +49,7 @@ def _restate(model: ir.Model, current: int, opset: int) -> None:
         nodes = [
             node for node in ir.traversal.RecursiveGraphIterator(model.graph) if not node.domain
         ]
-        missing = [node for node in nodes if not _exists(node.op_type, current, opset)]
+        missing = [node for node in nodes if not exists(node.op_type, current, opset)]
         if not missing:
             break
         for node in missing:
@@ -71,10 +60,6 @@ def _restate(model: ir.Model, current: int, opset: int) -> None:
     model.opset_imports[""] = opset
     model.opset_imports.pop(DEFINITIONS, None)
     common.RemoveUnusedNodesPass()(model)
-
-
-def _exists(op: str, current: int, opset: int) -> bool:
-    return onnx.defs.has(op, opset) and not opset < REDEFINED.get(op, 0) <= current
 
 
 def _call_definition(model: ir.Model, node: ir.Node, current: int, opset: int) -> None:
@@ -116,22 +101,11 @@ def _adapt(node: ir.Node, current: int, opset: int) -> None:
         _spell_out_split(node)
 
     for name, attribute in list(node.attributes.items()):
-        if attribute.type == ir.AttributeType.STRING:
-            needed = NEW_VALUES.get((node.op_type, name, attribute.value), 0)
-            if opset < needed:
-                raise _refusal(node, opset, f"{name}={attribute.value!r} needs opset {needed}")
-        if name not in old.attributes:
-            if not _is_default(attribute, new):
-                raise _refusal(node, opset, f"its attribute {name!r} does not exist there")
+        if name not in old.attributes and _is_default(attribute, new):
             del node.attributes[name]
-    if any(node.inputs[old.max_input :]):
-        raise _refusal(node, opset, f"it takes only {old.max_input} inputs there")
+    if reason := objection(node, opset):
+        raise _refusal(node, opset, reason)
     node.resize_inputs(min(len(node.inputs), old.max_input))
-    for value, formal in zip((*node.inputs,), old.inputs, strict=False):
-        if value and isinstance(value.type, ir.TensorType):
-            name = value.type.dtype.name.lower()
-            if f"tensor({name})" not in formal.types:
-                raise _refusal(node, opset, f"it does not take {name} there")
 
 
 def _is_default(attribute: ir.Attr, schema: onnx.defs.OpSchema) -> bool:

@@ -13,7 +13,7 @@ from onnx_export import (
     check,
     value_infos,
 )
-from onnx_export.model.expressions import evaluate
+from onnx_export.report.expressions import evaluate
 from onnx_export.report.value_info import from_proto, runtime_dtype, to_proto
 from tests.support.faults import call, growing_loop, zip_map
 from tests.support.onnx_models import model
