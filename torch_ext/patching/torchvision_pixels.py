@@ -49,7 +49,8 @@ def transformed(image: Tensor, grid: Tensor | LazyGrid, mode: str, fills: Sequen
 
 def _darken_the_edge(samples: Tensor, inside: Tensor, fills: Sequence[Any]) -> None:
     """torchvision pads with zeros, and then blends the fill in by the share that lay `inside`."""
-    shares, rows = inside.numpy().ravel(), samples.numpy().reshape(*samples.shape[:2], -1)
+    # Tensor.numpy() would forbid the result to be resized.
+    shares, rows = inside.numpy().ravel(), np.from_dlpack(samples.view(*samples.shape[:2], -1))
     edge = np.flatnonzero((shares > 0) & (shares < 1))
     share = shares[edge]
     blended = share * rows.take(edge, 2) + (1 - share) ** 2 * np.array(fills)[:, None]
@@ -62,16 +63,18 @@ def _needs_their_rounding(image: Tensor, grid: LazyGrid, mode: str) -> bool:
     if len(grid.matrix) == 3:
         divisor = grid.matrix[2, :2]
         return bool((abs(divisor @ STEPS) <= ROUNDING * (abs(divisor).sum() + 1e-3)).any())
-    return any(_has_lines_of_ties(a, b, c, grid.size) for a, b, c in grid.matrix.tolist())
+    rows = zip(grid.matrix.tolist(), reversed(image.shape[2:]), strict=True)
+    return any(_has_lines_of_ties(row, length, grid.size) for row, length in rows)
 
 
-def _has_lines_of_ties(a: float, b: float, c: float, size: tuple[int, int]) -> bool:
-    """Whether `a * x + b * y + c` is halfway between two pixels, again and again."""
+def _has_lines_of_ties(row: Sequence[float], length: int, size: tuple[int, int]) -> bool:
+    """Whether `a * x + b * y + c` is halfway between two of `length` pixels, again and again."""
+    a, b, c = row
     moves = a * STEPS[0] + b * STEPS[1]
     if not (abs(moves - moves.round()) <= 8 * ROUNDING * (abs(a) + abs(b))).any():
         return False
     (height, width), period = size, [-1, 0, 1]
-    near = ROUNDING * math.fsum([abs(a) * width, abs(b) * height, abs(c)])
+    near = ROUNDING * math.fsum([abs(a) * width, abs(b) * height, abs(c), length])
     along = np.add.outer(period, np.sort(a * np.arange(width) % 1)).ravel()
     wanted = (0.5 - c - b * np.arange(height)) % 1
     return bool((along.searchsorted(wanted - near) < along.searchsorted(wanted + near)).any())

@@ -7,6 +7,7 @@ ours for the helpers that build a grid and sample it. So its checks and errors a
 import math
 from collections.abc import Callable
 from functools import partial
+from numbers import Real
 from types import FunctionType
 from typing import Any
 
@@ -95,8 +96,10 @@ def _affine_grid(theirs: Any, theta: Tensor, w: int, h: int, ow: int, oh: int) -
     return LazyGrid(np.array(rows), (oh, ow), partial(theirs, theta, w, h, ow, oh))
 
 
-def _perspective_grid(theirs: Any, coeffs: Any, ow: int, oh: int, **where: Any) -> LazyGrid:
+def _perspective_grid(theirs: Any, coeffs: Any, ow: int, oh: int, **where: Any) -> Any:
     """The coefficients count pixels from the images' corners."""
+    if not _are_numbers(coeffs):
+        return theirs(coeffs, ow, oh, **where)
     matrix = np.array([*map(float, coeffs), 1]).reshape(3, 3)
     matrix[:, 2] += matrix[:, :2].sum(1) / 2
     matrix[:2] -= matrix[2] / 2
@@ -122,7 +125,7 @@ def _why_not(image: Tensor, grid: Any, mode: str, fills: Any) -> str | None:
         return "its fill was not finite, or did not fit the image"
     is_lazy = isinstance(grid, LazyGrid)
     if image.requires_grad or (not is_lazy and (grid.requires_grad or not are_plain(grid))):
-        return "it needed a gradient"
+        return "a tensor required a gradient"
     if not (_is_ordinary(grid) if is_lazy else math.isfinite(torch.linalg.vector_norm(grid))):
         return "a coordinate was NaN, infinite or huge"
     return None
@@ -135,10 +138,16 @@ def _is_ordinary(grid: LazyGrid) -> bool:
     return abs(grid.matrix).max() < 2**24 and c + min(a * width, 0) + min(b * height, 0) > 1e-2
 
 
+def _are_numbers(values: Any) -> bool:
+    return all(isinstance(each, Real) for each in values)
+
+
 def _as_pixels(fill: Any, image: Tensor) -> list[Any] | None:
     """None if it is no fill for this image."""
     if fill is None:
         return []
+    if not _are_numbers(as_tuple(fill)):
+        return None
     try:
         fills = [x if image.is_floating_point() else round(x) for x in map(float, as_tuple(fill))]
         fits = len(fills) in (1, image.shape[-3]) and all(map(math.isfinite, fills))

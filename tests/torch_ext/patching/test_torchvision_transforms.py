@@ -87,6 +87,7 @@ def test_types_layouts_and_pixels(name, mode, fill):
         moved(shear=45),
         moved(shear=math.degrees(math.atan(0.2)), center=[0, 0]),
         moved(90, scale=0.5),
+        moved(translate=(-23.5, -16.5), scale=50, center=[0, 0]),
         partial(rotate, angle=90),
         partial(rotate, angle=45, expand=True),
         projected(*CORNERS),
@@ -162,6 +163,8 @@ def test_what_torchvision_keeps(call):
         lambda: FORMS["elastic"](picture(), fill=(1, 2)),
         lambda: FORMS["elastic"](picture()[:, 1:]),
         lambda: moved(scale=0)(picture()),
+        lambda: FORMS["affine"](picture(), fill=["1"]),
+        lambda: perspective(picture(), None, None, coefficients=["1", 0, 0, 0, 1, 0, 0, 0]),
     ],
 )
 def test_the_errors_are_torchvisions(call):
@@ -175,6 +178,14 @@ def test_the_errors_are_torchvisions(call):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_large_integers_are_copied_and_a_result_can_be_resized():
+    with torch_ext.patch():
+        labels = rotate(torch.full((1, 20, 30), 2**30 + 33), 33.0)
+        blended = rotate(picture(torch.float32), 21.0, BILINEAR, fill=[1.0])
+    assert labels.unique().tolist() == [0, 2**30 + 33]
+    assert blended.resize_(10**6).shape == (10**6,)
+
+
 def test_empty_scripted_and_compiled():
     image, call = picture(torch.float32), partial(_geometry.rotate_image, angle=20.0)
     expected = call(image)
