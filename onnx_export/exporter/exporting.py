@@ -106,7 +106,7 @@ def export(
             recording() as assumptions,
             example.tracing(),
             Thawing(),
-            watching_translations() as results,
+            watching_translations(translations) as results,
             without_the_fake_cache() if dynamic.has_a_one else nullcontext(),
         ):
             program = translate(
@@ -121,7 +121,7 @@ def export(
         graph, captured = program.model, program.exported_program
         assert captured is not None
         example.match(captured)
-        pairing = Pairing(graph, results)
+        pairing = Pairing(graph, captured.graph, results)
         holders = initializer_holders(example.module, graph)
         with failing_as("translation-failed"):
             tidy(graph, set(holders.values()))

@@ -1,6 +1,6 @@
 """Another ONNX model as the reference, such as the one from before a conversion."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from onnx_export.checker.evidence.sessions import FED, Libraries, Sessions
 from onnx_export.checker.inputs.signature import Feed, Signature, Sizes
 from onnx_export.model.arrays import Array
-from onnx_export.model.dataflow import downstream
+from onnx_export.model.dataflow import downstream, upstream
 from onnx_export.model.loading import Model, ModelError
 from onnx_export.model.program import Program
 from onnx_export.model.rebuild import build_program
@@ -59,6 +59,17 @@ class ReferenceModel:
     def computes(self, name: str) -> bool:
         """Whether its main graph computes a value of this name from the inputs."""
         return name in self._computed
+
+    def nodes_of(self, name: str, stops: Container[str]) -> list[str]:
+        """The paths of the nodes that compute a value from those in `stops`, earliest first."""
+        steps = upstream(self._program, self._outputs.get(name, name), stops)
+        return [x.path for x in reversed(steps) if not self._computed.isdisjoint(x.proto.output)]
+
+    def clipped(self, name: str) -> str:
+        """The result of a Relu or a Clip that alone reads this value; or else the value itself."""
+        readers = [node for node in self._program.model.graph.node if name in node.input]
+        is_clipped = len(readers) == 1 and readers[0].op_type in ("Relu", "Clip")
+        return readers[0].output[0] if is_clipped else name
 
     def values(
         self, feed: Feed, names: Sequence[str], replaced: Mapping[str, Array] = {}

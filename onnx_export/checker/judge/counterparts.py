@@ -14,6 +14,7 @@ from onnx_export.model.arrays import Array
 from onnx_export.model.dataflow import downstream, upstream
 from onnx_export.model.quantized import CONVERSIONS, dequantized, is_quantized, readings
 from onnx_export.report.findings import Finding
+from onnx_export.report.text import some
 from onnx_export.report.tolerance import default_tolerance
 from onnx_export.runtime.outcomes import Result
 
@@ -33,11 +34,13 @@ class Counterparts:
         # Constants are left out: tools number them, so that one name need not be one value.
         computed, outputs = downstream(program, program.inputs), {x.key for x in program.outputs}
         #: By the name in the reference, the keys from which each value is read here.
-        self._readings = {
-            name: keys
-            for name, keys in readings(program).items()
-            if name in outputs or (keys[0] in computed and reference.computes(name))
-        }
+        self._readings: dict[str, tuple[str, ...]] = {}
+        for name, keys in readings(program).items():
+            if name in outputs or (keys[0] in computed and reference.computes(name)):
+                # The range of an integer operator's result stands for the Relu after it.
+                name = reference.clipped(name) if keys[1:] else name
+                self._readings.pop(name, None)
+                self._readings[name] = keys
         self._names = {keys[0]: name for name, keys in self._readings.items()}
         self._measurements: dict[int, dict[str, Link]] = {}  # by the run's id
 
@@ -52,7 +55,26 @@ class Counterparts:
         measured = ((finding, self._links(run).get(name)) for run, finding in runs)
         finding = with_origin(worst, ((each, link) for each, link in measured if link))
         output = self._links(runs[0][0]).get(name)
-        return _with_losses(finding, output) if output and self._coarseness else finding
+        if output and self._coarseness:
+            return self._with_losses(finding, output)
+        return finding
+
+    def _with_losses(self, finding: Finding, output: Link) -> Finding:
+        def loss(link: Link) -> float:
+            # A step may also amplify what it is given, which its own error does not show.
+            return max(link.own_error, link.error - link.error_before)
+
+        worst = sorted(filter(loss, output.ancestry()), key=loss, reverse=True)[:_MOST_LOSSES]
+        # The reference's nodes, since those are the ones that a converter is told to leave out.
+        nodes = {x: self._reference.nodes_of(x.name, self._readings) for x in worst}
+        losses = [{"value": x.name, "nodes": nodes[x], "loss": loss(x)} for x in worst]
+        listed = "; ".join(f"{x.name!r}, {loss(x):.2g}, from {some(nodes[x], 3)}" for x in worst)
+        return replace(
+            finding,
+            message=f"{finding.message}. The values that lose the most are {listed}",
+            fix=f"keep the nodes that lose the most in float32; or, {finding.fix}",
+            details={**finding.details, "losses": losses},
+        )
 
     def _span(self, name: str) -> tuple[list[str], int]:
         """The nearest values before this one that both files have, and the nodes since those."""
@@ -92,7 +114,7 @@ class Counterparts:
     def _link(self, name: str, parents: list[Link], place: int) -> Link:
         steps = upstream(self._evidence.program, self._readings[name][0], stops=self._names)
         step = next((x for x in steps if x.proto.op_type not in CONVERSIONS), steps[0])
-        details = {"operator": step.proto.op_type, "node": step.path}
+        details = {"operator": step.proto.op_type}
         return Link(name, f"{step.proto.op_type} at {step.path}", parents, place, _FIX, details)
 
     def _fetch(self, run: Run, names: Sequence[str]) -> dict[str, Array]:
@@ -107,19 +129,3 @@ class Counterparts:
 
 def _fits(actual: Array | None, expected: Array | None) -> bool:
     return actual is not None and expected is not None and actual.shape == expected.shape
-
-
-def _with_losses(finding: Finding, output: Link) -> Finding:
-    def loss(link: Link) -> float:
-        # A step may also amplify what it is given, which its own error does not show.
-        return max(link.own_error, link.error - link.error_before)
-
-    worst = sorted(filter(loss, output.ancestry()), key=loss, reverse=True)[:_MOST_LOSSES]
-    losses = [{"value": x.name, "node": x.details["node"], "loss": loss(x)} for x in worst]
-    listed = ", ".join(f"{x.name!r} from {x.maker} ({loss(x):.2g})" for x in worst)
-    return replace(
-        finding,
-        message=f"{finding.message}. The values that lose the most are {listed}",
-        fix=f"keep the nodes that lose the most in float32; or, {finding.fix}",
-        details={**finding.details, "losses": losses},
-    )

@@ -47,7 +47,8 @@ class Link:
     def measure_alone(self, actual: Array, expected: Array, coarseness: float = 0.0) -> None:
         """`coarseness` is the error that a step of a quantized or float16 model may have."""
         self.own_error = relative_error(actual, expected)
-        self.limit = max(self.limit, coarseness)
+        # Once such a model is far off, a step that adds as much again is nothing new.
+        self.limit = max(self.limit, coarseness, self.error_before if coarseness else 0)
         found = difference(actual, expected, Tolerance())
         if found and (not coarseness or self.own_error > self.limit):
             self.fault = without_advice(found.description)

@@ -7,14 +7,16 @@ from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
+import onnx_ir as ir
 import torch
 import torch._dynamo
 from torch._decomp import decompositions
+from torch._higher_order_ops import effects
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.fx.proxy import TracerBase
-from torch.onnx._internal.exporter import _decomp, _dispatching
+from torch.onnx._internal.exporter import _core, _decomp, _dispatching
 
 from onnx_export.exporter.capture import shapes
 from onnx_export.exporter.capture.lines import users_frames
@@ -64,12 +66,18 @@ def without_the_fake_cache() -> Iterator[None]:
 def decomposing(table: Mapping[Any, Any]) -> Iterator[None]:
     """Makes torch's exporter decompose these operators, even one that it could translate."""
     with _LOCK:
-        create = _decomp.create_onnx_friendly_decomposition_table
+        create, has_effects = _decomp.create_onnx_friendly_decomposition_table, effects.has_effects
 
         def with_ours(translated: set[Any]) -> dict[Any, Any]:
             return {**create(translated), **table}
 
-        with mock.patch.object(_decomp, create.__name__, with_ours):
+        def keeps_effects(op: Any, *args: Any) -> bool:  # which would shield it from the table
+            return op not in table and has_effects(op, *args)
+
+        with (
+            mock.patch.object(_decomp, create.__name__, with_ours),
+            mock.patch.object(effects, "has_effects", keeps_effects),
+        ):
             yield
 
 
@@ -86,6 +94,20 @@ def translating(
             return choose(node, translation, reason), reason
 
         with mock.patch.object(_dispatching, "dispatch", chosen):
+            yield
+
+
+@contextmanager
+def converting_only_upwards() -> Iterator[None]:
+    """Leaves a model that has a node of a later opset as it is. torch's error would name none."""
+    with _LOCK:
+        convert = _core.onnxscript_apis.convert_version
+
+        def if_possible(model: ir.Model, opset: int) -> Any:
+            nodes = ir.traversal.RecursiveGraphIterator(model.graph)
+            return model if any((x.version or 0) > opset for x in nodes) else convert(model, opset)
+
+        with mock.patch.object(_core.onnxscript_apis, "convert_version", if_possible):
             yield
 
 

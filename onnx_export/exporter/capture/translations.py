@@ -51,7 +51,7 @@ def how_to_translate(operator: Any) -> str:
 
 
 @contextmanager
-def watching_translations() -> Iterator[dict[Node, Any]]:
+def watching_translations(given: Mapping[Any, Translation]) -> Iterator[dict[Node, Any]]:
     """Gives the ONNX value, or values, of each node. Raises `CheckError` for those that have none.
 
     torch would stop at the first. Here a stand-in takes its place, so that one run shows them all.
@@ -60,6 +60,8 @@ def watching_translations() -> Iterator[dict[Node, Any]]:
     gaps: dict[Any, list[tuple[Node, str]]] = {}  # by operator
 
     def choose(node: Node, translation: Translation | None, reason: str) -> Translation:
+        translation = translation or given.get(node.target)  # torch takes none for complex inputs
+
         def translate(*args: Any, **kwargs: Any) -> Any:
             problem = f"has no translation ({reason})"
             try:

@@ -1,10 +1,12 @@
 """Findings about sizes that name the cause in the user's code."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from onnx_export.checker.inputs.signature import Sizes
 from onnx_export.checker.inputs.sizes import sizes_near
 from onnx_export.exporter.capture.assumptions import Assumption
 from onnx_export.exporter.capture.dynamic import DynamicSizes, blame
@@ -70,8 +72,9 @@ def restrictions(trials: Trials, dynamic: DynamicSizes) -> Iterator[Finding]:
         refused = [trials.sizes | {name: 2 * trials.sizes[name] for name in frozen}]
     for sizes in refused[:1]:
         cause = min(trials.broken(sizes), key=lambda each: each.pins != bool(frozen), default=None)
-        condition = cause.show(dynamic.names) if cause else ""
-        needs = f": it needs {condition}" if 0 < len(condition) <= _LONGEST_CONDITION else ""
+        condition = _least_sizes(trials, sizes) or (cause.show(dynamic.names) if cause else "")
+        is_readable = 0 < len(condition) <= _LONGEST_CONDITION and "((((" not in condition
+        needs = f": it needs {condition}" if is_readable else ""
         story = f"not{at_sizes(sizes)}{needs}"
         story += f"; see {cause.line}" if cause and cause.line else ""
         if frozen:
@@ -84,6 +87,25 @@ def restrictions(trials: Trials, dynamic: DynamicSizes) -> Iterator[Finding]:
             message = f"torch runs the model at some sizes only, {story}"
             fix = "feed the ONNX model only sizes that torch takes"
             yield make_finding("restricted-size", message, fix=fix, sizes=sizes)
+
+
+def _least_sizes(trials: Trials, refused: Sizes) -> str:
+    """Such as `width >= 31`, for each refused size that is below the least at which torch runs."""
+
+    def least(name: str, own: int) -> int | None:
+        def suffices(size: int) -> bool:
+            return all(each.condition.is_Equality for each in trials.broken(at(size)))
+
+        def at(size: int) -> Sizes:
+            return trials.sizes | {name: size}
+
+        # Equalities, such as those that ask for a multiple, do not hold from some size on.
+        size = bisect_left(range(own), True, lo=min(refused[name], own), key=suffices)
+        is_confirmed = size > refused[name] and not trials.runs_at(at(size - 1))
+        return size if is_confirmed else None
+
+    bounds = {name: least(name, own) for name, own in trials.sizes.items()}
+    return " and ".join(f"{name} >= {size}" for name, size in bounds.items() if size)
 
 
 def _frozen_details(

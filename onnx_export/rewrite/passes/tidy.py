@@ -6,6 +6,8 @@ import onnx_ir as ir
 import onnx_ir.passes.common as common
 from onnxscript.optimizer import fold_constants
 
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
+
 
 def tidy(model: ir.Model, weights: Collection[str]) -> None:
     """Afterwards the initializers are those of `weights` that the graph uses, and no others."""
@@ -27,6 +29,7 @@ def tidy(model: ir.Model, weights: Collection[str]) -> None:
     for each in model.graphs():
         _initializers_to_constants(each)
         _numbers_to_tensors(each)
+        _drop_zero_biases(each)
     common.IdentityEliminationPass()(model)
     common.CommonSubexpressionEliminationPass()(model)
     common.OutputFixPass()(model)
@@ -68,3 +71,14 @@ def _numbers_to_tensors(graph: ir.Graph) -> None:
             assert tensor is not None
             node.attributes.clear()
             node.attributes.add(ir.AttrTensor("value", tensor))
+
+
+def _drop_zero_biases(graph: ir.Graph) -> None:
+    """torch adds one to each convolution, and onnxruntime's quantizer fails on a computed bias."""
+    for node in graph:
+        bias = node.inputs[2] if node.op_type in _CONVOLUTIONS and node.inputs[2:] else None
+        if bias is not None and (maker := bias.producer()):
+            source = maker.inputs[0] if maker.op_type == "Expand" else bias
+            constant = ir.convenience.get_const_tensor(source) if source else None
+            if constant is not None and not constant.numpy().any():
+                node.resize_inputs(2)

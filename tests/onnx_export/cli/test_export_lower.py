@@ -30,6 +30,9 @@ class Frozen(torch.nn.Module):
 
 def frozen():
     return Frozen(), (torch.ones(3),), ({0: "n"},)
+
+def mistranslated():
+    return torch.nn.AvgPool2d(2, divisor_override=3), (torch.rand(1, 1, 4, 4),)
 """
 
 
@@ -163,3 +166,17 @@ def test_lower_refuses_a_malformed_model_in_one_line(spoil, capsys):
 def test_a_second_path_or_an_unknown_option_is_still_refused(rest):
     with pytest.raises(SystemExit, match="2"):
         main(["lower", "m.onnx", *rest.split()])
+
+
+def test_a_failed_model_is_kept_where_asked(capsys):
+    command = ["export", "nets:mistranslated", "m.onnx", "--keep-failed"]
+    assert main([*command, "failed.onnx", "--json"]) == 1
+    assert json.loads(capsys.readouterr().out)["kept"] == "failed.onnx"
+    assert operators("failed.onnx")["AveragePool"] == 1 and not Path("m.onnx").exists()
+
+    assert main(["export", "nets:frozen", "m.onnx", "--keep-failed", "none.onnx"]) == 1
+    assert "no model to keep" in capsys.readouterr().out and not Path("none.onnx").exists()
+
+    for path in ("./m.onnx", "nets.py", "missing/failed.onnx"):
+        assert main([*command, path]) == 2
+    assert Path("nets.py").read_text() == NETS and not Path("m.onnx").exists()

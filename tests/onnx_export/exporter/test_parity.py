@@ -8,34 +8,10 @@ from torch.nn import functional
 
 import onnx_export
 import torch_ext.nn
+from tests.support.exports import export, refusal
 from tests.support.runtimes import onnxruntime_runner, operators
 
 AXES = {0: "batch", 2: "height", 3: "width"}
-
-
-class Calling(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *args):
-        return self.function(*args)
-
-
-def export(function, args, path, axes=None, **options):
-    return onnx_export.export(
-        Calling(function), args, path, dynamic_shapes=axes and (axes,), **options
-    )
-
-
-def refusal(function, args, tmp_path, axes=None, **options):
-    """The errors of an export that must fail and leave an old file whole."""
-    path = tmp_path / "model.onnx"
-    path.write_bytes(b"old")
-    with pytest.raises(onnx_export.ExportError) as raised:
-        export(function, args, path, axes, **options)
-    assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == b"old"
-    return raised.value.report.errors
 
 
 def hair():
