@@ -16,7 +16,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.fx.proxy import TracerBase
-from torch.onnx._internal.exporter import _core, _decomp, _dispatching
+from torch.onnx._internal.exporter import _core, _decomp, _dispatching, _fx_passes
 
 from onnx_export.exporter.capture import shapes
 from onnx_export.exporter.capture.lines import users_frames
@@ -78,6 +78,18 @@ def decomposing(table: Mapping[Any, Any]) -> Iterator[None]:
             mock.patch.object(_decomp, create.__name__, with_ours),
             mock.patch.object(effects, "has_effects", keeps_effects),
         ):
+            yield
+
+
+@contextmanager
+def promoting_without_gradients() -> Iterator[None]:
+    """Makes torch rerun the decomposed graph, to promote its types, as it was traced.
+
+    Attention lays out its result otherwise if its mask needs a gradient, and a view then fails.
+    """
+    with _LOCK:
+        promote = _fx_passes.insert_type_promotion_nodes
+        with mock.patch.object(_fx_passes, promote.__name__, torch.no_grad()(promote)):
             yield
 
 

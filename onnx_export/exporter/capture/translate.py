@@ -8,11 +8,13 @@ from typing import Any
 
 import torch
 
-from onnx_export.exporter.capture import gradients, operators
+from onnx_export.exporter.capture import gradients, matrices, operators
 from onnx_export.exporter.capture.patches import (
     Translation,
+    converting_only_upwards,
     decomposing,
     keeping_users_frames,
+    promoting_without_gradients,
     replacing_affine_grid,
     skipping_to_shapes,
 )
@@ -43,8 +45,10 @@ def translate(
         routed_for_export(),
         replacing_affine_grid(_affine_grid),  # torch's own fixes its sizes as it is captured
         decomposing({op: form for op, form in ours.items() if op not in translations}),
+        promoting_without_gradients(),
         skipping_to_shapes(),
         keeping_users_frames(),
+        converting_only_upwards(),
         quiet(),
     ):
         program = torch.onnx.export(
@@ -53,7 +57,11 @@ def translate(
             kwargs=kwargs,
             dynamic_shapes=dynamic_shapes,
             opset_version=min(max(opset or TORCH_OPSET, TORCH_OPSET), ONNXSCRIPT_OPSETS[-1]),
-            custom_translation_table={**translation_table(ours), **translations},
+            custom_translation_table={
+                **translation_table(ours),
+                **matrices.refusals(),
+                **translations,
+            },
             dynamo=True,
             optimize=False,
             verbose=False,

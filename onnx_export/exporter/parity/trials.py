@@ -15,6 +15,7 @@ from onnx_export.checker.inputs.sizes import sizes_around
 from onnx_export.exporter.capture.assumptions import Assumption
 from onnx_export.exporter.capture.dynamic import DynamicSizes
 from onnx_export.exporter.capture.example import Example
+from onnx_export.exporter.capture.vision import checking_boxes
 from onnx_export.model.rebuild import build_program
 from onnx_export.report.progress import progress
 from onnx_export.report.text import at_sizes
@@ -25,6 +26,7 @@ MOST_PROBES = 4  # trials at which an assumption is false
 MOST_REFUSALS = 60
 GROWTH = 6  # a trial has at most this many times the example's elements
 SMALL_INPUT = 2**20  # elements; a trial this small may exceed GROWTH
+BOX_WIDTHS = (3, 5, 7)  # an index and two corners
 LEAST_FACTOR = 0.75  # repeated batch items are scaled by this to 1, which keeps signs and zeros
 
 
@@ -52,7 +54,7 @@ class Trials:
 
     def at(self, sizes: Sizes) -> Feed:
         """The example, repeated or cropped, which keeps its contents valid."""
-        feed = self._maker.make(self.sizes | sizes)
+        feed = self._with_boxes_in_the_batch(self._maker.make(self.sizes | sizes))
         # Copies of one item would hide a graph that mixes up the items of a batch.
         random, varied = np.random.default_rng(0), dict(feed)
         for name, x in feed.items():
@@ -62,7 +64,8 @@ class Trials:
         return varied if self._is_usable(varied, feed) else feed
 
     def accepts(self, feed: Feed) -> bool:
-        with suppress(Exception):  # whatever the model raises, it does not take these
+        # Whatever the model raises, it does not take these.
+        with suppress(Exception), checking_boxes():
             self._example(*feed.values())
             return True
         return False
@@ -141,6 +144,16 @@ class Trials:
                 if self.accepts(feed := self.first | {name: np.asarray(number)}):
                     self.broken_by_numbers += [x for x in about if not x.holds({symbol: number})]
                     yield feed
+
+    def _with_boxes_in_the_batch(self, feed: Feed) -> Feed:
+        """RoIAlign's boxes begin with the index of an image, which may have been cropped away."""
+        batch = min((len(x) for x in feed.values() if x.ndim > 2), default=0)
+        moved = {
+            name: np.concatenate([x[:, :1] % batch, x[:, 1:]], 1)
+            for name, x in feed.items()
+            if batch and x.ndim == 2 and x.shape[1] in BOX_WIDTHS and (x[:, 0] >= batch).any()
+        }
+        return feed | moved if moved and not self.accepts(feed) else feed
 
     def _is_usable(self, changed: Feed, feed: Feed) -> bool:
         return any(changed[name] is not feed[name] for name in feed) and self.accepts(changed)
