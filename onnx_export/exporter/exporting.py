@@ -19,7 +19,11 @@ from onnx_export.exporter.capture.example import Example, Exportable
 from onnx_export.exporter.capture.patches import without_the_fake_cache
 from onnx_export.exporter.capture.thawing import Thawing
 from onnx_export.exporter.capture.translate import translate
-from onnx_export.exporter.capture.translations import check_translations, watching_translations
+from onnx_export.exporter.capture.translations import (
+    check_translations,
+    unused,
+    watching_translations,
+)
 from onnx_export.exporter.capture.weights import initializer_holders
 from onnx_export.exporter.failures import ExportError, failing_as
 from onnx_export.exporter.opsets import choose_opset
@@ -140,6 +144,8 @@ def export(
             name_sizes(graph, dynamic.names, dynamic.fixed)
             opset = choose_opset(graph, row, opset)
             samplers = _specialize(graph, row, opset, guard=not assume_finite)
+            if translations and not validate:  # nothing else would show a result of a wrong shape
+                common.CheckerPass(full_check=True)(graph)
             proto = ir.to_proto(graph)
         write_mark(proto, holders)
         report = Report([replace(finding, severity="warning") for finding in frozen])
@@ -150,7 +156,7 @@ def export(
                     proto, example, source, dynamic, assumptions, samplers, settings, row
                 )
             report = replace(report, findings=[*frozen, *report.findings])
-    report = report.with_findings(*remarks(samplers, row, opset))
+    report = report.with_findings(*remarks(samplers, row, opset), *unused(translations, results))
     if failures(report) or (validate and not report.runs):
         raise ExportError(report, proto)
     progress("saving the model")

@@ -20,8 +20,6 @@ class ExportError(CheckError):
     export did not get that far.
     """
 
-    model: onnx.ModelProto | None = None
-
     def __init__(self, report: Report, model: onnx.ModelProto | None = None) -> None:
         super().__init__(report)
         self.model = model

@@ -73,6 +73,7 @@ KINDS: dict[str, tuple[Severity, str]] = {
         "warning",
         "pass real inputs (--inputs file.npz), or sizes that work (--dim name=size)",
     ),
+    "unused-translation": ("warning", "use the operator that a finding names as the key"),
     "unobserved": ("warning", ""),
     "one-size": ("note", "add other sizes (--dim name=size,size)"),
     **dict.fromkeys(("capture-failed", "translation-failed"), ("error", "")),

@@ -11,6 +11,7 @@ from onnx_export.model.arrays import Array
 from onnx_export.model.dataflow import downstream, upstream
 from onnx_export.model.loading import Model, ModelError
 from onnx_export.model.program import Program
+from onnx_export.model.quantized import is_quantized
 from onnx_export.model.rebuild import build_program
 from onnx_export.model.staging import stage
 from onnx_export.report.text import some
@@ -36,7 +37,7 @@ class ReferenceModel:
         names, keys = ([site.key for site in each.outputs] for each in (checked, own))
         self._outputs = _paired("outputs", names, keys, spare=True)
         self._sessions = Sessions(worker, source, own, {}, None, custom_ops)
-        self._is_open = False
+        self._is_open, self.is_quantized = False, is_quantized(own)
         self._computed = downstream(own, own.inputs).intersection(
             key for node in own.model.graph.node for key in node.output
         )
@@ -61,9 +62,10 @@ class ReferenceModel:
         return name in self._computed
 
     def nodes_of(self, name: str, stops: Container[str]) -> list[str]:
-        """The paths of the nodes that compute a value from those in `stops`, earliest first."""
+        """The nodes or calls that compute a value from those in `stops`, earliest first."""
         steps = upstream(self._program, self._outputs.get(name, name), stops)
-        return [x.path for x in reversed(steps) if not self._computed.isdisjoint(x.proto.output)]
+        computing = (x for x in reversed(steps) if not self._computed.isdisjoint(x.proto.output))
+        return list(dict.fromkeys(x.name or x.path for x in computing))
 
     def clipped(self, name: str) -> str:
         """The result of a Relu or a Clip that alone reads this value; or else the value itself."""

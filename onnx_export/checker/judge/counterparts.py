@@ -14,8 +14,9 @@ from onnx_export.model.arrays import Array
 from onnx_export.model.dataflow import downstream, upstream
 from onnx_export.model.quantized import CONVERSIONS, dequantized, is_quantized, readings
 from onnx_export.report.findings import Finding
-from onnx_export.report.text import some
+from onnx_export.report.text import count, some
 from onnx_export.report.tolerance import default_tolerance
+from onnx_export.report.value_info import TensorInfo
 from onnx_export.runtime.outcomes import Result
 
 _QUANTIZED_STEP = 0.1  # the relative error that one well-calibrated step stays below
@@ -36,7 +37,10 @@ class Counterparts:
         #: By the name in the reference, the keys from which each value is read here.
         self._readings: dict[str, tuple[str, ...]] = {}
         for name, keys in readings(program).items():
-            if name in outputs or (keys[0] in computed and reference.computes(name)):
+            is_tensor = isinstance(evidence.inferred.get(keys[0]), TensorInfo | None)
+            if is_tensor and (
+                name in outputs or (keys[0] in computed and reference.computes(name))
+            ):
                 # The range of an integer operator's result stands for the Relu after it.
                 name = reference.clipped(name) if keys[1:] else name
                 self._readings.pop(name, None)
@@ -47,7 +51,8 @@ class Counterparts:
     def explained(self, worst: Finding, runs: Sequence[tuple[Run, Finding]]) -> Finding:
         """The finding for an output with its first wrong value. `runs` are those that differ."""
         name = str(worst.value)
-        if name not in self._readings:
+        # In a quantized reference, a name may stand for a value before a Relu that was dropped.
+        if name not in self._readings or self._reference.is_quantized:
             return worst
         parents, nodes = self._span(name)
         if not parents and nodes > 1:
@@ -114,8 +119,12 @@ class Counterparts:
     def _link(self, name: str, parents: list[Link], place: int) -> Link:
         steps = upstream(self._evidence.program, self._readings[name][0], stops=self._names)
         step = next((x for x in steps if x.proto.op_type not in CONVERSIONS), steps[0])
-        details = {"operator": step.proto.op_type}
-        return Link(name, f"{step.proto.op_type} at {step.path}", parents, place, _FIX, details)
+        maker = f"{step.proto.op_type} at {step.path}"
+        if others := sum(
+            x.proto.op_type not in (*CONVERSIONS, "Constant") for x in steps if x != step
+        ):
+            maker += f" or the {count(others, 'node')} before it that the reference names otherwise"
+        return Link(name, maker, parents, place, _FIX, {"operator": step.proto.op_type})
 
     def _fetch(self, run: Run, names: Sequence[str]) -> dict[str, Array]:
         sessions = self._evidence.sessions

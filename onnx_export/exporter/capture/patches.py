@@ -18,18 +18,18 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.fx.proxy import TracerBase
 from torch.onnx._internal.exporter import _core, _decomp, _dispatching, _fx_passes
 
-from onnx_export.exporter.capture import shapes
 from onnx_export.exporter.capture.lines import users_frames
 
 Translation = Callable[..., Any]
 
-#: By the name of torch's decomposition, a function that gives only the shape of its result.
-_QUICK: dict[str, Callable[..., torch.Tensor]] = {
-    "_grid_sampler_2d": shapes.sampled,
-    "_upsample_linear": shapes.resized,
-    "_upsample_nearest": shapes.resized,
-    "upsample_bicubic2d_default": shapes.resized_by_cubics,
+_DECOMPOSITIONS = {
+    "sample": "_grid_sampler_2d",
+    "linear": "_upsample_linear",
+    "nearest": "_upsample_nearest",
+    "cubic": "upsample_bicubic2d_default",
 }
+suggest_memory_format = torch._prims_common.suggest_memory_format
+
 # Patches that overlapped in two threads would each put back the other's replacement.
 _LOCK = threading.RLock()
 
@@ -135,10 +135,12 @@ def keeping_users_frames() -> Iterator[None]:
 
 
 @contextmanager
-def skipping_to_shapes() -> Iterator[None]:
-    """Spares torch the decompositions that it runs only to learn a result's shape.
+def skipping_to_shapes(
+    quick: Mapping[str, Callable[..., torch.Tensor]], wrap_sizes: Callable[[Any], Any]
+) -> Iterator[None]:
+    """Where torch runs a decomposition only to learn a shape, it gets the one in `quick`.
 
-    With dynamic sizes, those of sampling and resizing would take half of an export's time.
+    `wrap_sizes` takes torch's rule for the sizes after `interpolate`, and gives another.
     """
 
     def unless_recorded(name: str, quick: Callable[..., torch.Tensor]) -> Any:
@@ -151,8 +153,9 @@ def skipping_to_shapes() -> Iterator[None]:
         return either
 
     with _LOCK:
-        replacements = {name: unless_recorded(name, quick) for name, quick in _QUICK.items()}
-        sizes = shapes.in_whole_numbers(decompositions.upsample_compute_output_size)
+        names = {_DECOMPOSITIONS[kind]: function for kind, function in quick.items()}
+        replacements = {name: unless_recorded(name, function) for name, function in names.items()}
+        sizes = wrap_sizes(decompositions.upsample_compute_output_size)
         with mock.patch.multiple(
             decompositions, upsample_compute_output_size=sizes, **replacements
         ):

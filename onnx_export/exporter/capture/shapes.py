@@ -1,28 +1,46 @@
 """Results of sampling and resizing that have the right shape and no contents, for the tracer."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from fractions import Fraction
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from onnx_export.exporter.capture.patches import skipping_to_shapes, suggest_memory_format
+
 _LARGEST_DENOMINATOR = 1024
 
 
-def sampled(input: Tensor, grid: Tensor, **_: Any) -> Tensor:
+def quick_shapes() -> AbstractContextManager[None]:
+    """With dynamic sizes, torch's own way to these shapes would take half of an export's time."""
+    quick: dict[str, Callable[..., Tensor]] = {
+        "sample": _sampled,
+        "linear": _resized,
+        "nearest": _resized,
+        "cubic": _resized_by_cubics,
+    }
+    return skipping_to_shapes(quick, _in_whole_numbers)
+
+
+def _sampled(input: Tensor, grid: Tensor, **_: Any) -> Tensor:
+    torch._check(
+        input.dim() == grid.dim() == 4 and grid.shape[3] == 2 and input.shape[0] == grid.shape[0],
+        lambda: f"grid_sample: a grid of {tuple(grid.shape)} does not fit {tuple(input.shape)}",
+    )
     return input.new_empty(*input.shape[:2], *grid.shape[1:-1])
 
 
-def resized(input: Tensor, size: Sequence[Any], *_: Any, **__: Any) -> Tensor:
+def _resized(input: Tensor, size: Sequence[Any], *_: Any, **__: Any) -> Tensor:
     result: Tensor = _Resized.apply(input, size)  # type: ignore[no-untyped-call]
     return result
 
 
-def resized_by_cubics(input: Tensor, size: Sequence[Any], _: bool, *factors: Any) -> Tensor:
+def _resized_by_cubics(input: Tensor, size: Sequence[Any], _: bool, *factors: Any) -> Tensor:
     """torch's caller has worked out `size` in floats."""
     whole = _scaled(input.shape[2:], factors) if all(factors) else None
-    return resized(input, whole or size)
+    return _resized(input, whole or size)
 
 
 class _Resized(torch.autograd.Function):
@@ -30,14 +48,16 @@ class _Resized(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, input: Tensor, size: Sequence[Any]) -> Tensor:
-        return input.new_empty(*input.shape[:2], *size)
+        like: Any = {"dtype": input.dtype, "device": input.device}
+        layout = suggest_memory_format(input)  # the model may take a view that depends on it
+        return torch.empty(*input.shape[:2], *size, memory_format=layout, **like)
 
     @staticmethod
     def backward(context: Any, *_: Tensor) -> None:
         raise NotImplementedError("torch cannot export the gradient of interpolate")
 
 
-def in_whole_numbers(compute: Callable[..., Any]) -> Callable[..., Any]:
+def _in_whole_numbers(compute: Callable[..., Any]) -> Callable[..., Any]:
     """torch's rule for the sizes after `interpolate`, so that a quarter of `32*h` is `8*h`."""
 
     def sizes(shape: Sequence[Any], size: Any, factors: Sequence[Any] | None) -> Any:

@@ -16,9 +16,9 @@ from onnx_export.exporter.capture.patches import (
     keeping_users_frames,
     promoting_without_gradients,
     replacing_affine_grid,
-    skipping_to_shapes,
 )
 from onnx_export.exporter.capture.placeholders import translation_table
+from onnx_export.exporter.capture.shapes import quick_shapes
 from onnx_export.rewrite.passes.set_opset import ONNXSCRIPT_OPSETS
 from onnx_export.rewrite.quiet import quiet
 from onnx_export.rewrite.targets import Target
@@ -46,7 +46,7 @@ def translate(
         replacing_affine_grid(_affine_grid),  # torch's own fixes its sizes as it is captured
         decomposing({op: form for op, form in ours.items() if op not in translations}),
         promoting_without_gradients(),
-        skipping_to_shapes(),
+        quick_shapes(),
         keeping_users_frames(),
         converting_only_upwards(),
         quiet(),

@@ -12,6 +12,7 @@ from onnx_export.exporter.capture.lines import line_of, place_of
 from onnx_export.exporter.capture.patches import Translation, translating
 from onnx_export.report.findings import CheckError, Finding, Report
 from onnx_export.report.kinds import make_finding
+from onnx_export.report.text import some
 from onnx_export.rewrite.quiet import causes_of, without_colours
 
 _MOST_PLACES = 5
@@ -38,7 +39,7 @@ def name_of(operator: Any) -> str:
     """As a user would write it in `translations`."""
     if hasattr(operator, "namespace"):
         return f"torch.ops.{operator if hasattr(operator, 'overloadpacket') else operator.name()}"
-    return f"{str(operator.__module__).lstrip('_')}.{operator.__name__}"
+    return f"{str(operator.__module__).lstrip('_')}.{getattr(operator, '__name__', operator)}"
 
 
 def how_to_translate(operator: Any) -> str:
@@ -60,14 +61,15 @@ def watching_translations(given: Mapping[Any, Translation]) -> Iterator[dict[Nod
     gaps: dict[Any, list[tuple[Node, str]]] = {}  # by operator
 
     def choose(node: Node, translation: Translation | None, reason: str) -> Translation:
-        translation = translation or given.get(node.target)  # torch takes none for complex inputs
+        translation = given.get(node.target, translation)  # torch takes none for complex inputs
 
         def translate(*args: Any, **kwargs: Any) -> Any:
             problem = f"has no translation ({reason})"
             try:
                 if translation is not None:
                     results[node] = translation(*args, **kwargs)
-                    _require_values(results[node])
+                    if node.target in given:
+                        _require_values(results[node], node.meta.get("val"))
                     return results[node]
             except Exception as error:
                 causes = (f"{type(each).__name__}: {each}" for each in causes_of(error))
@@ -87,16 +89,37 @@ def watching_translations(given: Mapping[Any, Translation]) -> Iterator[dict[Nod
         raise CheckError(Report([_finding(operator, calls) for operator, calls in gaps.items()]))
 
 
-def _require_values(result: Any) -> None:
-    values = result if isinstance(result, list | tuple) else [result]
+def _require_values(result: Any, traced: Any) -> None:
+    is_several = isinstance(result, list | tuple)
+    values = result if is_several else [result]
     if not all(hasattr(each, "producer") for each in values):
         raise TypeError(f"a translation must return results of ONNX operators, got {result!r}")
+    wanted = len(traced) if isinstance(traced, list | tuple) else None
+    is_sequence = isinstance(traced, list) and not is_several  # as from SplitToSequence
+    if not is_sequence and wanted != (len(values) if is_several else None):
+        raise TypeError(
+            f"the translation must return {f'a tuple of {wanted}' if wanted else 'one value'}, got "
+            f"{len(values)}; a function under @onnxscript.script needs its return annotation"
+        )
+
+
+def unused(given: Mapping[Any, Translation], results: Mapping[Node, Any]) -> Iterator[Finding]:
+    """A warning for each of the user's translations that no node asked for."""
+    present = {node.target for node in results}
+    for operator in (each for each in given if each not in present):
+        name = str(getattr(operator, "__name__", operator)).partition(".")[0].strip("_")
+        alike = sorted(name_of(x) for x in present if name[:8] in str(x))
+        message = (
+            f"the captured graph has no call of {name_of(operator)}, so its translation is unused"
+        )
+        message += f"; it has {some(alike)}" if alike else ""
+        yield make_finding("unused-translation", message)
 
 
 def _stand_in(traced: Any) -> Any:
     if isinstance(traced, list | tuple):
         return [_stand_in(each) for each in traced]
-    return opset18.RandomNormal(shape=[])
+    return opset18.RandomNormal(shape=[1])
 
 
 def _finding(operator: Any, calls: list[tuple[Node, str]]) -> Finding:

@@ -15,12 +15,12 @@ from onnx_export.checker.evidence.gathering import Settings
 from onnx_export.checker.evidence.observation import Sighting
 from onnx_export.checker.evidence.sessions import Sessions, sessions_of
 from onnx_export.checker.inputs.signature import Feed, Sizes
-from onnx_export.checker.judge.numerics import difference, without_advice
+from onnx_export.checker.judge.numerics import difference, relative_error, without_advice
 from onnx_export.checker.judge.origin import Link, with_origin
 from onnx_export.exporter.capture.example import Example, without_tf32
 from onnx_export.exporter.capture.lines import line_of, place_of
 from onnx_export.exporter.capture.translations import name_of
-from onnx_export.exporter.parity.stepping import Stepper
+from onnx_export.exporter.parity.stepping import ALIKE, Stepper
 from onnx_export.model.arrays import Array
 from onnx_export.report.findings import Finding
 from onnx_export.report.progress import progress
@@ -108,12 +108,18 @@ class Diagnosis:
             name = str(finding.value)
             if name in steps:
                 pure, link = steps[name]
-                is_faithful = difference(pure, expected[name], self.tolerance) is None
+                is_faithful = self._is_faithful(pure, expected[name], result.outputs[name])
                 message = f"it differs from torch{at_sizes(sizes)}: {found.description}"
                 own = replace(finding, message=message, details={"sizes": sizes, **found.details})
                 if link or not is_faithful:
                     misses[finding.value] = _Miss(own, link if is_faithful else None)
         return misses
+
+    def _is_faithful(self, captured: Array, model: Array, actual: Array) -> bool:
+        """A fused layer rounds unlike its captured parts, about as much as onnxruntime does."""
+        if difference(captured, model, self.tolerance) is None:
+            return True
+        return relative_error(captured, model) <= ALIKE * relative_error(actual, captured)
 
     def _step(
         self, sessions: Sessions, sizes: Sizes, feed: Feed, arrays: Sequence[Array]

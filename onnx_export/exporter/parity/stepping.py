@@ -15,7 +15,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 from torch.utils import _pytree as pytree
 
-from onnx_export.checker.judge.numerics import relative_error
+from onnx_export.checker.judge.numerics import difference, relative_error
 from onnx_export.checker.judge.origin import Link
 from onnx_export.exporter.capture.example import to_array
 from onnx_export.exporter.capture.lines import line_of, place_of
@@ -25,9 +25,7 @@ from onnx_export.model.arrays import Array
 from onnx_export.report.tolerance import Tolerance
 from onnx_export.rewrite.dtypes import to_tensor
 
-_ALIKE = 10  # an error within this factor of torch's own is rounding
-#: torch computes no contents for these, or other ones each time.
-_UNREPEATABLE = ("onnx_symbolic", "empty", "rand", "bernoulli", "normal", "uniform", "multinomial")
+ALIKE = 10  # an error within this factor of torch's own is rounding
 
 
 class Stepper:
@@ -83,23 +81,21 @@ class Stepper:
         parents = list(dict.fromkeys(x for each in node.all_input_nodes for x in self._links[each]))
         self._links[node], actual = parents, self._actual(node)
         alone = None
-        with (
-            suppress(Exception),
-            Adopting(self._choices(node)),
-        ):  # its inputs may be nonsense by now
+        # Its inputs may be nonsense by now.
+        with suppress(Exception), Adopting(self._choices(node)):
             alone = self._theirs[node] = _call(node, self._theirs.__getitem__)
         if actual is None or not isinstance(pure, Tensor | int | float):
             return
         if actual.size == 1 and not isinstance(pure, Tensor):
             actual = actual.reshape(())
-        if any(word in str(node.target) for word in _UNREPEATABLE):
+        if _is_unrepeatable(node.target):
             self._pure[node] = self._theirs[node] = _like(pure, actual)
             return
         link = self._link(node, parents)
         link.measure(actual, to_array(pure), self._tolerance)
         if alone is not None:
             link.measure_alone(actual, to_array(alone))
-        if link.jumps and link.own_error <= _ALIKE * self._rounding(node, alone):
+        if link.jumps and self._is_rounding(node, actual, alone):
             link.own_error, link.fault = 0.0, ""
         self._links[node] = [link]
         self._theirs[node] = _like(pure if alone is None else alone, actual)
@@ -113,26 +109,45 @@ class Stepper:
         arrays = [x for x in map(self._actual, [node, *picks]) if isinstance(x, np.ndarray)]
         return defaultdict(lambda: [to_tensor(ir.Tensor(x)) for x in arrays], push=[])
 
-    def _rounding(self, node: Node, result: Any) -> float:
-        """torch's own error at this node. It is large where a result is a small difference."""
+    def _is_rounding(self, node: Node, actual: Array, result: Any) -> bool:
+        """Whether torch's own error is as large, as it is where a result is a small difference."""
 
         def widened(source: Node) -> Any:
             return pytree.tree_map_only(
                 Tensor, lambda x: x.double() if x.is_floating_point() else x, self._theirs[source]
             )
 
-        with suppress(Exception):  # the operator may have no form for float64
-            if result.is_floating_point():
-                return relative_error(to_array(result), to_array(_call(node, widened)))
-        return 0.0
+        if not (isinstance(result, Tensor) and result.is_floating_point()):
+            return False
+        try:
+            own, exact = to_array(result), to_array(_call(node, widened))
+        except Exception:  # the operator may have no form for float64
+            return False
+        if relative_error(actual, own) > ALIKE * relative_error(own, exact):
+            return False
+        if (found := difference(actual, own, Tolerance())) is None or found.wrong is None:
+            return found is None
+        # A few huge elements, such as a mask's, must not excuse the others.
+        alike = np.abs(exact) <= ALIKE * np.abs(exact[found.wrong]).max()
+        worst = np.abs(actual - exact)[found.wrong].max()
+        return bool(worst <= ALIKE * np.abs(own - exact)[alike].max(initial=0))
 
     def _link(self, node: Node, parents: list[Link]) -> Link:
         source: Any = node.args[0] if node.target is operator.getitem else node
         maker = name_of(source.target) + place_of(source)
         details = {"operator": name_of(source.target), "line": line_of(source)}
-        fix = f"this operator's translation is wrong here: {how_to_translate(source.target)}"
+        fix = "its translation, or onnxruntime's kernel for that, gives another result here: "
+        fix += how_to_translate(source.target)
+        if isinstance(source.target, torch._ops.HigherOrderOperator):
+            fix = "export each branch or body alone, which names the operator inside it"
         self._count += 1
         return Link(self._names[node], maker, parents, self._count, fix, details)
+
+
+def _is_unrepeatable(target: Any) -> bool:
+    """Whether torch computes no contents for this operator, or other ones each time."""
+    is_empty = str(target).startswith(("onnx_symbolic.", "aten.empty", "aten.new_empty"))
+    return is_empty or torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
 
 
 def _call(node: Node, value_of: Callable[[Node], Any]) -> Any:

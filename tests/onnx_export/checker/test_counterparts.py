@@ -39,6 +39,13 @@ def test_without_common_names_nothing_is_blamed():
     assert "first" not in error.details and "no value before it is in both" in error.message
 
 
+def test_a_sequence_on_the_way_hides_nothing():
+    tail = "s = SequenceConstruct(a) b = ConcatFromSequence<axis = 0>(s) y = Sin(b)"
+    model, reference = (parsed(f"a = {op}(x) {tail}") for op in ("Tanh", "Sigmoid"))
+    (error,) = onnx_export.check(model, reference=reference).errors
+    assert (error.details["first"], error.details["jump"]) == ("a", True)
+
+
 def test_rounding_that_one_step_amplifies_is_no_jump():
     tail = "k = Constant<value_float = 1e6>() b = Mul(a, k) y = Sin(b)"
     rounded = "t = Constant<value_float = 0.77>() u = Div(x, t) v = Mul(u, t) a = Tanh(v)"
@@ -101,6 +108,7 @@ def test_a_relu_that_the_quantizer_dropped_is_no_jump(tmp_path, form):
     (error,) = onnx_export.check(path, FEED, reference=original).errors
     losses = {each["value"]: each for each in error.details["losses"]}
     assert not error.details["jump"] and losses["b"]["nodes"] == ["MatMul#0", "Relu#1"]
+    assert "first" not in onnx_export.check(original, FEED, reference=path).errors[0].details
 
 
 def test_a_weight_that_float16_cannot_hold_gives_the_first_value_and_the_greatest_loss(tmp_path):

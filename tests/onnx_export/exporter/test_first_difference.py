@@ -16,7 +16,7 @@ import torch_ext
 from onnx_export.checker.evidence import batches
 from onnx_export.exporter.parity import diagnosis
 from scripts.benchmarks.export.networks import Interpolator
-from tests.support.exports import export, failure, refusal
+from tests.support.exports import Calling, export, failure, refusal
 
 aten = torch.ops.aten
 SOUND = {
@@ -147,6 +147,36 @@ def test_a_fault_that_nothing_reads_is_passed_over(tmp_path):
     translations = planted(aten.tanh.default, 0, 2.0) | planted(aten.sigmoid.default, 0, 1.01)
     (error,) = refusal(model, (torch.randn(50),), tmp_path, translations=translations)
     assert "masked.sigmoid()" in error.details["line"]
+
+
+@torch.library.custom_op("gridwarp_tests::normalize", mutates_args=())
+def normalize(x: torch.Tensor) -> torch.Tensor:
+    return x / 2
+
+
+normalize.register_fake(torch.empty_like)
+
+
+def test_neither_a_mask_nor_a_name_hides_a_fault(tmp_path):
+    def model(x):
+        return torch.add(torch.full((8, 8), -1e9).triu(1), x, alpha=0.125).softmax(-1), normalize(x)
+
+    translations = {
+        aten.add.Tensor: lambda x, y, alpha: op.Add(x, y),
+        torch.ops.gridwarp_tests.normalize.default: op.Neg,
+    }
+    errors = refusal(model, (torch.randn(8, 8),), tmp_path, translations=translations)
+    assert [(x.details["jump"], x.details["first"]) for x in errors] == [
+        (True, "add"),
+        (True, "output_1"),
+    ]
+
+
+def test_a_fused_layer_that_rounds_unlike_its_parts_is_rounding(tmp_path):
+    model = nn.Sequential(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), Calling(chaotic))
+    errors = refusal(model, (torch.randn(4, 50, 8),), tmp_path)
+    (error,) = (each for each in errors if each.kind == "reference-mismatch")
+    assert error.details["jump"] is False and "would pass" in error.message
 
 
 def chaotic(x):

@@ -1,5 +1,7 @@
 """Operators without a translation, the user's own translations, and the opset that nodes need."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
@@ -59,9 +61,11 @@ def test_translations_fill_a_gap_and_come_before_ours(tmp_path):
     translations = {
         HALVES: lambda x, scale: (opset18.Mul(x, scale), opset18.Mul(x, 1 - scale)),
         aten.grid_sampler.default: sample,
+        aten.grid_sampler_2d.default: sample,
     }
     path, args = tmp_path / "m.onnx", (torch.rand(1, 1, 3, 3), torch.rand(1, 2, 2, 2))
-    assert export(model, args, path, translations=translations).ok
+    (warning,) = export(model, args, path, translations=translations).findings
+    assert warning.kind == "unused-translation" and "aten.grid_sampler.default" in warning.message
     assert "Abs" in [node.op_type for node in onnx.load(path).graph.node]
 
 
@@ -77,6 +81,31 @@ def test_translations_fill_a_gap_and_come_before_ours(tmp_path):
 def test_translations_of_the_wrong_form(tmp_path, translations, words):
     with pytest.raises(TypeError, match=words):
         export(torch.sin, (torch.ones(1),), tmp_path / "m.onnx", translations=translations)
+
+
+@pytest.mark.parametrize(
+    "translation, words",
+    [
+        (lambda x: (opset18.Tanh(x), x), "must return one value, got 2"),
+        (lambda x: opset18.ReduceSum(x, keepdims=0), "differ in rank"),
+    ],
+)
+def test_a_translation_with_other_results_writes_no_file(tmp_path, translation, words):
+    options = {"translations": {aten.tanh.default: translation}, "validate": False}
+    (error,) = refusal(torch.tanh, (torch.ones(3),), tmp_path, **options)
+    assert error.kind == "translation-failed" and words in error.message
+
+
+def test_quick_shapes_keep_the_layout_and_the_checks(tmp_path):
+    def viewing(x):
+        larger = functional.interpolate(x.permute(0, 3, 1, 2), scale_factor=2, mode="bilinear")
+        return larger.permute(0, 2, 3, 1).view(-1, 3)
+
+    args = torch.ones(2, 3, 4, 4), torch.ones(3, 1, 1, 2)
+    sample = partial(functional.grid_sample, align_corners=True)
+    (error,) = refusal(sample, args, tmp_path, validate=False)
+    assert error.kind == "capture-failed"
+    assert export(viewing, (torch.rand(2, 4, 4, 3),), tmp_path / "m.onnx").ok
 
 
 def test_the_default_opset_rises_for_a_node_and_a_lower_one_is_refused(tmp_path):
