@@ -1,4 +1,4 @@
-"""Arithmetic between a tensor and a dynamic number, where torch's exporter takes only constants."""
+"""Operators on a tensor and a dynamic number, where torch's exporter takes only constants."""
 
 from collections.abc import Callable
 from functools import partial
@@ -25,7 +25,8 @@ def decompositions() -> dict[Any, Any]:
             aten.__rshift__.Scalar,
         ),
     }
-    return {op: partial(_on_tensors, function) for function, ops in overloads.items() for op in ops}
+    table = {op: partial(_on_tensors, each) for each, ops in overloads.items() for op in ops}
+    return {**table, aten.split.Tensor: _split}
 
 
 def _on_tensors(function: Callable[..., Tensor], *operands: Any) -> Any:
@@ -37,3 +38,13 @@ def _on_tensors(function: Callable[..., Tensor], *operands: Any) -> Any:
     wide = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else dtype
     pair = tensor.to(wide), torch.scalar_tensor(number, dtype=wide, device=tensor.device)
     return function(*(pair if tensor is operands[0] else pair[::-1])).to(dtype)
+
+
+def _split(input: Tensor, size: Any, dim: int = 0) -> Any:
+    """As `chunk` of a dynamic axis calls it. Tracing has already fixed the number of pieces."""
+    if not isinstance(size, torch.SymInt):
+        return NotImplemented
+    length = input.shape[dim]
+    last = max(int((length + size - 1) // size) - 1, 0)
+    pieces = [input.narrow(dim, index * size, size) for index in range(last)]
+    return [*pieces, input.narrow(dim, last * size, length - last * size)]

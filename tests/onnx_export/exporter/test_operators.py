@@ -60,6 +60,7 @@ def test_arithmetic_with_a_dynamic_size(path):
             *(i // n, i // (n / 2), x // n, i.fmod(n), i.clamp(0, n - 1), i % 3, x**2),
             *(small**n, n**small, x**n, x.abs() ** (n / 2)),
             *(i & n, i | n, i ^ n, i << n, i >> n, n << small, n >> small),
+            *(torch.cat([x, -x]).chunk(2), torch.cat([i, -i, i[:1]]).split(n + 1)),
         )
 
     def inputs(n):
