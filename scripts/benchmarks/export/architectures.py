@@ -1,152 +1,112 @@
 """Exports real architectures with random weights, and holds each verdict against a separate run.
 
-An export must either pass and agree with torch at a size that validation did not see, or fail
+An export must either pass and agree with torch on inputs that validation did not see, or fail
 with a finding that names the line at fault. Needs the `peers` extra.
 
-Usage: python -m scripts.benchmarks.export.architectures [NAME...]
+Usage: python -m scripts.benchmarks.export.architectures [--fixed] [NAME...]
 """
 
+import argparse
 import sys
 import tempfile
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves, tree_map
 
 import onnx_export
+from scripts.benchmarks.export.models import ARCHITECTURES, REFUSED, Architecture
 from tests.support.runtimes import onnxruntime_runner, operators
 
-IMAGE_AXES = {0: "batch", 2: "height", 3: "width"}
-EXAMPLE = {"batch": 2, "height": 64, "width": 96}
 UNSEEN = {"batch": 5, "height": 192, "width": 160}
+LARGEST_ERROR = 1e-3
 
 
-class Architecture(NamedTuple):
-    model: torch.nn.Module
-    make_args: Callable[[int, int, int], tuple[torch.Tensor, ...]]  # of batch, height and width
-    dynamic_shapes: Any
+class Outcome(NamedTuple):
+    causes: list[onnx_export.Finding]  # the errors of every attempt that failed
+    dynamic: list[str]  # in the last attempt
+    error: float | None = None  # None if no file was written
+    samplers: int = 0
+
+    @property
+    def is_sound(self) -> bool:
+        return self.error is not None and self.error < LARGEST_ERROR
+
+    def is_refused_for(self, code: str) -> bool:
+        lines = [each.details.get("line") or "" for each in self.causes]
+        return self.error is None and any(code in line for line in lines)
 
 
-class Detector(torch.nn.Module):
-    def __init__(self, model: torch.nn.Module) -> None:
-        super().__init__()
-        self.model = model
-        with torch.no_grad():  # several layers start at zero, which would hide the sampler
-            for weight in model.parameters():
-                weight.add_(0.05 * torch.randn_like(weight))
-
-    def forward(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        result = self.model(pixel_values=image)
-        return result.logits, result.pred_boxes
-
-
-def _detector(model: torch.nn.Module) -> Architecture:
-    return Architecture(Detector(model), lambda n, h, w: (torch.randn(n, 3, h, w),), (IMAGE_AXES,))
-
-
-_BACKBONE = {"embedding_size": 8, "hidden_sizes": [8, 16, 32, 32], "depths": [1, 1, 1, 1]}
-_TRANSFORMER = {
-    **{"d_model": 32, "num_queries": 10, "num_labels": 3, "encoder_layers": 1, "decoder_layers": 2},
-    **{"encoder_attention_heads": 2, "decoder_attention_heads": 2},
-    **{"encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "disable_custom_kernels": True},
-}
-
-
-def deformable_detr() -> Architecture:
-    import transformers
-
-    backbone = transformers.ResNetConfig(**_BACKBONE, out_features=["stage3", "stage4"])
-    config = transformers.DeformableDetrConfig(
-        backbone_config=backbone, num_feature_levels=2, **_TRANSFORMER
-    )
-    return _detector(transformers.DeformableDetrForObjectDetection(config))
-
-
-def rt_detr() -> Architecture:
-    import transformers
-
-    backbone = transformers.RTDetrResNetConfig(**_BACKBONE, out_indices=[2, 3, 4])
-    config = transformers.RTDetrConfig(
-        backbone_config=backbone,
-        encoder_in_channels=[16, 32, 32],
-        encoder_hidden_dim=32,
-        decoder_in_channels=[32, 32, 32],
-        num_denoising=0,
-        **_TRANSFORMER,
-    )
-    return _detector(transformers.RTDetrForObjectDetection(config))
-
-
-def monai_warp() -> Architecture:
-    from monai.networks.blocks import Warp
-
-    def make_args(n: int, h: int, w: int) -> tuple[torch.Tensor, ...]:
-        return torch.randn(n, 1, h, w), torch.randn(n, 2, h, w)
-
-    return Architecture(Warp(), make_args, (IMAGE_AXES, IMAGE_AXES))
-
-
-def kornia_warp_affine() -> Architecture:
-    from kornia.geometry.transform import warp_affine
-
-    class WarpAffine(torch.nn.Module):
-        def forward(self, image: torch.Tensor, matrix: torch.Tensor) -> torch.Tensor:
-            return warp_affine(image, matrix, (image.shape[2], image.shape[3]))
-
-    def make_args(n: int, h: int, w: int) -> tuple[torch.Tensor, ...]:
-        return torch.randn(n, 3, h, w), torch.eye(2, 3) + 0.1 * torch.randn(n, 2, 3)
-
-    return Architecture(WarpAffine(), make_args, (IMAGE_AXES, {0: "batch"}))
-
-
-ARCHITECTURES = {
-    each.__name__: each for each in (monai_warp, kornia_warp_affine, deformable_detr, rt_detr)
-}
-
-
-def is_judged_right(name: str, path: Path) -> bool:
+def attempt(name: str, path: Path, dynamic: Sequence[str] = tuple(UNSEEN)) -> Outcome:
     """Axes that the export calls frozen are left out, attempt by attempt, until it passes."""
-    torch.manual_seed(0)
-    model, make_args, axes = ARCHITECTURES[name]()
-    dynamic = list(EXAMPLE)
+    causes: list[onnx_export.Finding] = []
     while True:
+        torch.manual_seed(0)
+        architecture = ARCHITECTURES[name]()  # anew, since a run may leave a cached grid in it
+        args = architecture.make_args(*architecture.example)
         print(f"\n== {name}, dynamic in {', '.join(dynamic) or 'nothing'}", flush=True)
-        shapes = tuple({i: n for i, n in each.items() if n in dynamic} for each in axes)
+        shapes = tree_map(
+            lambda axes: {axis: size for axis, size in axes.items() if size in dynamic},  # noqa: B023
+            architecture.dynamic_shapes,
+            is_leaf=lambda x: isinstance(x, dict),
+        )
         try:
-            report = onnx_export.export(
-                model, make_args(*EXAMPLE.values()), path, dynamic_shapes=shapes
-            )
+            report = onnx_export.export(architecture.model, args, path, dynamic_shapes=shapes)
             break
         except onnx_export.ExportError as error:
             print(*error.report.errors, sep="\n")
-            causes = [each.details for each in error.report.errors if each.details.get("line")]
-            frozen = {size for cause in causes for size in cause.get("frozen", ())}
-            remaining = [size for size in dynamic if size not in frozen]
-            if remaining == dynamic:
-                return False
-            dynamic = remaining
-
-    args = make_args(*((UNSEEN if size in dynamic else EXAMPLE)[size] for size in EXAMPLE))
-    names = [views.name for views in report.values.values() if views.role == "input"]
-    results = onnxruntime_runner(path)({n: x.numpy() for n, x in zip(names, args, strict=True)})
-    with torch.no_grad():
-        expected = torch.utils._pytree.tree_leaves(model.eval()(*args))
-    worst = max(np.abs(a - b.numpy()).max() for a, b in zip(results, expected, strict=True))
+            causes += error.report.errors
+            named = [each.details for each in causes if each.details.get("line")]
+            frozen = {size for cause in named for size in cause.get("frozen", ())}
+            if frozen.isdisjoint(dynamic):
+                return Outcome(causes, list(dynamic))
+            dynamic = [size for size in dynamic if size not in frozen]
     print(*report.findings, f"passed at {report.runs}", sep="\n")
-    print(
-        f"{operators(path)['GridSample']} GridSample; error {worst:.1e} at {tuple(args[0].shape)}"
-    )
-    return bool(worst < 1e-3)
+    names = [views.name for views in report.values.values() if views.role == "input"]
+    worst = _error_on_new_inputs(architecture, path, names, dynamic)
+    return Outcome(causes, list(dynamic), worst, operators(path)["GridSample"])
+
+
+def _error_on_new_inputs(
+    architecture: Architecture, path: Path, names: list[str], dynamic: Sequence[str]
+) -> float:
+    """Absolute, or relative where a value is larger than 1. Equal infinities agree."""
+    sizes = zip(UNSEEN, architecture.example, strict=True)
+    args = architecture.make_args(*(UNSEEN[name] if name in dynamic else n for name, n in sizes))
+    feed = {name: x.numpy() for name, x in zip(names, tree_leaves(args), strict=True)}
+    with torch.no_grad():
+        expected = [x.numpy() for x in tree_leaves(architecture.model.eval()(*args))]
+    with np.errstate(invalid="ignore"):
+        errors = [
+            np.where(a == b, 0, np.abs(a - b) / np.maximum(np.abs(b), 1)).max()
+            for a, b in zip(onnxruntime_runner(path)(feed), expected, strict=True)
+        ]
+    return float(np.max(errors))
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--fixed", action="store_true", help="make no size dynamic")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(ARCHITECTURES))
+    options = parser.parse_args()
     warnings.simplefilter("ignore")
+    failed = []
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "model.onnx"
-        failed = [name for name in sys.argv[1:] or ARCHITECTURES if not is_judged_right(name, path)]
+        for name in options.names or ARCHITECTURES:
+            start = time.perf_counter()
+            outcome = attempt(name, Path(folder) / "m.onnx", [] if options.fixed else list(UNSEEN))
+            verdict = "no file" if outcome.error is None else f"error {outcome.error:.0e}"
+            print(
+                f"-> {name}: {verdict}, dynamic in {', '.join(outcome.dynamic) or 'nothing'}, "
+                f"{outcome.samplers} GridSample, {time.perf_counter() - start:.0f} s"
+            )
+            if not (outcome.is_refused_for(REFUSED[name]) if name in REFUSED else outcome.is_sound):
+                failed.append(name)
     print(f"\nwithout a sound export or a named cause: {', '.join(failed) or 'none'}")
     return int(bool(failed))
 
