@@ -1,4 +1,4 @@
-"""Each row of the table in docs/resampling.md agrees with its library, and so do the recipes."""
+"""Each row of the guides' tables of other libraries agrees with its library, and so do recipes."""
 
 import importlib
 import re
@@ -14,8 +14,11 @@ from scipy import ndimage
 import torch_ext
 from tests.test_docs import PAGES, python_blocks
 
-TABLE = PAGES["resampling.md"].read_text("utf-8").split("## From other libraries")[1]
-ROWS = re.findall(r"^\| `(.*)` \| `(.*)` \|$", TABLE, re.M)
+TABLES = [
+    PAGES[f"guides/{name}.md"].read_text("utf-8").split("## From other libraries")[1]
+    for name in ("augmentation", "scans")
+]
+ROWS = re.findall(r"^\| `(.*)` \| `(.*)` \|$", "".join(TABLES), re.M)
 
 
 def picture(theirs):
@@ -50,7 +53,7 @@ def real_scan():
 
 
 def test_every_row_is_read():
-    assert len(ROWS) == TABLE.count("\n| ") - 1 > 0
+    assert len(ROWS) == sum(table.count("\n| ") - 1 for table in TABLES) > 0
 
 
 @pytest.mark.parametrize(("theirs", "ours"), ROWS, ids=[theirs[:30] for theirs, _ in ROWS])
@@ -86,7 +89,7 @@ def test_torchs_antialiased_resize_is_pils():
 
 @pytest.fixture(scope="module")
 def recipes():
-    exec("\n".join(python_blocks("attention.md")), names := {})
+    exec("\n".join(python_blocks("guides/flow.md")), names := {})
     torch.manual_seed(0)
     return names
 

@@ -1,4 +1,4 @@
-"""The README's model through onnxruntime's own tools, with and without the docs' recipes."""
+"""A small aligner through onnxruntime's own tools, with and without the docs' recipes."""
 
 import numpy as np
 import onnx
