@@ -16,9 +16,24 @@ MAX_STEPS = 64
 
 
 def compose(first: Tensor, second: Tensor, *, order: str = "xy") -> Tensor:
-    """The one flow that warps by `first` and then by `second`: `second + warp(first, second)`.
+    """Joins two flows into one, which warps by `first` and then by `second`.
 
-    `first` is extended by its border. Either N may be 1.
+    The result is `second + warp(first, second)`, with `first` extended by its border.
+
+    Args:
+        first: `(N, D, *spatial)` in pixels, for D = 1, 2 or 3.
+        second: a flow of the same size. Either N may be 1.
+        order: "xy" if the flow's first channel moves along the last axis; "ij" if it moves along
+            the first spatial axis, as in MONAI.
+
+    Returns:
+        A flow `(N, D, *spatial)`.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> first, second = torch.tensor([[[0.0, 1.0, 2.0]]]), torch.ones(1, 1, 3)
+        >>> torch_ext.flow.compose(first, second)
+        tensor([[[2., 3., 3.]]])
     """
     _check_flows(first=first, second=second)
     if not same_shape(shape_to_check(first)[1:], shape_to_check(second)[1:]):
@@ -29,9 +44,24 @@ def compose(first: Tensor, second: Tensor, *, order: str = "xy") -> Tensor:
 
 
 def integrate(velocity: Tensor, steps: int = 7, *, order: str = "xy") -> Tensor:
-    """The flow along a stationary `velocity` for one unit of time, by scaling and squaring.
+    """Turns a stationary velocity field into an invertible flow, by scaling and squaring.
 
-    Each of the `steps` costs one `compose`. The negated velocity gives the inverse flow.
+    The flow follows the velocity for one unit of time. The negated velocity gives its inverse.
+
+    Args:
+        velocity: `(N, D, *spatial)` in pixels, for D = 1, 2 or 3.
+        steps: the number of squarings, from 0 to 64. Each costs one `compose`.
+        order: "xy" if the flow's first channel moves along the last axis; "ij" if it moves along
+            the first spatial axis, as in MONAI.
+
+    Returns:
+        A flow `(N, D, *spatial)`, for `warp`.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> velocity = torch.tensor([[[1.0, 0.0, -1.0]]])  # towards the middle, ever more slowly
+        >>> torch_ext.flow.integrate(velocity).round(decimals=2)  # 1 - 1 / e
+        tensor([[[ 0.6300,  0.0000, -0.6300]]])
     """
     _check_flows(velocity=velocity)
     check_order(order)
@@ -42,9 +72,26 @@ def integrate(velocity: Tensor, steps: int = 7, *, order: str = "xy") -> Tensor:
 
 
 def jacobian_determinant(flow: Tensor, *, order: str = "xy") -> Tensor:
-    """The local change of volume, `(N, *spatial)`: 1 keeps it, and 0 or less is a fold.
+    """Measures how a flow changes volume at each pixel: 1 keeps it, and 0 or less is a fold.
 
-    The derivatives are central differences, one-sided at the ends.
+    It is the determinant of the Jacobian of `p + flow[p]`. The derivatives are central differences,
+    one-sided at the ends.
+
+    Args:
+        flow: `(N, D, *spatial)` in pixels, for D = 1, 2 or 3.
+        order: "xy" if the flow's first channel moves along the last axis; "ij" if it moves along
+            the first spatial axis, as in MONAI.
+
+    Returns:
+        `(N, *spatial)`.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> flow = torch.zeros(1, 2, 2, 3)
+        >>> flow[:, 0] = torch.tensor([0.0, 1.0, 2.0])  # takes x to 2 * x
+        >>> torch_ext.flow.jacobian_determinant(flow)
+        tensor([[[2., 2., 2.],
+                 [2., 2., 2.]]])
     """
     _check_flows(flow=flow)
     wide, components = flow.to(widened(flow.dtype)), range(flow.dim() - 2)

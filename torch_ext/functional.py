@@ -38,28 +38,44 @@ def grid_sample(
     weights: Tensor | None = None,
     nodata: float | None = None,
 ) -> Tensor:
-    """Samples `input` at the coordinates in `grid`. A drop-in for `F.grid_sample`.
+    """Samples `input` at the coordinates in `grid`. It is a drop-in for `F.grid_sample`.
 
     Args:
-        input: `(N, C, *spatial)` with D = 1, 2 or 3 spatial axes. Any float type, or integers of
-            8 or 16 bits; with "nearest" or "label", any integer type or bool.
-        grid: `(N, *points, D)` with one or more point axes, of any float type. Either N may be 1.
-        mode: "bilinear", "nearest", "bicubic", "bspline" or "label", in every rank.
-        padding_mode: "zeros", "border", "reflection", "circular" or "constant"; or a tuple with
-            one of them per grid component.
-        align_corners: whether -1 and 1 are the centres of the outer pixels, not their outer
-            edges. Reflection mirrors about the same places. None means False.
-        coords: "normalized" for -1..1, or "pixel", in which integers are pixel centres.
-        order: "xy" if the grid's first component indexes the last axis, "ij" if the first.
-        fill: the value outside the image under "constant", and what a NaN coordinate gives; or a
-            sequence with one per channel. A tensor is read as numbers, and gets no gradient.
-        weights: `(N, *points)`. The samples are multiplied by it and summed over the last point
-            axis, which the result then lacks. They are never stored.
-        nodata: the value that marks holes, such as NaN. Those pixels and the outside are left out,
-            and the other weights scaled to sum to 1. With less than half left, the result is it.
+        input: `(N, C, *spatial)`, with D = 1, 2 or 3 spatial axes. It may hold any float type, or
+            integers of 8 or 16 bits; with "nearest" or "label", any integer type or bool.
+        grid: `(N, *points, D)`, with one or more point axes, of any float type. Either N may be 1,
+            and is then shared by the other's batch.
+        mode: "bilinear", "nearest", "bicubic", "bspline" (which reads `spline_coefficients`) or
+            "label" (for label maps). Each works in 1-D, 2-D and 3-D.
+        padding_mode: what lies outside: "zeros", "border", "reflection", "circular" or "constant".
+            A tuple gives one per component of the coordinates.
+        align_corners: whether -1 and 1 are the centres of the outer pixels, not their outer edges.
+            Reflection mirrors about the same places. None means False.
+        coords: "normalized" for -1 to 1, or "pixel", in which integers are pixel centres.
+        order: "xy" if a coordinate's first component is along the last axis, as in torch; "ij" if
+            it is along the first spatial axis.
+        fill: the value outside under "constant", and what a NaN coordinate gives: one number, or
+            one per channel.
+        weights: `(N, *points)`, for a float input. The samples are multiplied by it and summed over
+            the last point axis, without being stored. The fill is weighted like any sample, but a
+            weight of zero adds nothing, even to a NaN fill.
+        nodata: a value that marks holes in the input, such as NaN. Holes are left out of the
+            interpolation, and the result is `nodata` where less than half of the weight remains. It
+            is refused with a `fill`, `weights`, "bspline" and "label".
 
     Returns:
-        `(N, C, *points)` of the input's type; channels-last if the input is.
+        `(N, C, *points)` of the input's type, and channels-last if the input is. With `weights`, it
+        lacks the last point axis.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> image = torch.tensor([[[[0.0, 10.0], [20.0, 30.0]]]])
+        >>> grid = torch.tensor([[[-1.0, -1.0], [1.0, -1.0], [0.0, 0.0]]])  # three (x, y)
+        >>> torch_ext.grid_sample(image, grid, align_corners=True)
+        tensor([[[ 0., 10., 15.]]])
+        >>> rows_and_columns = torch.tensor([[[1.0, 0.0], [1.0, 0.5]]])
+        >>> torch_ext.grid_sample(image, rows_and_columns, coords="pixel", order="ij")
+        tensor([[[20., 25.]]])
     """
     if nodata is not None:
         if weights is not None:
@@ -81,8 +97,24 @@ class _OwnApply(FunctionMeta):
 class GridSampleFunction(KernelFunction, torch.autograd.Function, metaclass=_OwnApply):
     """The autograd Function behind `grid_sample`, `warp` and `affine_sample`.
 
-    `apply(input, grid, mode, padding_mode, align_corners)` samples `input` `(N, C, *spatial)` at
-    `grid` `(N, *points, D)` and returns `(N, C, *points)`, as `grid_sample` does.
+    `apply(input, grid, mode, padding_mode, align_corners)` is `grid_sample` with those arguments,
+    for code that calls a Function.
+
+    Args:
+        input: `(N, C, *spatial)`, with D = 1, 2 or 3 spatial axes.
+        grid: `(N, *points, D)`, from -1 to 1 and x first. The result is `(N, C, *points)`.
+        mode: "bilinear", "nearest", "bicubic", "bspline" (which reads `spline_coefficients`) or
+            "label" (for label maps). Each works in 1-D, 2-D and 3-D.
+        padding_mode: what lies outside: "zeros", "border", "reflection", "circular" or "constant".
+            A tuple gives one per component of the coordinates.
+        align_corners: whether -1 and 1 are the centres of the outer pixels, not their outer edges.
+            Reflection mirrors about the same places. None means False.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> row, middle = torch.tensor([[[10.0, 20.0]]]), torch.zeros(1, 1, 1)
+        >>> torch_ext.GridSampleFunction.apply(row, middle, "bilinear", "zeros", False)
+        tensor([[[15.]]])
     """
 
     @classmethod
@@ -107,11 +139,39 @@ def warp(
     fill: Fill = 0.0,
     nodata: float | None = None,
 ) -> Tensor:
-    """Returns `out[p] = input[p + flow[p]]`, without building a grid.
+    """Warps an image by an optical flow: `out[p] = input[p + flow[p]]`.
 
-    `input` and the result are `(N, C, *spatial)`, and `flow` is `(N, D, *spatial)` in pixels.
-    Zero flow returns a finite input exactly. Reflection mirrors about the outer pixel centres.
-    The options are those of `grid_sample`.
+    This is backward warping: given the flow from frame 1 to frame 2, it moves frame 2 onto frame 1.
+    `forward_warp` goes the other way. No grid is stored, forward or backward, and zero flow returns
+    a finite input exactly.
+
+    Args:
+        input: `(N, C, *spatial)`, with D = 1, 2 or 3 spatial axes. It may hold any float type, or
+            integers of 8 or 16 bits; with "nearest" or "label", any integer type or bool.
+        flow: `(N, D, *spatial)`, in pixels and by default x first. Either N may be 1.
+        mode: "bilinear", "nearest", "bicubic", "bspline" (which reads `spline_coefficients`) or
+            "label" (for label maps). Each works in 1-D, 2-D and 3-D.
+        padding_mode: what lies outside: "zeros", "border", "reflection", "circular" or "constant".
+            A tuple gives one per component of the coordinates. Reflection mirrors about the outer
+            pixels' centres.
+        order: "xy" if the flow's first channel moves along the last axis; "ij" if it moves along
+            the first spatial axis, as in MONAI.
+        fill: the value outside under "constant", and what a NaN coordinate gives: one number, or
+            one per channel. NaN marks the pixels that come from outside.
+        nodata: a value that marks holes in the input, such as NaN. Holes are left out of the
+            interpolation, and the result is `nodata` where less than half of the weight remains.
+
+    Returns:
+        `(N, C, *spatial)` of the input's type.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> image = torch.tensor([[[[10.0, 20.0, 30.0], [40.0, 50.0, 60.0]]]])
+        >>> flow = torch.zeros(1, 2, 2, 3)
+        >>> flow[:, 0] = 1  # each pixel reads its right neighbour
+        >>> torch_ext.warp(image, flow)
+        tensor([[[[20., 30.,  0.],
+                  [50., 60.,  0.]]]])
     """
     if nodata is not None:
         sample = partial(warp, flow=flow, mode=mode, order=order)
@@ -131,10 +191,40 @@ def affine_sample(
     fill: Fill = 0.0,
     nodata: float | None = None,
 ) -> Tensor:
-    """Samples `input` at `F.affine_grid(theta, ...)`, without building that grid.
+    """Applies an affine map, as `F.affine_grid` followed by `F.grid_sample` does.
 
-    `input` is `(N, C, *spatial)`, `theta` is `(N, D, D + 1)` and the result is `(N, C, *size)`:
-    `size` holds the D spatial lengths alone. The options are those of `grid_sample`.
+    It stores no grid, except for forward mode and second derivatives. It works in pixels, so the
+    identity returns a finite input exactly, and an exact tie stays one where `F.affine_grid` rounds
+    it to either side. For a matrix in pixels, use `resample`.
+
+    Args:
+        input: `(N, C, *spatial)`, with D = 1, 2 or 3 spatial axes. It may hold any float type, or
+            integers of 8 or 16 bits; with "nearest" or "label", any integer type or bool.
+        theta: `(N, D, D + 1)`, from the result's coordinates to the input's, both from -1 to 1 and
+            x first. Either N may be 1. It may be a list or an array, as `resample`'s matrix may.
+        size: the result's D spatial lengths, in the order of its axes, such as `(H, W)`. Unlike
+            `F.affine_grid`'s, it has no N or C.
+        mode: "bilinear", "nearest", "bicubic", "bspline" (which reads `spline_coefficients`) or
+            "label" (for label maps). Each works in 1-D, 2-D and 3-D.
+        padding_mode: what lies outside: "zeros", "border", "reflection", "circular" or "constant".
+            A tuple gives one per component of the coordinates.
+        align_corners: whether -1 and 1 are the centres of the outer pixels, not their outer edges.
+            Reflection mirrors about the same places.
+        fill: the value outside under "constant", and what a NaN coordinate gives: one number, or
+            one per channel.
+        nodata: a value that marks holes in the input, such as NaN. Holes are left out of the
+            interpolation, and the result is `nodata` where less than half of the weight remains.
+
+    Returns:
+        `(N, C, *size)` of the input's type.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> image = torch.tensor([[[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]]])
+        >>> mirror = torch.tensor([[[-1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]])
+        >>> torch_ext.affine_sample(image, mirror, (2, 3))
+        tensor([[[[3., 2., 1.],
+                  [6., 5., 4.]]]])
     """
     size, theta, fill = check_size(size), as_matrix("theta", theta, input), as_fill(fill)
     if nodata is not None:
@@ -157,19 +247,49 @@ def resample(
     supersample: int | Sequence[int] = 1,
     nodata: float | None = None,
 ) -> Tensor:
-    """Samples `input` where `matrix` takes each output pixel. Integers are pixel centres.
+    """Transforms an image by a matrix in pixels, like OpenCV's `warpAffine` and `warpPerspective`.
+
+    Each output pixel is sampled where `matrix` takes it, and no grid is built. Integers are pixel
+    centres. The matrix maps output to input, so invert one that maps the other way.
 
     Args:
-        input: `(N, C, *spatial)`.
-        matrix: `(N, D, D + 1)`, or `(N, D + 1, D + 1)` and then projective; N may be left out.
-            It may be a list or an array. Python's numbers and integers are taken as float64.
-            With "xy" it is OpenCV's under `WARP_INVERSE_MAP`, and with "ij" SciPy's and NiBabel's.
-        size: the result's D spatial lengths, in the order of its axes.
-        supersample: how many samples to average per output pixel, along each axis or one count per
-            component. It antialiases a reduction by that factor.
+        input: `(N, C, *spatial)`, with D = 1, 2 or 3 spatial axes. It may hold any float type, or
+            integers of 8 or 16 bits; with "nearest" or "label", any integer type or bool.
+        matrix: `(N, D, D + 1)`, or `(N, D + 1, D + 1)` and then projective; N may be left out. A
+            divisor of zero gives the fill. A list, an array or an integer tensor is taken as
+            float64, except a float32 array, which is the one to use in an export for TensorRT or
+            OpenVINO.
+        size: the result's D spatial lengths, in the order of its axes, such as `(H, W)`.
+        mode: "bilinear", "nearest", "bicubic", "bspline" (which reads `spline_coefficients`) or
+            "label" (for label maps). Each works in 1-D, 2-D and 3-D. "nearest" rounds ties up, as
+            SciPy does, so a half-pixel crop drops no column.
+        padding_mode: what lies outside: "zeros", "border", "reflection", "circular" or "constant".
+            A tuple gives one per component of the coordinates. Reflection mirrors about the outer
+            pixels' centres.
+        order: with "xy" the matrix is OpenCV's under `WARP_INVERSE_MAP`, and with "ij" it is
+            SciPy's and NiBabel's.
+        fill: the value outside under "constant", and what a NaN coordinate gives: one number, or
+            one per channel.
+        supersample: k, or one k per component, antialiases a reduction by that factor. It averages
+            k samples per axis, at the offsets `(i + 0.5) / k - 0.5` from each output pixel, and at
+            most 16,384 in all. Where a gradient is needed, those samples are held for a moment.
+            This is a box filter, like OpenCV's `INTER_AREA`; for PIL's wider one, use
+            `F.interpolate(..., antialias=True)`.
+        nodata: a value that marks holes in the input, such as NaN. Holes are left out of the
+            interpolation, and the result is `nodata` where less than half of the weight remains.
 
-    The other options are those of `grid_sample`. Reflection mirrors about the outer centres,
-    "nearest" rounds ties up, and a divisor of zero gives the fill.
+    Returns:
+        `(N, C, *size)` of the input's type.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> photo = torch.tensor([[[[10, 20, 30, 40], [50, 60, 70, 80]]]], dtype=torch.uint8)
+        >>> torch_ext.resample(photo, [[1, 0, 2], [0, 1, 0]], (2, 3))  # a crop from x = 2
+        tensor([[[[30, 40,  0],
+                  [70, 80,  0]]]], dtype=torch.uint8)
+        >>> half = [[2, 0, 0.5], [0, 2, 0.5]]
+        >>> torch_ext.resample(photo, half, (1, 2), supersample=2)  # the means of 2×2 blocks
+        tensor([[[[35, 55]]]], dtype=torch.uint8)
     """
     matrix, fill = as_matrix("matrix", matrix, input), as_fill(fill)
     check_tensors(input=input, matrix=matrix)
@@ -198,10 +318,39 @@ def spline_coefficients(
     order: str = "xy",
     fill: Fill = 0.0,
 ) -> Tensor:
-    """The coefficients with which `mode="bspline"` passes through the pixels of `input`.
+    """Prepares an image for `mode="bspline"`, so that the spline passes through its pixels.
 
-    Sample them under the same options; for `warp` and `resample` that is `align_corners=True`.
-    The result has the input's shape and its float type, or float32 for integers.
+    That mode reads cubic B-spline coefficients, and blurs pixels that it is given directly. Pass
+    the options that you will sample with. This prefilter is differentiable, and a NaN pixel may
+    spoil the coefficients of its whole image.
+
+    Under "zeros" and "constant" it is the coefficients that equal the fill outside, so the spline
+    takes two pixels to reach it: beside a flat row of 100, the first pixel outside is 21.13, not 0.
+    SciPy's edges differ. Its "grid-constant" pads the pixels before it filters them, and its
+    "constant" mirrors them and cuts off at the outer centres.
+
+    Args:
+        input: `(N, C, *spatial)`, with 1, 2 or 3 spatial axes.
+        padding_mode: what lies outside: "zeros", "border", "reflection", "circular" or "constant".
+            A tuple gives one per component of the coordinates.
+        align_corners: whether reflection mirrors about the outer pixels' centres, not their edges.
+            Use True for `warp` and `resample`.
+        order: "xy" if a tuple of paddings begins with the last axis, "ij" if with the first.
+        fill: the value outside under "constant": one number, or one per channel. With NaN or an
+            infinity, the coefficients are those of a mirrored image. Each sample that reaches
+            outside is then the fill, and the others show no ringing from the edge.
+
+    Returns:
+        The coefficients, with the input's shape and its float type, or float32 for integers.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> row, still = torch.tensor([[[6.0, 6.0, 12.0, 6.0, 6.0]]]), torch.zeros(1, 1, 5)
+        >>> torch_ext.warp(row, still, "bspline", "reflection").round(decimals=3)  # blurred
+        tensor([[[ 6.,  7., 10.,  7.,  6.]]])
+        >>> coefficients = torch_ext.spline_coefficients(row, "reflection", align_corners=True)
+        >>> torch_ext.warp(coefficients, still, "bspline", "reflection").round(decimals=3)
+        tensor([[[ 6.,  6., 12.,  6.,  6.]]])
     """
     return call(COEFFICIENTS, (padding_mode, align_corners, order, as_fill(fill)), input)
 
@@ -214,18 +363,32 @@ def deformable_attention(
     *,
     points: Sequence[int] | None = None,
 ) -> Tensor:
-    """Multi-scale deformable attention: per query and head, a weighted sum of linear samples.
+    """Multi-scale deformable attention, as in Deformable DETR's and mmcv's `MSDeformAttnFunction`.
+
+    For each query and head, it adds up weighted linear samples of several feature maps, with zeros
+    outside them. The samples are never stored, and only the inputs are kept for the backward. The
+    maps have D = 1, 2 or 3 axes, and any N may be 1.
 
     Args:
-        value: `(N, S, heads, C)`, the levels flattened one after another. Outside them is zero.
-        sizes: each level's spatial size, such as `[(H, W), ...]`, or an integer tensor of them.
-            Reading a tensor waits for its device.
-        locations: `(N, Q, heads, levels, P, D)`, x first, with 0 and 1 at a level's outer edges.
-        weights: `(N, Q, heads, levels, P)`.
-        points: a count per level. The two axes `levels, P` are then one, of length `sum(points)`.
+        value: `(N, S, heads, C)`, the levels flattened one after another into S pixels.
+        sizes: each level's spatial size, such as `[(H, W), ...]`, or an integer tensor of them. A
+            list is better on a GPU, because reading a tensor waits for it.
+        locations: `(N, Q, heads, levels, P, D)`: P points per level for each of Q queries. They are
+            x first, with 0 and 1 at a level's outer edges.
+        weights: `(N, Q, heads, levels, P)`, the attention weights.
+        points: a count of points per level, such as `[3, 6, 3]`. The two axes `levels, P` are then
+            one, of length `sum(points)`.
 
     Returns:
         `(N, Q, heads * C)` of the value's type.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> value = torch.tensor([1.0, 2.0, 3.0, 4.0, 100.0]).view(1, 5, 1, 1)  # 2×2, then 1×1
+        >>> centres = torch.full((1, 1, 1, 2, 1, 2), 0.5)  # one point on each level
+        >>> weights = torch.ones(1, 1, 1, 2, 1)
+        >>> torch_ext.deformable_attention(value, [(2, 2), (1, 1)], centres, weights)
+        tensor([[[102.5000]]])
     """
     if isinstance(sizes, np.ndarray):
         sizes = sizes.tolist()
@@ -250,20 +413,45 @@ def correlate(
     *,
     order: str = "xy",
 ) -> Tensor:
-    """Each query's dot product with the linear samples in a window, without a correlation volume.
+    """Computes a local cost volume, or RAFT's correlation lookup, without the volume of all pairs.
+
+    Each entry is the dot product of a query with the linear sample of `input` at the query's centre
+    plus a whole offset. The samples are never stored, and only the inputs are kept for the
+    backward. Any N may be 1.
+
+    Where a centre is exactly on a pixel in a mirrored or clamped region, its gradient may be that
+    of either side, or 0. On backends other than "cpu", a NaN pixel just past the window of a centre
+    that is exactly on a pixel may show in it, under a weight of zero.
 
     Args:
-        queries: `(N, C, *points)`.
-        input: `(N, C, *spatial)`, of the same type.
-        centres: `(N, *points, D)` in pixels. The window is the centre plus each whole offset.
-            With None, the queries have the input's size and each looks around its own position,
-            which gives a cost volume.
-        radius: the largest offset, or one per component: `(4, 0)` is stereo.
-        padding_mode: as in `warp`, but for "constant".
+        queries: `(N, C, *points)`, such as the first frame's features.
+        input: `(N, C, *spatial)` of the same float type, with D = 1, 2 or 3 spatial axes, such as
+            the second frame's features.
+        centres: `(N, *points, D)` in pixels. With None, the queries have the input's size and each
+            looks around its own position. That is the cost volume of PWC-Net and FlowNet.
+        radius: the largest offset, or one per component: `(4, 0)` looks along a row. The window may
+            hold 65,536 pixels.
+        padding_mode: what lies outside: "zeros", "border", "reflection" (about the outer pixels'
+            centres) or "circular". A tuple gives one per component.
+        order: "xy" if the first component of `centres` and `radius` is along the last axis; "ij" if
+            it is along the first spatial axis.
 
     Returns:
-        `(N, *window, *points)`, unscaled. The window's axes are in the input's order, each
-        `2 * radius + 1` long.
+        `(N, *window, *points)`, not divided by C or its root. The window's axes are in the input's
+        order, each `2 * radius + 1` long. RAFT's channels run x first, so transpose the window for
+        its weights.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> first = torch.ones(1, 1, 3, 3)
+        >>> second = torch.arange(9.0).view(1, 1, 3, 3)
+        >>> costs = torch_ext.correlate(first, second, None, 1)
+        >>> costs.shape  # (N, dy, dx, H, W)
+        torch.Size([1, 3, 3, 3, 3])
+        >>> costs[0, :, :, 0, 0]  # the window around the top left pixel
+        tensor([[0., 0., 0.],
+                [0., 0., 1.],
+                [0., 3., 4.]])
     """
     options = check_counts("radius", radius, least=0), padding_mode, order
     if centres is None:
@@ -295,10 +483,35 @@ def splat(
     coords: str = "normalized",
     order: str = "xy",
 ) -> Tensor:
-    """Adds each value into the pixels that `grid_sample` would read, with the same weights.
+    """Scatters values into an image at given coordinates. This is forward warping, or splatting.
 
-    This is the adjoint of `grid_sample`, whose options it has. `values` is `(N, C, *points)`,
-    `grid` is `(N, *points, D)`, and the result is `(N, C, *size)` for D spatial lengths `size`.
+    Each value is added into the pixels that `grid_sample` would read at its coordinate, with the
+    same weights, so this is the adjoint of `grid_sample`. To splat an image along an optical flow,
+    use `forward_warp`.
+
+    Args:
+        values: `(N, C, *points)`, of a float type; with "nearest", also integers.
+        grid: `(N, *points, D)`, where each value goes, for D = 1, 2 or 3. Either N may be 1.
+        size: the result's D spatial lengths, in the order of its axes, such as `(H, W)`.
+        mode: "bilinear", "nearest", "bicubic" or "bspline".
+        padding_mode: "zeros" and "constant" drop what lands outside. "border", "reflection" and
+            "circular" fold it back in. A tuple gives one per component.
+        align_corners: whether -1 and 1 are the centres of the outer pixels, not their outer edges.
+            Reflection mirrors about the same places.
+        coords: "normalized" for -1 to 1, or "pixel", in which integers are pixel centres.
+        order: "xy" if a coordinate's first component is along the last axis, as in torch; "ij" if
+            it is along the first spatial axis.
+
+    Returns:
+        `(N, C, *size)` of the values' type. Pixels that nothing reaches are 0.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> values = torch.tensor([[[8.0, 1.0]]])
+        >>> places = torch.tensor([[[0.25, 0.0], [2.0, 1.0]]])  # two (x, y)
+        >>> torch_ext.splat(values, places, (2, 3), coords="pixel")
+        tensor([[[[6., 2., 0.],
+                  [0., 0., 1.]]]])
     """
     options = check_size(size), mode, padding_mode, align_corners, coords, order, 0.0
     return call(SPLAT, options, values, grid)

@@ -23,10 +23,25 @@ forced: ContextVar[str | None] = ContextVar("gridwarp_backend", default=None)
 
 @contextmanager
 def use_backend(name: str) -> Iterator[None]:
-    """Runs this thread's calls on the backend "cpu", "cuda", "torch" or "reference".
+    """Runs this thread's calls on one backend inside a `with` block, to compare or to debug.
 
-    Raises if that backend is not available, or cannot reach a call's device. The choice also holds
-    for a call's backward, unless that is compiled: on CUDA it then takes the default backend.
+    The choice also holds for a call's backward, unless that is compiled: on CUDA it then takes the
+    default backend.
+
+    Args:
+        name: "cpu" for the C++ kernels, "cuda" for the Triton kernels, "torch" for torch's own
+            sampler wherever it gives our results, or "reference" for slow, plain torch code that
+            runs on any device.
+
+    Raises:
+        RuntimeError: if that backend is not available, or cannot reach a call's device.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> row, flow = torch.tensor([[[10.0, 20.0, 30.0]]]), torch.ones(1, 1, 3)
+        >>> with torch_ext.use_backend("reference"):
+        ...     torch_ext.warp(row, flow)
+        tensor([[[20., 30.,  0.]]])
     """
     if name not in NAMES:
         raise ValueError(f"name must be one of {', '.join(map(repr, NAMES))}, got {name!r}")
@@ -40,10 +55,20 @@ def use_backend(name: str) -> Iterator[None]:
 
 
 def backends() -> dict[str, str | None]:
-    """What a call on each kind of device runs on now, such as `{"cpu": "avx2", "cuda": None}`.
+    """Says which kernels a call on each kind of device runs on now.
 
-    Our own kernels are "avx512", "avx2" or "baseline" on the CPU, and "triton" on CUDA. Where they
-    cannot run it is "torch". Without a GPU, "cuda" is None.
+    Returns:
+        A dict with the keys "cpu" and "cuda". Our own kernels are "avx512", "avx2" or "baseline" on
+        the CPU, and "triton" on CUDA. Where they cannot run, the value is "torch". Without a GPU,
+        "cuda" is None.
+
+    Example:
+        >>> import torch_ext
+        >>> torch_ext.backends()  # such as {'cpu': 'avx2', 'cuda': None}
+        {'cpu': ..., 'cuda': ...}
+        >>> with torch_ext.use_backend("torch"):
+        ...     torch_ext.backends()["cpu"]
+        'torch'
     """
 
     def variant(device_type: str) -> str | None:

@@ -1,7 +1,17 @@
-"""`scipy.ndimage`'s interpolation on our kernels, for orders 0, 1 and 3.
+"""`scipy.ndimage`'s interpolation on our kernels, for spline orders 0, 1 and 3.
 
-The signatures, defaults and results are SciPy's. An array gives an array, and a tensor gives a
-tensor on its device, with gradients. docs/ndimage.md lists what is refused, and what differs.
+The signatures, defaults and results are SciPy's, and SciPy is not needed. An array gives an array,
+however it is held: big-endian, read-only, in Fortran order or with negative strides. A tensor gives
+a tensor on its device, with gradients for the input, the coordinates, the matrix, the offset, the
+shift and the angle. These functions read their arguments' values, so they are for eager code;
+`torch_ext.resample` compiles and exports.
+
+Coordinates are float64. Sums are float32 if the input and the output are float32 or halves, and
+otherwise float64. Integer results round half away from zero, and saturate. At orders 1 and 3,
+integers are held as float64 on the way: one copy of the input and one of the result, and at order 3
+the coefficients. `torch_ext.resample` samples 8 and 16 bits with no copy.
+
+docs/reference/semantics.md lists what is refused, and what differs from SciPy.
 """
 
 import math
@@ -38,7 +48,29 @@ def map_coordinates(
     cval: float = 0.0,
     prefilter: bool = True,
 ) -> Any:
-    """Samples `input` at `coordinates` `(input.ndim, *points)`, in pixels."""
+    """Samples an array at any coordinates, like `scipy.ndimage.map_coordinates`.
+
+    Args:
+        input: an array or a tensor, with one to three axes.
+        coordinates: `(input.ndim, *points)`, in pixels and in the order of the axes.
+        output: the result's type, by default the input's; or an array or tensor to write to.
+        order: the spline's order: 0 (nearest), 1 (linear) or 3 (cubic).
+        mode: what lies outside, in SciPy's words: "constant", "grid-constant", "nearest", "mirror",
+            "reflect", "grid-mirror", "wrap" or "grid-wrap".
+        cval: the value outside under "constant" and "grid-constant".
+        prefilter: at order 3, False means that `input` already holds `spline_filter`'s result.
+
+    Returns:
+        The samples, of shape `points`, as an array or a tensor like `input`.
+
+    Example:
+        >>> import numpy as np
+        >>> from torch_ext import ndimage
+        >>> image = np.array([[0.0, 10.0], [20.0, 30.0]])
+        >>> rows, columns = [0, 0.5], [1, 0.5]
+        >>> ndimage.map_coordinates(image, [rows, columns], order=1)
+        array([10., 15.])
+    """
     call = Call(input, output, order, mode, cval, prefilter)
     places = as_tensor("coordinates", coordinates).to(call.image.device)
     if places.dim() < 2 or len(places) != call.image.dim():
@@ -59,9 +91,34 @@ def affine_transform(
     cval: float = 0.0,
     prefilter: bool = True,
 ) -> Any:
-    """The output's pixel `p` is `input` at `matrix @ p + offset`.
+    """Transforms an array by a matrix, like `scipy.ndimage.affine_transform`.
 
-    `matrix` may also be a diagonal alone, or hold the offset in a last column.
+    The output's pixel `p` is `input` at `matrix @ p + offset`.
+
+    Args:
+        input: an array or a tensor.
+        matrix: `(ndim, ndim)`, from output to input, which may mix up to three axes. It may also be
+            its diagonal alone, or hold the offset in a last column, as `(ndim, ndim + 1)` or
+            `(ndim + 1, ndim + 1)`.
+        offset: in pixels: one number, or one per axis. A matrix's last column replaces it.
+        output_shape: the result's shape. By default it is that of `output`, or else of `input`.
+        output: the result's type, by default the input's; or an array or tensor to write to.
+        order: the spline's order: 0 (nearest), 1 (linear) or 3 (cubic).
+        mode: what lies outside, in SciPy's words: "constant", "grid-constant", "nearest", "mirror",
+            "reflect", "grid-mirror", "wrap" or "grid-wrap".
+        cval: the value outside under "constant" and "grid-constant".
+        prefilter: at order 3, False means that `input` already holds `spline_filter`'s result.
+
+    Returns:
+        An array or a tensor like `input`, of `output_shape`.
+
+    Example:
+        >>> import numpy as np
+        >>> from torch_ext import ndimage
+        >>> image = np.array([[1, 2], [3, 4]])
+        >>> ndimage.affine_transform(image, [[0, 1], [1, 0]])  # swaps the axes
+        array([[1, 3],
+               [2, 4]])
     """
     call = Call(input, output, order, mode, cval, prefilter)
     image, rank = call.image, call.image.dim()
@@ -109,7 +166,27 @@ def shift(
     cval: float = 0.0,
     prefilter: bool = True,
 ) -> Any:
-    """Moves `input` by `shift` pixels: one number, or one per axis."""
+    """Moves an array by whole or fractional pixels, like `scipy.ndimage.shift`.
+
+    Args:
+        input: an array or a tensor.
+        shift: how far, in pixels, towards higher indices: one number, or one per axis.
+        output: the result's type, by default the input's; or an array or tensor to write to.
+        order: the spline's order: 0 (nearest), 1 (linear) or 3 (cubic).
+        mode: what lies outside, in SciPy's words: "constant", "grid-constant", "nearest", "mirror",
+            "reflect", "grid-mirror", "wrap" or "grid-wrap".
+        cval: the value outside under "constant" and "grid-constant".
+        prefilter: at order 3, False means that `input` already holds `spline_filter`'s result.
+
+    Returns:
+        An array or a tensor like `input`, of the same shape.
+
+    Example:
+        >>> import numpy as np
+        >>> from torch_ext import ndimage
+        >>> ndimage.shift(np.array([10.0, 20.0, 30.0]), 0.5, order=1, mode="nearest")
+        array([10., 15., 25.])
+    """
     call = Call(input, output, order, mode, cval, prefilter)
     moves = per_axis("shift", shift, call.image)
     return call.separably(call.image.shape, lambda axis, index: index - moves[axis])
@@ -126,9 +203,27 @@ def zoom(
     *,
     grid_mode: bool = False,
 ) -> Any:
-    """Resizes `input` by a factor, or one per axis.
+    """Resizes an array by a factor, like `scipy.ndimage.zoom`.
 
-    The outer pixels' centres stay in place or, with `grid_mode`, their outer edges.
+    Args:
+        input: an array or a tensor.
+        zoom: the factor, or one per axis. The new lengths are rounded.
+        output: the result's type, by default the input's; or an array or tensor to write to.
+        order: the spline's order: 0 (nearest), 1 (linear) or 3 (cubic).
+        mode: what lies outside, in SciPy's words: "constant", "grid-constant", "nearest", "mirror",
+            "reflect", "grid-mirror", "wrap" or "grid-wrap".
+        cval: the value outside under "constant" and "grid-constant".
+        prefilter: at order 3, False means that `input` already holds `spline_filter`'s result.
+        grid_mode: whether the outer pixels' outer edges stay in place, and not their centres.
+
+    Returns:
+        The resized array or tensor, like `input`.
+
+    Example:
+        >>> import numpy as np
+        >>> from torch_ext import ndimage
+        >>> ndimage.zoom(np.array([0, 30]), 2, order=1)
+        array([ 0, 10, 20, 30])
     """
     call = Call(input, output, order, mode, cval, prefilter)
     lengths, factors = call.image.shape, per_axis("zoom", zoom, call.image).tolist()
@@ -162,7 +257,31 @@ def rotate(
     cval: float = 0.0,
     prefilter: bool = True,
 ) -> Any:
-    """Turns `input` by `angle` degrees in the plane of two `axes`. `reshape` keeps all of it."""
+    """Turns an array about its centre, like `scipy.ndimage.rotate`.
+
+    Args:
+        input: an array or a tensor.
+        angle: in degrees. A positive one turns an image anticlockwise.
+        axes: the two axes of the plane in which it turns.
+        reshape: whether the result grows to hold all of the input, or keeps the input's shape.
+        output: the result's type, by default the input's; or an array or tensor to write to.
+        order: the spline's order: 0 (nearest), 1 (linear) or 3 (cubic).
+        mode: what lies outside, in SciPy's words: "constant", "grid-constant", "nearest", "mirror",
+            "reflect", "grid-mirror", "wrap" or "grid-wrap".
+        cval: the value outside under "constant" and "grid-constant".
+        prefilter: at order 3, False means that `input` already holds `spline_filter`'s result.
+
+    Returns:
+        The turned array or tensor, like `input`.
+
+    Example:
+        >>> import numpy as np
+        >>> from torch_ext import ndimage
+        >>> ndimage.rotate(np.array([[1, 2, 3], [4, 5, 6]]), 90)
+        array([[3, 6],
+               [2, 5],
+               [1, 4]])
+    """
     call = Call(input, output, order, mode, cval, prefilter)
     size, rank = list(call.image.shape), call.image.dim()
     plane = sorted({int(axis) % rank for axis in axes if axis in range(-rank, rank)})
@@ -188,7 +307,25 @@ def rotate(
 def spline_filter1d(
     input: Any, order: int = 3, axis: int = -1, output: Any = np.float64, mode: str = "mirror"
 ) -> Any:
-    """The coefficients, along one axis, of the spline that passes through the pixels."""
+    """Computes spline coefficients along one axis, like `scipy.ndimage.spline_filter1d`.
+
+    Args:
+        input: an array or a tensor.
+        order: the spline's order. 3 is cubic, and 0 and 1 leave the values as they are.
+        axis: the axis to filter along.
+        output: the result's type, or an array or tensor to write to.
+        mode: what lies outside. Give the one that you will sample with, such as "mirror", "reflect"
+            or "grid-wrap".
+
+    Returns:
+        The coefficients of the spline through the pixels, as an array or a tensor like `input`.
+
+    Example:
+        >>> import numpy as np
+        >>> from torch_ext import ndimage
+        >>> ndimage.spline_filter1d(np.array([6, 7, 10, 7, 6])).round(6)
+        array([ 6.,  6., 12.,  6.,  6.])
+    """
     call = Call(input, output, order, mode, 0.0, True)
     if axis not in range(-call.image.dim(), call.image.dim()):
         raise Refused(f"axis must be one of the input's {call.image.dim()} axes, got {axis}")
@@ -199,7 +336,27 @@ def spline_filter1d(
 def spline_filter(
     input: Any, order: int = 3, output: Any = np.float64, mode: str = "mirror"
 ) -> Any:
-    """The coefficients, along all axes, of the spline that passes through the pixels."""
+    """Computes spline coefficients along all axes, like `scipy.ndimage.spline_filter`.
+
+    To sample one array many times, filter it once, and then pass `prefilter=False`.
+
+    Args:
+        input: an array or a tensor.
+        order: the spline's order, which must be 3.
+        output: the result's type, or an array or tensor to write to.
+        mode: what lies outside. Give the one that you will sample with, such as "mirror", "reflect"
+            or "grid-wrap".
+
+    Returns:
+        The coefficients of the spline through the pixels, as an array or a tensor like `input`.
+
+    Example:
+        >>> import numpy as np
+        >>> from torch_ext import ndimage
+        >>> coefficients = ndimage.spline_filter(np.array([[1, 2], [3, 4]]))
+        >>> ndimage.map_coordinates(coefficients, [[1], [0]], prefilter=False).round(6)
+        array([3.])
+    """
     if order in (0, 1):
         raise Refused(f"order must be 3, since a spline of order {order} needs no filter")
     call = Call(input, output, order, mode, 0.0, True, least_axes=0)

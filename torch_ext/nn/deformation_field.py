@@ -17,22 +17,45 @@ from torch_ext.nn.saved_options import BASES, MAX_STEPS
 
 
 class DeformationField(SamplingLayer):
-    """Warp `(N, C, *spatial)`, of any size, by one learnable field that starts at zero.
+    """One learnable deformation for all images of a batch, as in pairwise registration.
 
-    The field is interpolated between control points, the outermost of which lie on the outermost
-    pixel centres. `mode`, `padding_mode` and `fill` are for sampling the input.
+    It warps `(N, C, *spatial)`, of any size, and starts as the identity. The field is interpolated
+    between control points, the outermost of which lie on the outermost pixel centres. To apply a
+    flow that a network predicts, use `Warp` and `torch_ext.flow`.
 
     Args:
-        control_size: the number of control points along each of the D spatial axes.
-        steps: with 0 the field is the displacement itself. Otherwise it is a stationary velocity,
-            integrated by this many squarings (7 is usual), and the warp has an inverse.
-        basis: "linear", or "bspline" for a free-form deformation, whose control points are the
-            coefficients of a cubic B-spline.
-        order: whether the field's first component is along the last axis ("xy") or the first.
+        control_size: the number of control points along each of the D = 1, 2 or 3 spatial axes.
+        steps: with 0 the field is the displacement itself. With 1 to 15 it is a stationary
+            velocity, integrated at the image's resolution by that many squarings. Each costs one
+            warp of the flow, and 7 is usual. The warp then has an inverse, but a velocity that
+            changes by many pixels from one pixel to the next can still fold.
+        basis: "linear", or "bspline" for a free-form deformation with two continuous derivatives.
+            Its control points are the coefficients of a cubic B-spline, extended linearly past the
+            ends.
+        mode: how the input, not the field, is sampled: "bilinear", "nearest", "bicubic", "bspline"
+            or "label".
+        padding_mode: what lies outside the input: "zeros", "border", "reflection", "circular" or
+            "constant". A tuple gives one per component.
+        order: "xy" if the field's first component is along the last axis; "ij" if it is along the
+            first spatial axis, as in MONAI.
+        fill: the value outside under "constant", and what a NaN coordinate gives: one number, or
+            one per channel.
+        device, dtype: those of `displacement`.
 
     Attributes:
-        displacement: `(1, D, *control_size)`, in units that do not depend on the resolution:
-            from the first pixel centre of an axis to the last is 2.
+        displacement: the parameter, `(1, D, *control_size)`. From an axis's first pixel centre to
+            its last is 2, so one field serves every resolution. A learning rate of
+            `2 * pixels / width` moves a control point by about that many pixels in a step of Adam.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> field = torch_ext.nn.DeformationField((2,), steps=7)
+        >>> _ = torch.nn.init.constant_(field.displacement, 0.5)  # a quarter of the width
+        >>> row = torch.tensor([[[10.0, 20.0, 30.0, 40.0, 50.0]]])
+        >>> field(row).detach()
+        tensor([[[20., 30., 40., 50.,  0.]]])
+        >>> field.inverse(row).detach()
+        tensor([[[ 0., 10., 20., 30., 40.]]])
     """
 
     basis = "linear"  # for layers that were pickled before they had one
@@ -74,14 +97,23 @@ class DeformationField(SamplingLayer):
         return warp(input, self.flow(input.shape[2:]), **self._options())
 
     def inverse(self, input: torch.Tensor) -> torch.Tensor:
-        """Warp `(N, C, *spatial)` back, giving the same shape. It needs `steps` of 1 or more."""
+        """Warp `input` `(N, C, *spatial)` back, giving the same shape. It needs `steps` above 0.
+
+        It integrates the negated velocity, so it is exact up to interpolation error where paths
+        stay inside the image.
+        """
         check_image(input, self.rank)
         return warp(input, self.flow(input.shape[2:], inverse=True), **self._options())
 
     def flow(self, size: Sequence[int], *, inverse: bool = False) -> torch.Tensor:
-        """The deformation of an image of spatial `size`, or its inverse, for `torch_ext.warp`.
+        """The deformation as a dense flow for `torch_ext.warp`: `out[p] = input[p + flow[p]]`.
 
-        Returns `(1, D, *size)` in pixels, in this layer's `order` and in at least float32.
+        Args:
+            size: the image's spatial size.
+            inverse: whether to give the inverse deformation, which needs `steps` above 0.
+
+        Returns:
+            `(1, D, *size)` in pixels, in this layer's `order` and in at least float32.
         """
         size = check_lengths("size", size, self.rank)
         if inverse and not self.steps:

@@ -17,13 +17,40 @@ INITIAL_STD = 0.01  # not 0, where the norm in an eikonal loss has no gradient
 
 
 class FeatureGrid(SamplingLayer):
-    """A learnable grid that maps points `(..., D)` to features `(..., channels)`.
+    """A dense grid of learnable features for a neural field.
 
-    Points are `grid_sample`'s coordinates: by default -1 to 1, with the first component along
-    the last axis of `size`. The result can be differentiated by the points any number of times.
+    It maps points `(..., D)` to features `(..., channels)`. All points share the one grid, and any
+    leading axes are a batch. The result can be differentiated by the points any number of times, as
+    an eikonal loss needs.
+
+    Args:
+        channels: the number of features in a cell.
+        size: the number of cells along each of the D = 1, 2 or 3 axes.
+        mode: "bilinear", "nearest", "bicubic" or "bspline".
+        padding_mode: what lies outside: "zeros", "border", "reflection", "circular" or "constant".
+            A tuple gives one per component of the coordinates. Under the default "zeros", features
+            fade in the outer half cell; "border" or `align_corners=True` avoids that.
+        align_corners: whether -1 and 1 are the centres of the outer cells, not their outer edges.
+            None means False.
+        coords: "normalized" for points from -1 to 1, or "pixel", in which integers are cell
+            centres.
+        order: "xy" if a point's first component is along the last axis of `size`, "ij" if along the
+            first.
+        fill: the value outside under "constant", and what a NaN coordinate gives: one number, or
+            one per channel.
+        device, dtype: those of `weight`.
 
     Attributes:
-        weight: `(*size, channels)`, so that each cell's features are adjacent in memory.
+        weight: the parameter, `(*size, channels)`, so that a cell's features are adjacent in
+            memory. It starts normal, with a standard deviation of 0.01.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> grid = torch_ext.nn.FeatureGrid(4, (8, 8, 8), align_corners=True)
+        >>> grid(torch.rand(100, 3) * 2 - 1).shape
+        torch.Size([100, 4])
+        >>> torch.equal(grid(torch.tensor([1.0, -1.0, -1.0])), grid.weight[0, 0, 7])
+        True
     """
 
     def __init__(

@@ -24,24 +24,47 @@ Sampler = Callable[..., Tensor]  # of a tensor, `mode=` and `fill=`
 
 
 class RandomWarp(torch.nn.Module):
-    """Turns, zooms, shifts, flips and deforms each item at random, with labels that follow.
+    """Augments images: turns, zooms, shifts, flips and deforms them at random, with their labels.
 
-    Each tensor is sampled once, about its centre. An item that is not drawn, and every item in eval
-    mode, is only cropped or padded, by whole pixels. Whatever is given per axis is in the order of
-    the axes, `padding_mode` too.
+    It takes `(N, C, *spatial)` or, in a `Dataset`, `(C, *spatial)`, and samples each tensor once
+    for all of the draws together. An item that is not drawn, and every item in eval mode, is only
+    cropped or padded about its centre, by whole pixels; with no `size` it is returned as it is. A
+    drawn item turns about that crop's centre. Whatever is given per axis is in the order of the
+    axes, `padding_mode` too.
+
+    The layer has no state. It draws from torch's generator for the CPU, wherever the image is, so
+    it repeats under a seed and a `DataLoader`'s workers draw apart.
 
     Args:
         size: the result's spatial lengths. By default they are the input's.
         rank: 2 or 3 spatial axes. By default it is the length of `size`, or else 2.
-        rotate: up to so many degrees either way; in 3-D about each axis.
-        scale: a zoom in this range, the same on all axes. Above 1 it enlarges.
-        shift: up to so many of the input's pixels either way.
+        rotate: a turn of up to so many degrees either way. In 3-D it is about each axis, with one
+            limit for all or one per axis.
+        scale: a zoom in the range `(least, most)`, the same on all axes. Above 1 it enlarges.
+        shift: a move of up to so many of the input's pixels either way, or one limit per axis.
         flip: the spatial axes, counted from 0, that are each mirrored with probability one half.
-        elastic: the standard deviation, in pixels, of a B-spline displacement's control points.
+        elastic: the standard deviation, in pixels, of a B-spline displacement's control points, or
+            one per axis.
         control_size: the number of those points along each axis.
-        spacing: the voxel's size, so that a rotation is rigid in millimetres.
+        spacing: the voxel's size along each axis, so that a turn is rigid in millimetres.
         p: the probability that an item is drawn.
-        mode, padding_mode, fill: for the image. Labels take "label", that padding and a fill of 0.
+        mode: how the image is sampled: "bilinear", "nearest", "bicubic", "label", or "bspline",
+            which takes the image as `spline_coefficients`. Labels always take "label".
+        padding_mode: what lies outside the image and the labels: "zeros", "border", "reflection",
+            "circular" or "constant", or a tuple with one per axis.
+        fill: the image's value outside under "constant": one number, or one per channel. The
+            labels' fill is 0.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> augment = torch_ext.nn.RandomWarp((2, 2), rotate=15, scale=(0.8, 1.25), flip=[1])
+        >>> image, labels = torch.arange(16.0).view(1, 4, 4), torch.randint(3, (1, 4, 4))
+        >>> patch, patch_labels = augment(image, labels)
+        >>> patch.shape, patch_labels.dtype
+        (torch.Size([1, 2, 2]), torch.int64)
+        >>> augment.eval()(image)  # the centre
+        tensor([[[ 5.,  6.],
+                 [ 9., 10.]]])
     """
 
     def __init__(
@@ -80,9 +103,15 @@ class RandomWarp(torch.nn.Module):
         *,
         generator: torch.Generator | None = None,
     ) -> Any:
-        """Warps `(N, C, *spatial)` or `(C, *spatial)`. Returns the image, or `(image, labels)`.
+        """Warps an image and, by the same draw, its labels.
 
-        `labels` has the image's shape, with any C. `generator` replaces torch's own for the CPU.
+        Args:
+            image: `(N, C, *spatial)` or `(C, *spatial)`.
+            labels: a map of the image's shape, with any C.
+            generator: one to draw from, in place of torch's own for the CPU.
+
+        Returns:
+            The image, or `(image, labels)`.
         """
         self._check(image, labels, generator)
         batched = image.ndim == self.rank + 2

@@ -9,10 +9,30 @@ from torch_ext.nn.layer import Device, Fill, PaddingMode, SamplingLayer
 
 
 class GridSample(SamplingLayer):
-    """`torch_ext.grid_sample` with its options held in a layer.
+    """Samples an image at the coordinates in a grid. It is `torch_ext.grid_sample` as a layer.
 
-    Maps `input` `(N, C, *spatial)` and `grid` `(N, *points, D)` to `(N, C, *points)`.
-    It has no parameters; `device` and `dtype` are accepted so that it is built like any layer.
+    It maps `input` `(N, C, *spatial)` and `grid` `(N, *points, D)` to `(N, C, *points)`.
+
+    Args:
+        mode: "bilinear", "nearest", "bicubic", "bspline" (which reads `spline_coefficients`) or
+            "label" (for label maps). Each works in 1-D, 2-D and 3-D.
+        padding_mode: what lies outside: "zeros", "border", "reflection", "circular" or "constant".
+            A tuple gives one per component of the coordinates.
+        align_corners: whether -1 and 1 are the centres of the outer pixels, not their outer edges.
+            Reflection mirrors about the same places. None means False.
+        coords: "normalized" for -1 to 1, or "pixel", in which integers are pixel centres.
+        order: "xy" if a coordinate's first component is along the last axis, as in torch; "ij" if
+            it is along the first spatial axis.
+        fill: the value outside under "constant", and what a NaN coordinate gives: one number, or
+            one per channel.
+        device, dtype: unused, since the layer has no parameters. They are accepted so that it is
+            built like any other layer.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> sample = torch_ext.nn.GridSample(padding_mode="border", coords="pixel")
+        >>> sample(torch.tensor([[[10.0, 20.0]]]), torch.tensor([[[0.5], [9.0]]]))
+        tensor([[[15., 20.]]])
     """
 
     def __init__(
@@ -42,10 +62,29 @@ class GridSample(SamplingLayer):
 
 
 class Warp(SamplingLayer):
-    """`torch_ext.warp` with its options held in a layer.
+    """Warps an image by an optical flow. It is `torch_ext.warp` as a layer.
 
-    Maps `input` `(N, C, *spatial)` and `flow` `(N, D, *spatial)`, in pixels, to `(N, C, *spatial)`.
-    It has no parameters; `device` and `dtype` are accepted so that it is built like any layer.
+    It maps `input` `(N, C, *spatial)` and `flow` `(N, D, *spatial)`, in pixels, to
+    `(N, C, *spatial)`: `out[p] = input[p + flow[p]]`.
+
+    Args:
+        mode: "bilinear", "nearest", "bicubic", "bspline" (which reads `spline_coefficients`) or
+            "label" (for label maps). Each works in 1-D, 2-D and 3-D.
+        padding_mode: what lies outside: "zeros", "border", "reflection", "circular" or "constant".
+            A tuple gives one per component of the coordinates. Reflection mirrors about the outer
+            pixels' centres.
+        order: "xy" if the flow's first channel moves along the last axis; "ij" if it moves along
+            the first spatial axis, as in MONAI.
+        fill: the value outside under "constant", and what a NaN coordinate gives: one number, or
+            one per channel.
+        device, dtype: unused, since the layer has no parameters. They are accepted so that it is
+            built like any other layer.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> warp = torch_ext.nn.Warp(padding_mode="circular")
+        >>> warp(torch.tensor([[[10.0, 20.0, 30.0]]]), torch.ones(1, 1, 3))
+        tensor([[[20., 30., 10.]]])
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""A layer's options as one tensor of its state dict. docs/layers.md has the format.
+"""A layer's options as one tensor of its state dict. docs/reference/formats.md has the format.
 
 Every entry is a whole number below 16, rounded when read, so that casting a whole state dict to
 bfloat16 or averaging it over a long run leaves the options readable.

@@ -42,16 +42,40 @@ class AffineHead(torch.nn.Linear):
 
 
 class SpatialTransformer(SamplingLayer):
-    """Resample each image under an affine map that is predicted from the image itself.
+    """Resamples each image under an affine map that is predicted from the image itself.
 
-    Maps `(N, C, *spatial)` to `(N, C, *size)`, and starts as the identity.
+    Your `localization` network turns the input into features, and the layer's linear `head` turns
+    those into a theta for `affine_sample`. The layer maps `(N, C, *spatial)` to `(N, C, *size)`,
+    and starts as the identity. Under autocast, theta keeps the head's precision.
+
+    `reset_parameters()` resets the localization network too. `head.reset_parameters()` only returns
+    to the identity: call it after an initializer that rewrites every `nn.Linear`.
 
     Args:
         localization: a module from the input to `(N, features)`.
         features: the width of its output.
-        rank: the number of spatial axes, D.
-        size: the output's spatial size, by default the input's.
-        device, dtype: those of `head`. The localization network is left as it is.
+        rank: the number of spatial axes, D: 1, 2 or 3.
+        size: the output's spatial size, by default the input's. A checkpoint does not record it, so
+            it may change between training and use.
+        mode: "bilinear", "nearest", "bicubic", "bspline" (which reads `spline_coefficients`) or
+            "label" (for label maps). Each works in 1-D, 2-D and 3-D.
+        padding_mode: what lies outside: "zeros", "border", "reflection", "circular" or "constant".
+            A tuple gives one per component of the coordinates.
+        align_corners: whether -1 and 1 are the centres of the outer pixels, not their outer edges.
+            Reflection mirrors about the same places.
+        fill: the value outside under "constant", and what a NaN coordinate gives: one number, or
+            one per channel.
+        device, dtype: those of `head`. Building the layer leaves `localization` as it is.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> localization = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 16))
+        >>> transformer = torch_ext.nn.SpatialTransformer(localization, 16, size=(4, 4))
+        >>> images = torch.rand(5, 1, 8, 8)
+        >>> transformer(images).shape
+        torch.Size([5, 1, 4, 4])
+        >>> transformer.theta(images)[0].tolist()  # the identity, until it is trained
+        [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
     """
 
     def __init__(

@@ -51,14 +51,26 @@ class Patch:
 
 
 def patch() -> Patch:
-    """Runs `F.grid_sample`, `F.affine_grid` and `transformers`' attention on our code.
+    """Runs code that you did not write on gridwarp's kernels, by replacing the functions it calls.
 
-    On the CPU it also takes torchvision's `deform_conv2d` and `roi_align`, and its v2 `affine`,
-    `rotate`, `perspective` and `elastic`.
+    It routes `F.grid_sample`, `F.affine_grid` and `transformers`' deformable attention. On the CPU
+    it also routes torchvision's `deform_conv2d` and `roi_align`, and its v2 `affine`, `rotate`,
+    `perspective` and `elastic`. `python -m torch_ext script.py` runs a whole program under it.
 
-    It holds in all threads until the handle's `remove()`, or the end of its `with` block. Layouts,
-    NaN, errors and checkpoints stay as they are with torch. TorchScript, ONNX export, and devices
-    other than CPU and CUDA keep torch's own sampler.
+    Layouts, NaN, errors and checkpoints stay as they are with torch. TorchScript, ONNX export, and
+    devices other than CPU and CUDA keep torch's own sampler.
+
+    Returns:
+        A handle. The patch holds in all threads until the handle's `remove()`, or the end of its
+        `with` block. With several handles, it holds until the last is removed.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> import torch.nn.functional as F
+        >>> image, middle = torch.tensor([[[[0.0, 10.0], [20.0, 30.0]]]]), torch.zeros(1, 1, 1, 2)
+        >>> with torch_ext.patch():
+        ...     F.grid_sample(image, middle, align_corners=False)
+        tensor([[[[15.]]]])
     """
     handle = Patch()
     with _lock:

@@ -27,19 +27,34 @@ def forward_warp(
     normalize: bool = False,
     order: str = "xy",
 ) -> Tensor:
-    """Adds `weights[p] * input[p]` at `p + flow[p]`, shared linearly. This is `warp`'s adjoint.
+    """Pushes each pixel along an optical flow. This is forward warping, also called splatting.
 
-    What leaves the image is dropped. Softmax splatting is `weights=metric.exp(), normalize=True`.
+    It adds `weights[p] * input[p]` at `p + flow[p]`, shared linearly among the pixels there, and
+    drops what leaves the image. Given the flow from frame 1 to frame 2, it moves frame 1 onto frame
+    2. It is the adjoint of `warp`, and takes the same flows.
 
     Args:
         input: `(N, C, *spatial)`, with D = 1, 2 or 3 spatial axes. Any N here may be 1.
-        flow: `(N, D, *spatial)` in pixels.
-        weights: `(N, 1, *spatial)`. None means 1.
-        normalize: whether to divide by the weights that landed, plus 1e-7.
-        order: "xy" if the flow's first component is along the last axis, "ij" if the first.
+        flow: `(N, D, *spatial)`, in pixels and by default x first.
+        weights: `(N, 1, *spatial)`. None means 1. Softmax splatting is
+            `weights=metric.exp(), normalize=True`.
+        normalize: whether to divide by the weights that landed, plus 1e-7, which gives a mean in
+            place of a sum.
+        order: "xy" if the flow's first channel moves along the last axis; "ij" if it moves along
+            the first spatial axis, as in MONAI.
 
     Returns:
-        `(N, C, *spatial)` of the input's type. Under autocast it has the type that `warp` gives.
+        `(N, C, *spatial)` of the input's type, with 0 where nothing landed. Under autocast it has
+        the type that `warp` gives.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> row = torch.tensor([[[10.0, 20.0, 30.0]]])
+        >>> flow = torch.tensor([[[1.0, 0.0, 0.0]]])  # the first pixel lands on the second
+        >>> torch_ext.forward_warp(row, flow)
+        tensor([[[ 0., 30., 30.]]])
+        >>> torch_ext.forward_warp(row, flow, normalize=True).round()
+        tensor([[[ 0., 15., 30.]]])
     """
     _check(input=input, flow=flow, **({} if weights is None else {"weights": weights}))
     if not isinstance(normalize, bool):

@@ -30,23 +30,43 @@ def roi_align(
     sampling_ratio: int = -1,
     aligned: bool = False,
 ) -> Tensor:
-    """Cuts each box into bins, and averages linear samples in each. In 2-D it is torchvision's.
+    """Pools each box to a fixed size, in 1-D, 2-D or 3-D. In 2-D it is torchvision's `roi_align`.
 
-    A sample up to one pixel outside the image is clamped, and one farther out counts as 0.
+    It cuts a box into bins, and averages linear samples in each. A sample up to one pixel outside
+    the image is clamped. One farther out, or at NaN, is 0 but counts in the mean. Unlike
+    torchvision's, the boxes have a gradient.
+
+    An eager call takes boxes of like size together, in pieces of about a million taps, so one huge
+    box does not enlarge the rest. It keeps only the boxes for the backward, unless those need a
+    gradient. On a GPU it waits for the boxes, to read their indices.
 
     Args:
         input: `(N, C, *spatial)`, with D = 1, 2 or 3 spatial axes.
         boxes: `(K, 1 + 2 * D)`, each an index into the batch and two corners, such as
             `x1, y1, x2, y2` or `x1, y1, z1, x2, y2, z2`. Or a list with `(K_i, 2 * D)` per image.
+            No box gives an empty result.
         output_size: the number of bins: an int, or one per axis, in the order of the axes.
-        spatial_scale: takes the boxes' units to the input's pixels.
+        spatial_scale: the factor from the boxes' units to the input's pixels.
         sampling_ratio: the samples per bin along each axis. With 0 or less, it is the bin's length
-            in pixels, rounded up; that breaks a compiled graph, and cannot be exported.
-        aligned: True puts pixel centres at 0.5, 1.5 and so on. With False they are at the
-            integers, and a box is at least one pixel long.
+            in pixels, rounded up. That depends on the boxes' values, so it breaks a compiled graph
+            and is refused in an export. A fixed ratio compiles and exports for any number of boxes.
+        aligned: True puts pixel centres at 0.5, 1.5 and so on. With False they are at the integers,
+            and a box is at least one pixel long.
 
     Returns:
         `(K, C, *output_size)`, contiguous and of the input's type.
+
+    Raises:
+        ValueError: if a box's index is outside the batch. An exported model and `torch.func` cannot
+        raise there, so that box's result is NaN. It is also NaN in an export with dynamic sizes and
+        float32 boxes, if the images up to the box's own have more than 2^24 rows together.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> image = torch.tensor([[[[1.0, 3.0, 10.0, 30.0], [1.0, 3.0, 10.0, 30.0]]]])
+        >>> boxes = torch.tensor([[0.0, 0.0, 0.0, 4.0, 2.0]])  # all of image 0
+        >>> torch_ext.roi_align(image, boxes, (1, 2), aligned=True)  # the mean of each half
+        tensor([[[[ 2., 20.]]]])
     """
     rows, pooling = check_pooling(input, boxes, output_size, spatial_scale, sampling_ratio, aligned)
     pixels, rows = wide(input), rows.to(torch.promote_types(rows.dtype, widened(input.dtype)))
