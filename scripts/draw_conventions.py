@@ -1,4 +1,4 @@
-"""Draws docs/conventions.png. The lower rows are computed by the sampler itself."""
+"""Draws docs/images/conventions.png. The lower rows are computed by the sampler itself."""
 
 from pathlib import Path
 
@@ -44,7 +44,7 @@ def main() -> None:
     image = torch.nn.functional.avg_pool2d(photograph, 6)
     for axes, padding in zip(bottom.subplots(1, len(PADDINGS)), PADDINGS, strict=True):
         draw_padding(axes, image, padding)
-    figure.savefig(Path(__file__).parent.parent / "docs" / "conventions.png", dpi=100)
+    figure.savefig(Path(__file__).parent.parent / "docs/images/conventions.png", dpi=90)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The worked values, odd coordinates and inputs that torch gets wrong, from docs/sampling.md."""
+"""The worked values, odd coordinates and torch's faults, from docs/reference/semantics.md."""
 
 import math
 

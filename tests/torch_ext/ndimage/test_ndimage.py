@@ -188,7 +188,7 @@ def test_what_we_cannot_do_is_said(call, message):
 
 @pytest.mark.slow
 def test_scipys_own_tests(tmp_path):
-    """Every case that we accept passes. docs/ndimage.md has the counts."""
+    """Every case that we accept passes. docs/reference/semantics.md has the counts."""
     command = [sys.executable, "-m", "pytest", "-q", "-p", "tests.support.scipy_plugin", "--pyargs"]
     run = subprocess.run(
         [
