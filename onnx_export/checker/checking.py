@@ -37,23 +37,55 @@ def check(
     providers: Providers | None = None,
     custom_ops: Libraries | None = None,
 ) -> Report:
-    """Run a model in onnxruntime, and test every type and shape that it declares.
+    """Runs any ONNX model in onnxruntime, and tests every type and shape that it declares.
 
-    model: a path or a `ModelProto`. It is not changed.
-    inputs: one `{name: array}`, the path of an ONNX `test_data_set` folder, whose outputs are then
-        expected, or a list of those. Without any, inputs are made at several sizes.
-    dims: sizes to run at, such as `{"height": [32, 57]}`. With `inputs`, these are extra runs,
-        for which the first inputs are repeated or cropped.
-    options: those of ONNX's shape inference; all are on by default.
-    reference: another model, as a path or a `ModelProto`, or a function. That is called with the
-        inputs in graph order, as numpy arrays, or as tensors and in eval mode if it is a
-        `torch.nn.Module`. Its result is flattened to the outputs in order.
-    rtol, atol: an output passes within `atol + rtol * |expected|`. They default by dtype.
-    providers: onnxruntime's execution providers; the CPU's by default.
-    custom_ops: paths of libraries of custom ops, which every session registers.
+    It finds what `onnx.checker` passes: a stale annotation, a dynamic size that is frozen, an
+    output that changes when onnxruntime optimizes or that differs from a reference. Faults of the
+    model are findings in the report, not exceptions.
 
-    Faults of the model are findings in the report. A file that cannot be opened raises `OSError`,
-    one that is no usable model `ModelError`, and an argument that does not fit `ValueError`.
+    Args:
+        model: A path or a `ModelProto`. It is not changed.
+        inputs: One `{name: array}`, the path of an ONNX `test_data_set` folder, whose outputs are
+            then expected, or a list of those. Arrays must have the declared type, rank and fixed
+            sizes. A sequence is a list, a map a dict, and an absent optional None. By default,
+            inputs are made up at three sizes.
+        dims: Sizes to run at, such as `{"height": [32, 57]}`. An unnamed axis is `"x[0]"`. With
+            `inputs`, these are extra runs, for which the first inputs are repeated or cropped.
+        options: Those of ONNX's shape inference. All are on by default.
+        reference: What gives the right outputs: another model, as a path or a `ModelProto`, or a
+            function. The function gets the inputs in graph order as numpy arrays; a
+            `torch.nn.Module` gets tensors, in eval mode. Tuples, lists, dicts and dataclasses in
+            its result are flattened to the outputs in order. A `ZipMap` output is compared as a
+            matrix with its keys sorted, as `predict_proba` returns it.
+        rtol: An element passes within `atol + rtol * abs(expected)`. The default goes by the
+            model's coarsest type, and is 1e-4 for float32.
+        atol: By default, `rtol` times the typical magnitude of the expected output.
+        providers: onnxruntime's execution providers. The default is the CPU's.
+        custom_ops: Paths of libraries of custom ops, which every session registers. Loading one
+            runs its code.
+
+    Returns:
+        A `Report`, which prints as a table of values and a list of findings.
+
+    Raises:
+        OSError: A file cannot be opened, or the temporary folder is full.
+        ModelError: The file is no usable model.
+        ValueError: An argument does not fit the model.
+
+    Example:
+        This model declares a dynamic batch, but reshapes to a batch of 2.
+
+        >>> import onnx.parser
+        >>> import onnx_export
+        >>> model = onnx.parser.parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 20]>
+        ...     flatten (float[batch, 3, 4] x) => (float[batch, 12] y) {
+        ...         shape = Constant<value_ints = [2, 12]>()
+        ...         y = Reshape(x, shape)
+        ...     }''')
+        >>> report = onnx_export.check(model)
+        >>> report.ok, [(error.kind, error.node) for error in report.errors]
+        (False, [('frozen-size', 'Reshape#1')])
     """
     tolerance = Tolerance(rtol, atol)
     settings = Settings(

@@ -14,10 +14,34 @@ from onnx_export.runtime.process import WorkerProcess
 
 
 def value_infos(model: Model, options: ShapeInferenceOptions = LENIENT) -> dict[str, ValueInfo]:
-    """The model's declarations, completed by ONNX's shape inference, for every value of known type.
+    """Gives the type and shape of each value of an ONNX model, without running it.
 
-    Nothing is run. Inside a subgraph or a local function, a key is the path and the name, as in
-    `loop/body/sum`. Raises `onnx.shape_inference.InferenceError` for what `options` makes an error.
+    These are the model's own declarations, completed by ONNX's shape inference. Only `check`
+    tests whether they are true.
+
+    Args:
+        model: A path or a `ModelProto`.
+        options: Those of ONNX's shape inference. All are off by default.
+
+    Returns:
+        A `TensorInfo`, `SequenceInfo`, `MapInfo` or `OptionalInfo` for each value whose type is
+        known, by name. Inside a subgraph or a local function, the key is a path, such as
+        `loop/body/sum`.
+
+    Raises:
+        onnx.shape_inference.InferenceError: Inference met what `options` makes an error.
+
+    Example:
+        >>> import onnx.parser
+        >>> import onnx_export
+        >>> model = onnx.parser.parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 20]>
+        ...     gram (float[batch, 5] x) => (float[5, 5] y) {
+        ...         turned = Transpose(x)
+        ...         y = MatMul(turned, x)
+        ...     }''')
+        >>> print(onnx_export.value_infos(model)["turned"])
+        float32[5, batch]
     """
     require_options(options)
     with WorkerProcess() as worker:

@@ -27,12 +27,35 @@ from onnx_export.report.value_info import (
 def repair(
     model: Model, inputs: Inputs | None = None, *, custom_ops: Libraries | None = None
 ) -> onnx.ModelProto:
-    """A copy of `model` in which each false type, rank or size annotation is corrected.
+    """Corrects each false type, rank or size that an ONNX model declares.
 
-    What was true stays, dynamic sizes stay dynamic, and nodes and weights are untouched. So faults
-    in the nodes, such as a frozen size, remain: `check` the result. `inputs` and `custom_ops` are
-    as for `check`, and the first inputs are also tried at other sizes. Raises `ModelError` if no
-    run succeeds and inference finds nothing to correct.
+    What was true stays. A corrected size takes the name of an input's where the two agree, and is
+    left unnamed unless it is known to be fixed. Nodes and weights are untouched, so a fault in
+    them, such as a frozen size, remains: `check` the result.
+
+    Args:
+        model: A path or a `ModelProto`. It is not changed.
+        inputs: One `{name: array}`, a `test_data_set` folder, or a list of those, for a model that
+            made-up inputs do not suit. The first are also tried at other sizes.
+        custom_ops: Paths of the libraries of custom ops that the model needs.
+
+    Returns:
+        The repaired copy, for `onnx.save`.
+
+    Raises:
+        ModelError: No run succeeds, and inference finds nothing to correct.
+
+    Example:
+        The output still has the batch size of the export's example.
+
+        >>> import onnx.parser
+        >>> import onnx_export
+        >>> model = onnx.parser.parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 20]>
+        ...     relu (float[batch, 5] x) => (float[2, 5] y) { y = Relu(x) }''')
+        >>> repaired = onnx_export.repair(model)
+        >>> print(onnx_export.value_infos(repaired)["y"])
+        float32[batch, 5]
     """
     return repair_with(model, Settings(inputs, vary=True, custom_ops=custom_ops))[0]
 

@@ -70,27 +70,62 @@ def export(
     providers: Providers | None = None,
     translations: Mapping[Any, Callable[..., Any]] | None = None,
 ) -> Report:
-    """Writes `model`, in eval mode, to `path` as standard ONNX, and returns what validation found.
+    """Writes a torch model as standard ONNX, once onnxruntime agrees with torch at several sizes.
+
+    Every call of `torch_ext` exports, and so do a model's own `F.grid_sample` and `F.affine_grid`.
 
     Args:
-        model: a module, or a program from `torch.export`.
-        args, kwargs: an example call. A program's own example serves if `args` is None.
-        dynamic_shapes: per argument, its dynamic axes, as in `({0: "batch", 2: "height"}, None)`
-            or `{"image": {0: "batch"}}`. An axis has a name or a `torch.export.Dim`.
-        input_names, output_names: names for the graph's first inputs and outputs.
-        opset: 16 or more. By default 18, or more for a node that needs it or a native sampler.
-        target: "onnxruntime", "openvino", "tensorrt", or "portable" for no GridSample at all.
-        assume_finite: drops the nodes that give NaN, infinite and huge coordinates their meaning.
-        validate: whether to compare onnxruntime with torch, at the example's sizes and others.
-        inputs: further inputs to validate with, as one `{name: array}` or a list of them.
-        dims: the other sizes to validate at, such as `{"height": [32, 57]}`, in place of ours.
-        rtol, atol, providers: as for `check`.
-        translations: by torch operator, a function that writes it with `onnxscript`. These come
-            before ours and torch's.
+        model: A module, or a program from `torch.export`. A module is exported in eval mode, and
+            gets its flags back.
+        args: The positional arguments of an example call. Those that are not tensors become
+            constants, except an int marked `Dim.DYNAMIC`. With None, a program's own example
+            serves.
+        path: The file to write. It is replaced only after validation. Weights past 2 GB go to
+            `<path>.data`.
+        kwargs: The keyword arguments of the example call.
+        dynamic_shapes: The axes that may vary, per argument, by position or by name:
+            `({0: "batch", 2: "height"}, None)` or `{"image": {0: "batch"}}`. Use a
+            `torch.export.Dim` in place of a name to give a range or a multiple.
+        input_names: Names for the first inputs, which are in the order of `forward`'s parameters.
+            By default they have those parameters' names.
+        output_names: Names for the first outputs. The default is `output`, or `output_0`,
+            `output_1`, ... in the order of a tuple or dict, leaving out None and text.
+        opset: From 16 to the newest that onnxruntime loads. The default is 18, more if a node
+            needs it, or 20 where that gives a sampler a native node. The file is valid in this
+            opset or the export fails, even without validation.
+        target: The runtime to write for: `"onnxruntime"`, `"openvino"`, `"tensorrt"`, or
+            `"portable"` for a graph with no `GridSample` at all.
+        assume_finite: Leaves out the nodes that give NaN, infinite and huge coordinates their
+            meaning. Such a coordinate then gives any value, or an error.
+        validate: False writes without running. The report then has no runs, so it is not `ok`.
+        inputs: Further inputs to validate with, as one `{name: array}` or a list of them.
+        dims: Sizes to validate at besides the example's, such as `{"height": [32, 57]}`. They
+            replace those that validation picks.
+        rtol: An element passes within `atol + rtol * abs(expected)`. The default goes by the
+            model's coarsest type, and is 1e-4 for float32.
+        atol: By default, `rtol` times the typical magnitude of torch's output.
+        providers: The execution providers to validate with. The default is the CPU's.
+        translations: For each torch operator, such as `torch.ops.aten.avg_pool2d.default`, a
+            function that takes its arguments and builds the result with `onnxscript`. These come
+            before gridwarp's translations and torch's.
+
+    Returns:
+        The `Report` of the validation, with its warnings and notes.
 
     Raises:
-        ExportError: capture, translation or validation failed. `path` is then as it was, and
-            the error's `model` is the one that failed validation.
+        ExportError: Capture, translation or validation failed. `path` is then as it was.
+
+    Example:
+        >>> import torch
+        >>> import onnx_export
+        >>> import torch_ext
+        >>> image, flow = torch.rand(2, 3, 8, 9), torch.zeros(2, 2, 8, 9)
+        >>> sizes = {2: "height", 3: "width"}
+        >>> report = onnx_export.export(
+        ...     torch_ext.nn.Warp(), (image, flow), "warp.onnx", dynamic_shapes=(sizes, sizes)
+        ... )
+        >>> report.ok, report.values["output"].declared.shape
+        (True, (2, 3, 'height', 'width'))
     """
     settings = Settings(inputs, dims, tolerance=Tolerance(rtol, atol), providers=providers)
     example = Example(model, args, kwargs)

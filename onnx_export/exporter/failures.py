@@ -14,10 +14,24 @@ from onnx_export.rewrite.quiet import causes_of, without_colours
 
 
 class ExportError(CheckError):
-    """An export failed in capture, translation or validation.
+    """Raised by `export` when capture, translation or validation fails. It prints as its report.
 
-    `report` says where and why. `model` is the `ModelProto` that failed validation, or None if the
-    export did not get that far.
+    Args:
+        report: Says where and why, in its `errors`.
+        model: The `ModelProto` that failed validation, for `onnx.save` and a viewer. It is None if
+            the export did not get that far.
+
+    Example:
+        >>> import torch
+        >>> import onnx_export
+        >>> class Mean(torch.nn.Module):
+        ...     def forward(self, x):
+        ...         return x.sum() / len(x)  # x.shape[0] would stay dynamic
+        >>> try:
+        ...     onnx_export.export(Mean(), (torch.ones(3),), "m.onnx", dynamic_shapes=({0: "n"},))
+        ... except onnx_export.ExportError as error:
+        ...     print([finding.kind for finding in error.report.errors], error.model)
+        ['frozen-size'] None
     """
 
     def __init__(self, report: Report, model: onnx.ModelProto | None = None) -> None:

@@ -22,7 +22,21 @@ _LFS_HEADER = b"version https://git-lfs."
 
 
 class ModelError(ValueError):
-    """A model is unreadable, malformed or past a limit. The message is one line."""
+    """Raised for a model that is unreadable, malformed or past a limit. It is a `ValueError`.
+
+    Args:
+        message: The reason, in one line.
+
+    Example:
+        >>> from pathlib import Path
+        >>> import onnx_export
+        >>> Path("empty.onnx").touch()
+        >>> try:
+        ...     onnx_export.check("empty.onnx")
+        ... except onnx_export.ModelError as error:
+        ...     print(str(error).endswith("empty.onnx is empty"))
+        True
+    """
 
     def __init__(self, message: str) -> None:
         super().__init__(plain(message))

@@ -21,11 +21,24 @@ _MOST_VALUE_ROWS = 20
 
 @dataclass(frozen=True)
 class Finding:
-    """One fault or remark, at the first value that shows it.
+    """One fault or remark in a `Report`, at the first value that shows it.
 
-    `value` is that value's own name and `node` the path to the node that makes it; either is None
-    where there is none. `details` holds the message's figures for programs, and `consequences`
-    the findings that follow from this one.
+    Args:
+        severity: `"error"`, `"warning"` or `"note"`. Only an error fails the report.
+        kind: A stable name for programs and for `--ignore`, such as `"frozen-size"`.
+        value: The value's own name, or None. A node that fails is reported at its first output.
+        node: The path to the node that makes the value, or None. An unnamed node is `Op#index`.
+        message: What is wrong, in words.
+        fix: What to do about it.
+        details: The message's figures, for programs.
+        consequences: The findings that follow from this one.
+
+    Example:
+        >>> from onnx_export import Finding
+        >>> print(Finding("warning", "too-slow", "y", "Conv#3", "it takes 9 ms", fix="prune it"))
+        warning: too-slow at 'y' (node Conv#3)
+          it takes 9 ms
+          fix: prune it
     """
 
     severity: Severity
@@ -82,11 +95,27 @@ class ValueViews:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """What `check` found. It prints as a table.
+    """What `check` or `export` found. It prints as a table of values, the findings and a verdict.
 
-    `findings` has the errors first. `values` maps a name to its `ValueViews`; inside a subgraph
-    or a function, the key is the path and the name. `runs` has the dynamic sizes of each run that
-    succeeded.
+    Args:
+        findings: Each `Finding`, with the errors first.
+        values: For each value by name, its `declared`, `inferred` and `observed` type, and its
+            `name`, `node` and `role`. A type is a `TensorInfo`, `SequenceInfo`, `MapInfo` or
+            `OptionalInfo`, or None if nothing is known. Inside a subgraph or a function, the key
+            is a path, such as `loop/body/sum`.
+        runs: The dynamic sizes of each run that succeeded.
+
+    Example:
+        >>> import onnx.parser
+        >>> import onnx_export
+        >>> model = onnx.parser.parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 20]>
+        ...     relu (float[batch, 5] x) => (float[batch, 5] y) { y = Relu(x) }''')
+        >>> report = onnx_export.check(model, dims={"batch": [1, 9]})
+        >>> report.ok, report.findings, report.runs
+        (True, [], [{'batch': 1}, {'batch': 9}])
+        >>> print(report.values["y"].observed)  # the batch differed between the runs
+        float32[?, 5]
     """
 
     findings: list[Finding] = field(default_factory=list)
@@ -180,7 +209,23 @@ class Report:
 
 
 class CheckError(RuntimeError):
-    """Raised by `Report.raise_if_failed`. `report` is the report."""
+    """Raised by `Report.raise_if_failed`, to fail a test or a build. It prints as its report.
+
+    Args:
+        report: The report that is not `ok`.
+
+    Example:
+        >>> import onnx.parser
+        >>> import onnx_export
+        >>> model = onnx.parser.parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 20]>
+        ...     relu (float[5] x) => (float[4] y) { y = Relu(x) }''')
+        >>> try:
+        ...     onnx_export.check(model).raise_if_failed()
+        ... except onnx_export.CheckError as error:
+        ...     print([finding.kind for finding in error.report.errors])
+        ['wrong-size']
+    """
 
     def __init__(self, report: Report) -> None:
         super().__init__(report)

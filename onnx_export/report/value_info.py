@@ -25,9 +25,16 @@ _NAMES_FOR_UNKNOWN = ("", "?", "*", "None", "-1")
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """A tensor. `dtype` is a numpy dtype (`object` for strings), or None if unknown.
+    """The type and shape of a tensor, as `value_infos` and a `Report` give them.
 
-    `shape` has an int, a name or None for each axis, and is None itself if the rank is unknown.
+    Args:
+        dtype: A numpy dtype, with `object` for strings, or None if it is unknown.
+        shape: An int, a name or None for each axis. It is None itself if the rank is unknown.
+
+    Example:
+        >>> from onnx_export import TensorInfo
+        >>> print(TensorInfo("float32", ("batch", 3, None)))
+        float32[batch, 3, ?]
     """
 
     dtype: np.dtype[Any] | None
@@ -52,7 +59,16 @@ class TensorInfo:
 
 @dataclass(frozen=True)
 class SequenceInfo:
-    """A sequence. `element` describes each of its items, and is None if unknown."""
+    """The type of an ONNX sequence, such as a list of tensors.
+
+    Args:
+        element: What holds for each of its items, or None if that is unknown.
+
+    Example:
+        >>> from onnx_export import SequenceInfo, TensorInfo
+        >>> print(SequenceInfo(TensorInfo("float32", (None, 4))))
+        sequence<float32[?, 4]>
+    """
 
     element: ValueInfo | None
 
@@ -62,7 +78,17 @@ class SequenceInfo:
 
 @dataclass(frozen=True)
 class MapInfo:
-    """A map from keys of the numpy dtype `key` (`object` for strings) to items like `value`."""
+    """The type of an ONNX map, such as a classifier's scores by label.
+
+    Args:
+        key: The keys' numpy dtype, with `object` for strings, or None if it is unknown.
+        value: What holds for each of its values, or None if that is unknown.
+
+    Example:
+        >>> from onnx_export import MapInfo, TensorInfo
+        >>> print(MapInfo("int64", TensorInfo("float32", ())))
+        map<int64, float32[]>
+    """
 
     key: np.dtype[Any] | None
     value: ValueInfo | None
@@ -77,7 +103,16 @@ class MapInfo:
 
 @dataclass(frozen=True)
 class OptionalInfo:
-    """A value that may be absent. `element` describes it when present, and is None if unknown."""
+    """The type of an ONNX value that may be absent.
+
+    Args:
+        element: What holds for it when it is present, or None if that is unknown.
+
+    Example:
+        >>> from onnx_export import OptionalInfo, TensorInfo
+        >>> print(OptionalInfo(TensorInfo("bool", ("batch",))))
+        optional<bool[batch]>
+    """
 
     element: ValueInfo | None
 

@@ -26,12 +26,39 @@ _LONGEST_MESSAGE = 300
 def lower(
     model: Model, *, opset: int | None = None, target: str = "onnxruntime"
 ) -> onnx.ModelProto:
-    """A copy of `model`, a path or a `ModelProto`, whose samplers `target` runs.
+    """Rewrites the samplers of an existing ONNX model so that another runtime can run them.
 
     Each `GridSample` or `AffineGrid` that the target lacks becomes ordinary operators, in
-    subgraphs and functions too; the others stay. The functions that `export` wrote are inlined.
-    The result has `opset`, by default the model's own or the nearest that can be run, or there is
-    a `ValueError` that names the node in the way.
+    subgraphs and local functions too, and the others stay. The functions that `export` wrote are
+    inlined for every target, so the operator library can no longer fuse them.
+
+    Args:
+        model: A path or a `ModelProto`. It is not changed.
+        opset: The result's opset, from 16. By default the model's own, unless that is below 16 or
+            past the newest that the target loads.
+        target: `"onnxruntime"`, `"openvino"`, `"tensorrt"`, or `"portable"` for a graph with no
+            `GridSample` at all.
+
+    Returns:
+        The rewritten copy, for `onnx.save`.
+
+    Raises:
+        ValueError: A node, which the message names, has no form in that opset.
+        ModelError: The model is malformed or past a limit.
+
+    Example:
+        >>> import onnx.parser
+        >>> import onnx_export
+        >>> model = onnx.parser.parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 20]>
+        ...     sample (float[1, 3, 8, 8] x, float[1, 4, 4, 2] grid) => (float[1, 3, 4, 4] y) {
+        ...         y = GridSample(x, grid)
+        ...     }''')
+        >>> lowered = onnx_export.lower(model, target="portable", opset=16)
+        >>> "GridSample" in {node.op_type for node in lowered.graph.node}
+        False
+        >>> onnx_export.check(lowered, reference=model).ok
+        True
     """
     row = find_target(target, opset)
     with WorkerProcess() as worker:

@@ -21,10 +21,24 @@ MARK_VERSION = 1
 
 
 def read_state(model: Model) -> OrderedDict[str, torch.Tensor]:
-    """The weights of an ONNX model, a path or a `ModelProto`, by name.
+    """Reads the weights of an ONNX model as a `state_dict`.
 
-    For a model from `export`, these are the entries of the `state_dict` that the graph uses, in
-    its order. For any other model they are the initializers of the main graph.
+    Args:
+        model: A path or a `ModelProto`.
+
+    Returns:
+        Tensors by name. For a model from `export`, these are the entries of the module's
+        `state_dict` that the graph uses, in its order. For any other model they are the
+        initializers of the main graph.
+
+    Example:
+        >>> import onnx.parser
+        >>> import onnx_export
+        >>> model = onnx.parser.parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 20]>
+        ...     scale (float[2] x) => (float[2] y) <float[2] gain = {2, 3}> { y = Mul(x, gain) }''')
+        >>> dict(onnx_export.read_state(model))
+        {'gain': tensor([2., 3.])}
     """
     proto = load_model(model)
     tensors = {
@@ -36,10 +50,30 @@ def read_state(model: Model) -> OrderedDict[str, torch.Tensor]:
 
 
 def write_state(model: Model, state: Mapping[str, torch.Tensor]) -> onnx.ModelProto:
-    """A copy of `model`, which `export` wrote, with the weights of `state`.
+    """Puts new weights into an exported model, so that more training needs no new export.
 
-    Floats are cast to the model's type, as by `load_state_dict`. A missing, extra or reshaped
-    tensor is a `ValueError` that names it. Entries that the graph does not use may be absent.
+    Args:
+        model: A path or a `ModelProto` that `export` wrote, and whose nodes nothing but `lower`
+            has changed since. It is not changed.
+        state: A `state_dict`. Floats are cast to the model's type, as by `load_state_dict`.
+            Entries that the graph does not use may be absent. The layers' `_extra_state` is
+            ignored, so their options stay those of the export.
+
+    Returns:
+        The copy with the new weights, for `onnx.save`.
+
+    Raises:
+        ValueError: A tensor is missing, extra or reshaped, and the message names each. Or the
+            model is not as `export` wrote it, so that its weights may have been folded.
+
+    Example:
+        >>> import torch
+        >>> import onnx_export
+        >>> layer = torch.nn.Linear(2, 1, bias=False)
+        >>> _ = onnx_export.export(layer, (torch.ones(3, 2),), "layer.onnx", validate=False)
+        >>> model = onnx_export.write_state("layer.onnx", {"weight": torch.tensor([[4.0, 5.0]])})
+        >>> onnx_export.read_state(model)["weight"]
+        tensor([[4., 5.]])
     """
     if not isinstance(state, Mapping):
         raise TypeError(f"state must be a state_dict, got {type(state).__name__}")

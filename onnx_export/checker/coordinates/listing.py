@@ -10,13 +10,34 @@ from onnx_export.runtime.process import WorkerProcess
 
 
 def coordinate_nodes(model: Model) -> list[str]:
-    """The names of the samplers, and of the nodes that compute their coordinates, in graph order.
+    """Names the nodes that must stay in float32 when a model is quantized or made float16.
 
-    Pass them as `nodes_to_exclude` to onnxruntime's quantizer, or as `node_block_list` to its
-    float16 converter. The list stops before the convolution or matrix product that predicts a
-    flow. For nodes in a local function, it has the call. `model` is a path or a `ModelProto`.
+    These are the samplers and the nodes that compute their coordinates, which need more bits than
+    a colour does. The list stops before the convolution or matrix product that predicts a flow.
+    Pass it as `nodes_to_exclude` to onnxruntime's quantizer, or as `node_block_list` to its
+    float16 converter.
 
-    Raises `ValueError` if such a node has no name, since those tools know a node by nothing else.
+    Args:
+        model: A path or a `ModelProto`, in float32.
+
+    Returns:
+        The nodes' names in graph order. For nodes in a local function, it has the call's name.
+
+    Raises:
+        ValueError: Such a node has no name. Those tools know a node by nothing else.
+
+    Example:
+        >>> import onnx.parser
+        >>> import onnx_export
+        >>> model = onnx.parser.parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 20]>
+        ...     sample (float[1, 3, 8, 8] image, float[1, 4, 4, 2] raw) => (float[1, 3, 4, 4] y) {
+        ...         [squash] grid = Tanh(raw)
+        ...         [sampler] samples = GridSample(image, grid)
+        ...         [relu] y = Relu(samples)
+        ...     }''')
+        >>> onnx_export.coordinate_nodes(model)
+        ['squash', 'sampler']
     """
     with WorkerProcess() as worker:
         program = build_program(stage(model, worker.scratch).proto)

@@ -19,9 +19,27 @@ from onnx_export.runtime.process import Breakdown, OutOfMemory, Refusal, WorkerP
 class ShapeInferenceOptions:
     """The options of ONNX's shape inference, under their ONNX names.
 
-    check_type: hold each node's inputs and outputs to the type constraints of its op.
-    error_mode: 0 skips a node at which inference fails; 1 makes that an error.
-    enable_data_propagation: follow the values of shape arithmetic, as from `Shape` into `Reshape`.
+    By default `check` has them all on, and `value_infos` all off.
+
+    Args:
+        check_type: Holds each node's inputs and outputs to the type constraints of its op.
+        error_mode: With 0, a node at which inference fails is skipped. With 1, `value_infos`
+            raises `InferenceError` there, and `check` warns.
+        enable_data_propagation: Follows computed shapes, as from `Shape` into `Reshape`.
+
+    Example:
+        >>> import onnx.parser
+        >>> import onnx_export
+        >>> model = onnx.parser.parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 20]>
+        ...     like (float[n] x, float[batch, 5] other) => (float[?, ?] y) {
+        ...         shape = Shape(other)
+        ...         folded = Reshape(x, shape)
+        ...         y = Relu(folded)
+        ...     }''')
+        >>> options = onnx_export.ShapeInferenceOptions(enable_data_propagation=True)
+        >>> onnx_export.value_infos(model, options)["folded"].shape
+        ('batch', 5)
     """
 
     check_type: bool = False
