@@ -1,4 +1,4 @@
-"""The model-local functions that the operator library fuses; docs/onnxruntime.md defines them."""
+"""The local functions that the operator library fuses, as in docs/reference/onnx-domain.md."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -18,7 +18,7 @@ class Stock(NamedTuple):
     """A kernel in a graph that cannot hold our ops: ONNX or TorchScript."""
 
     form: Callable[..., Tensor]  # of the kernel's arguments and the runtime's `Capabilities`
-    op: str  # in the ONNX domain `gridwarp`, which docs/onnxruntime.md defines
+    op: str  # in the ONNX domain `gridwarp`, which docs/reference/onnx-domain.md defines
     attributes: tuple[str, ...]  # of that op
     coordinates: str | None = None  # the tensor that holds them
     scatters: bool = False  # whether they point into the result, and not into `data`

@@ -1,4 +1,4 @@
-"""A default export through the tools that people run on ONNX files, as docs/onnxruntime.md says."""
+"""A default export through other tools for ONNX files, as docs/reference/onnx-domain.md says."""
 
 from types import SimpleNamespace
 

@@ -78,7 +78,6 @@ def test_a_caller_can_add_findings():
 
 
 def test_every_kind_is_documented_with_its_severity():
-    docs = Path(__file__).parents[3] / "docs"
-    manual = (docs / "checking.md").read_text("utf-8") + (docs / "export.md").read_text("utf-8")
+    manual = (Path(__file__).parents[3] / "docs/reference/findings.md").read_text("utf-8")
     documented = re.findall(r"^\| `([a-z-]+)` \| (error|warning|note)\b", manual, re.M)
-    assert set(documented) == {(kind, severity) for kind, (severity, _) in KINDS.items()}
+    assert sorted(documented) == sorted((kind, severity) for kind, (severity, _) in KINDS.items())
