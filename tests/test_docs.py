@@ -1,4 +1,4 @@
-"""The Python blocks of each page run, in order, and its links lead somewhere."""
+"""The Python blocks of each page run, in order. scripts/docs checks the links."""
 
 import re
 import runpy
@@ -22,10 +22,3 @@ def test_the_code_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("page.py").write_text("\n".join(python_blocks(name)), "utf-8")
     runpy.run_path("page.py", run_name="__main__")
-
-
-@pytest.mark.parametrize("name", PAGES)
-def test_links_lead_somewhere(name):
-    prose = re.sub(r"^```.*?^```|`[^`\n]*`", "", PAGES[name].read_text("utf-8"), flags=re.M | re.S)
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
-    assert [target for target in targets if not (PAGES[name].parent / target).exists()] == []
