@@ -57,7 +57,7 @@ def compare(calls: Mapping[str, Call], settings: Settings) -> Record:
 def against_peers(workload: Workload, pass_: str, settings: Settings) -> Record:
     """Ours beside the peers, and beside the time that the memory traffic alone would take."""
     with torch_ext.patch() if workload.patched else nullcontext():
-        calls, sizes = _prepare(workload, pass_, settings.peers, settings.device)
+        calls, sizes = prepare(workload, pass_, settings.peers, settings.device)
         record = compare(calls, settings)
     bandwidth = _bandwidth(settings.device, torch.get_num_threads())
     record["copy_bandwidth"] = bandwidth
@@ -92,13 +92,13 @@ def against_tenfold_points(workload: Workload, pass_: str, settings: Settings) -
     *leading, last = workload.points
     tenfold = workload.variant("x10", points=(*leading, 10 * last))
     calls = {
-        name: _prepare(each, pass_, (), settings.device)[0][OURS]
+        name: prepare(each, pass_, (), settings.device)[0][OURS]
         for name, each in {OURS: workload, "10x points": tenfold}.items()
     }
     return compare(calls, settings)
 
 
-def _prepare(
+def prepare(
     workload: Workload, pass_: str, peers: Collection[str], device: str
 ) -> tuple[dict[str, Call], dict[str, int]]:
     """The verified calls, and the bytes in the input, the grid and the output."""

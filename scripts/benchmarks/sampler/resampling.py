@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -33,25 +33,29 @@ class Job:
 def against_other_libraries(job: Job, pass_: str, settings: Settings) -> Record:
     torch.manual_seed(0)
     calls = job.build()
+    require_agreement(job.name, calls, job.tolerance)
+    return compare(calls, settings) | {"pass": "both" if job.backward else "forward"}
+
+
+def require_agreement(job: str, calls: Mapping[str, Call], tolerance: float = 1e-4) -> None:
     results = {name: _as_tuple(call()) for name, call in calls.items()}
     ours = results.pop(OURS)
     for peer, expected in results.items():
         for mine, theirs in zip(ours, expected, strict=True):
             alike = mine.shape == theirs.shape
             error = (mine - theirs).norm() / theirs.norm() if alike else math.inf
-            if not (error <= job.tolerance or torch.equal(mine, theirs)):  # both may be all 0
+            if not (error <= tolerance or torch.equal(mine, theirs)):  # both may be all 0
                 raise WrongResult(
-                    f"{job.name}: {OURS} differs from {peer} by {error:.2g} of its size, "
-                    f"and {job.tolerance:.2g} is allowed"
+                    f"{job}: {OURS} differs from {peer} by {error:.2g} of its size, "
+                    f"and {tolerance:.2g} is allowed"
                 )
-    return compare(calls, settings) | {"pass": "both" if job.backward else "forward"}
 
 
 def _as_tuple(results: object) -> tuple[torch.Tensor, ...]:
     return tuple(each.double() for each in (results if isinstance(results, tuple) else [results]))
 
 
-def _turn(image: Size, result: Size, degrees: float, scale: float = 1) -> torch.Tensor:
+def turn(image: Size, result: Size, degrees: float, scale: float = 1) -> torch.Tensor:
     """A float64 matrix in xy order that turns and scales about both centres."""
     cos, sin = (scale * f(math.radians(degrees)) for f in (math.cos, math.sin))
     matrix = torch.tensor([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]], dtype=torch.float64)
@@ -61,21 +65,23 @@ def _turn(image: Size, result: Size, degrees: float, scale: float = 1) -> torch.
 
 
 def _tilt(size: Size) -> torch.Tensor:
-    matrix = _turn(size, size, 8, 1.1)
+    matrix = turn(size, size, 8, 1.1)
     matrix[2, :2] = torch.tensor([0.15 / size[1], 0.1 / size[0]])
     return matrix
 
 
-def _opencv(image: Size, result: Size, dtype: torch.dtype, matrix: torch.Tensor) -> dict[str, Call]:
+def opencv(
+    image: Size, result: Size, dtype: torch.dtype, matrix: torch.Tensor, mode: str = "bilinear"
+) -> dict[str, Call]:
     import cv2
 
     cv2.setNumThreads(torch.get_num_threads())
     pixels = torch.randint(256, (*image, 3), dtype=dtype)
     photo, arrays = pixels.permute(2, 0, 1)[None], (pixels.numpy(), matrix.numpy())
     theirs = cv2.warpAffine if len(matrix) == 2 else cv2.warpPerspective
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    flags = (cv2.INTER_NEAREST if mode == "nearest" else cv2.INTER_LINEAR) | cv2.WARP_INVERSE_MAP
     return {
-        OURS: lambda: resample(photo, matrix, result)[0].permute(1, 2, 0),
+        OURS: lambda: resample(photo, matrix, result, mode)[0].permute(1, 2, 0),
         "cv2": lambda: torch.from_numpy(theirs(*arrays, result[::-1], flags=flags)),
     }
 
@@ -104,9 +110,9 @@ def _spline(size: Size) -> dict[str, Call]:
 
     volume, centre = torch.rand(1, 1, *size), (torch.tensor(size).double() - 1) / 2
     skew = torch.tensor([[0, 0.2, -0.1], [-0.2, 0, 0.15], [0.1, -0.15, 0]], dtype=torch.float64)
-    turn = torch.matrix_exp(skew)
-    matrix = torch.cat([turn, (centre - turn @ centre)[:, None]], 1)
-    grid = (pixel_indices(size, "cpu").flip(-1).double() @ turn.T + matrix[:, 3]).float()[None]
+    rotation = torch.matrix_exp(skew)
+    matrix = torch.cat([rotation, (centre - rotation @ centre)[:, None]], 1)
+    grid = (pixel_indices(size, "cpu").flip(-1).double() @ rotation.T + matrix[:, 3]).float()[None]
     arrays = volume[0, 0].numpy(), matrix.numpy()
 
     def ours() -> torch.Tensor:
@@ -139,10 +145,10 @@ def _jobs() -> Iterator[Job]:
         ("", (1080, 1920), (64, 72, 64)),
         ("-odd", (811, 1437), (61, 73, 59)),
     ):
-        matrices = {"rotate": _turn(frame, frame, 30)[:2], "perspective": _tilt(frame)}
+        matrices = {"rotate": turn(frame, frame, 30)[:2], "perspective": _tilt(frame)}
         for name, matrix in matrices.items():
             for kind in ("uint8", "float32"):
-                build = partial(_opencv, frame, frame, getattr(torch, kind), matrix)
+                build = partial(opencv, frame, frame, getattr(torch, kind), matrix)
                 yield Job(f"{name}-{kind}{suffix}", build, 1e-3)
         yield Job(f"kornia{suffix}", partial(_kornia, frame), 2e-2, backward=True)
         yield Job(f"bspline{suffix}", partial(_spline, volume), 1e-4)
@@ -150,9 +156,9 @@ def _jobs() -> Iterator[Job]:
     yield Job("label-noise", partial(_labels, (64, 72, 64), 1), 1e-2)
     for name, photo in {"1mp": (867, 1153), "12mp": (3000, 4000), "48mp": (6000, 8000)}.items():
         for part, scale in {"": 0.7 * photo[0] / 224, "-close": 1.1}.items():
-            matrix = _turn(photo, (224, 224), 10, scale)[:2]
+            matrix = turn(photo, (224, 224), 10, scale)[:2]
             yield Job(
-                f"crop-{name}{part}", partial(_opencv, photo, (224, 224), torch.uint8, matrix), 2e-3
+                f"crop-{name}{part}", partial(opencv, photo, (224, 224), torch.uint8, matrix), 2e-3
             )
 
 

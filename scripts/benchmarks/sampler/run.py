@@ -88,7 +88,9 @@ def _measure(
     for case, pass_ in itertools.product(cases, args.passes or suite.passes):
         record: Record = {"name": case.name, "pass": pass_}
         try:
-            record |= suite.measure(case, pass_, settings)
+            if (measured := suite.measure(case, pass_, settings)) is None:
+                continue
+            record |= measured
             print(format_record(record), flush=True)
         except WrongResult as error:
             record["error"] = str(error)
