@@ -68,7 +68,8 @@ function(add_kernels name vector_bytes index)
     return()
   endif()
   add_library(${name} OBJECT kernels/kernels.cpp kernels/labels.cpp kernels/locate_pixels.cpp
-              kernels/quads.cpp kernels/recursion.cpp kernels/supersample.cpp kernels/fused/kernels.cpp)
+              kernels/nearest.cpp kernels/quads.cpp kernels/recursion.cpp kernels/supersample.cpp
+              kernels/fused/kernels.cpp)
   target_include_directories(${name} PRIVATE .)
   if(index STREQUAL int32_t)  # see TUNED
     target_sources(${name} PRIVATE kernels/backward.cpp kernels/direct/gather.cpp

@@ -30,8 +30,9 @@ View view_of(Operand operand, bool components_last = false) {
 Problem problem_of(const Spec& spec, const Isa& isa, const Source& source,
                    const Operands& operands) {
   const Operand& image = operands.any_image();
-  Problem problem = {spec.mode, &source, spec.align_corners, spec.order == Order::xy,
-                     spec.rounds_as_torch};
+  Problem problem = {
+      spec.mode,   &source, spec.align_corners, spec.order == Order::xy, spec.rounds_as_torch,
+      spec.gathers};
   std::copy(spec.padding.begin(), spec.padding.end(), problem.padding);
   std::copy(spec.derivative.begin(), spec.derivative.end(), problem.derivative);
   std::copy(spec.supersample.begin(), spec.supersample.end(), problem.supersample);
@@ -40,6 +41,9 @@ Problem problem_of(const Spec& spec, const Isa& isa, const Source& source,
     Fill fill = {value_of(number), 0};
     if (!is_float(image.type)) return Fill{fill.value, integer_bits(number)};
     isa.mover(Dtype::float64, dtype_of(image.type))({&fill.value, 0, 0}, {&fill.bits, 0, 0}, 1, 1);
+    double held;
+    isa.mover(dtype_of(image.type), Dtype::float64)({&fill.bits, 0, 0}, {&held, 0, 0}, 1, 1);
+    problem.holds_its_fills &= item_size(image.type) > 2 || held == fill.value || held != held;
     return fill;
   };
   problem.fill = fill_of(spec.fills.empty() ? spec.fill : spec.fills[0]);
@@ -163,7 +167,7 @@ Plan Plan::prefilter(const Spec& spec, const Operand& image, const Operand& samp
   return Plan(std::move(steps));
 }
 
-void Plan::run(const Pointers& data, Executor& executor) const {
+unsigned Plan::run(const Pointers& data, Executor& executor) const {
   if (executor.threads < 1) refuse("the executor must have at least one thread");
   for (const auto slot : steps_->needed) {
     if (!(data.*slot)) refuse("an operand that has elements has no memory");
@@ -171,8 +175,10 @@ void Plan::run(const Pointers& data, Executor& executor) const {
   for (const auto& [slot, bytes] : steps_->zeros) std::memset(data.*slot, 0, bytes);
   const Pattern pattern =
       steps_->if_level.empty() ? Pattern::scattered : find_pattern(steps_->passes[0], data.grid);
-  for (const Pass& pass : steps_->passes_for(pattern)) run_pass(pass, data, executor);
+  unsigned met = 0;
+  for (const Pass& pass : steps_->passes_for(pattern)) met |= run_pass(pass, data, executor);
   if (steps_->prefilter) steps_->prefilter->run(data.image, data.samples, executor);
+  return met;
 }
 
 double Plan::cycles() const {

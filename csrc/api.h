@@ -37,6 +37,9 @@ const Mode& mode_named(const std::string& name);
 
 using Number = std::variant<std::int64_t, std::uint64_t, double>;
 
+// Whether this processor's gather instructions are quicker than a load for each lane.
+bool has_quick_gathers();
+
 // The options of a call. torch_ext/call/spec.py says what they mean.
 struct Spec {
   Mode mode;
@@ -50,6 +53,7 @@ struct Spec {
   std::string isa = "";            // one of supported_isas(), or empty for the first of them
   std::vector<Number> fills = {};  // in place of `fill`: a finite one for each channel
   std::vector<std::int64_t> supersample = {};  // one count per spatial axis, or none
+  bool gathers = has_quick_gathers();          // the results are the same either way
 };
 
 struct Operand {
@@ -100,7 +104,8 @@ class Plan {
   static Plan prefilter(const Spec&, const Operand& image, const Operand& samples);
 
   // Any number of threads may run one plan at once. Memory must be as large as the operands say.
-  void run(const Pointers&, Executor&) const;
+  // Returns each Oddity that it met.
+  unsigned run(const Pointers&, Executor&) const;
   // A rough estimate of a run's cost on one thread.
   double cycles() const;
   // How each pass over the points will run, such as "planes, by images".

@@ -15,4 +15,11 @@ enum class Padding { constant, border, reflection, circular };
 // Whether a coordinate's first component indexes the image's last axis, or its first.
 enum class Order { xy, ij };
 
+// What a run may meet that torch treats otherwise, as bits. Other sources than a normalized grid
+// may not report theirs.
+enum Oddity : unsigned {
+  ODD_COORDINATE = 1,  // NaN, infinite or huge
+  ODD_GRADIENT = 2,    // in a slope, a sample that is not finite at a point that reaches no pixel
+};
+
 }  // namespace gridwarp

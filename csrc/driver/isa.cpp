@@ -1,5 +1,9 @@
 #include "isa.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include "check.h"
 
 namespace gridwarp {
@@ -46,6 +50,21 @@ bool needs_wide_index(const View& image) {
 }
 
 }  // namespace
+
+// They are slow on AMD, and on the Intel processors that the microcode against Downfall applies to.
+// Those end before Sapphire Rapids and Alder Lake, the first with the SERIALIZE instruction.
+bool has_quick_gathers() {
+#ifdef __x86_64__
+  static const bool quick = [] {
+    unsigned a, b, c, features;
+    return __builtin_cpu_is("intel") && __get_cpuid_count(7, 0, &a, &b, &c, &features) &&
+           features >> 14 & 1;
+  }();
+  return quick;
+#else
+  return false;
+#endif
+}
 
 std::vector<std::string> supported_isas() {
   std::vector<std::string> names;

@@ -15,8 +15,10 @@ ImageLayout layout_in_place(const View& image) {
 }
 
 ImageLayout layout_in_scratch(const View& image, const Strategy& strategy) {
-  const int64_t pitch = strategy.packs() ? strategy.group : 1;
-  ImageLayout layout = {strategy.packs() ? 1 : image.points, pitch, image.points * pitch, {}};
+  const bool by_pixel = strategy.packs() || strategy.interleaves();
+  const int64_t pitch = by_pixel ? strategy.group : 1;
+  ImageLayout layout = {by_pixel ? 1 : image.points, pitch, image.points * pitch, {}};
+  if (strategy.interleaves()) layout.span -= pitch - 1;
   if (image.points == 1) layout.pixel_stride = strategy.group;
   for (int64_t axis = image.rank - 1, stride = layout.pixel_stride; axis >= 0; --axis) {
     layout.strides[axis] = image.sizes[axis] > 1 ? stride : 0;
@@ -52,7 +54,7 @@ ScratchLayout lay_out_scratch(const Pass& pass, const Isa& isa) {
   const int64_t ballots = problem.mode.votes ? problem.subsamples() * problem.taps() : 0;
   layout.ballots = take(ballots * pass.strategy.chunk * VOTE_BYTES);
   layout.tallies = take(ballots * 2 * VOTE_BYTES);
-  layout.fill_pixel = take(by_pixel * pass.strategy.step * pass.item);
+  layout.fill_pixel = take((pass.strategy.lanes != Lanes::points) * pass.strategy.step * pass.item);
   layout.dump_pixel = take(by_pixel * pass.strategy.step * pass.item);
   return layout;
 }
@@ -83,11 +85,14 @@ Pass make_pass(const Problem& problem, const Isa& isa, Pattern pattern) {
   pass.source = layout(image, problem.image ? strategy.copies_image : strategy.sums_in_scratch);
   pass.target =
       problem.image_grad ? layout(*problem.image_grad, strategy.sums_in_scratch) : pass.source;
+  const Dtype pixel = strategy.copies_image && !strategy.interleaves() ? sum : image.dtype;
+  pass.pixel_item = item_size(pixel);
+  pass.copy_image = isa.mover(image.dtype, pixel);
   pass.geometry = make_geometry(problem, pass.target.strides);
   pass.kernels =
-      isa.kernels({problem.rank(), problem.mode.taps, strategy.lanes,
-                   strategy.copies_image ? sum : image.dtype, problem.coordinate, sum,
-                   problem.averages(), problem.mode.votes, problem.is_plain(), strategy.walk});
+      isa.kernels({problem.rank(), problem.mode.taps, strategy.lanes, pixel, problem.coordinate,
+                   sum, problem.averages(), problem.mode.votes, problem.is_plain(), strategy.walk,
+                   problem.rounds_simply(), problem.gathers, strategy.step * item_size(sum)});
   pass.read_grid = isa.mover(problem.grid.dtype, problem.coordinate);
   pass.write_grid_grad = isa.mover(sum, problem.grid.dtype);
   pass.read_matrix = isa.mover(problem.grid.dtype, Dtype::float64);
@@ -120,7 +125,9 @@ Pass make_pass(const Problem& problem, const Isa& isa, Pattern pattern) {
   // The direct kernels know the corners of later points, so they need only a margin.
   if (strategy.direct()) pass.lead = problem.stack ? 0 : 2 * row;
   pass.scratch = lay_out_scratch(pass, isa);
-  pass.copy_bytes = round_up(strategy.group * image.points * pass.item, CACHE_LINE);
+  pass.copy_bytes =
+      round_up(strategy.group * image.points * (strategy.interleaves() ? image.item : pass.item),
+               CACHE_LINE);
   pass.slope_bytes = problem.rank() * pass.pitch * pass.item;
   pass.cycles = double(samples.batch) * samples.points * problem.subsamples() *
                     (strategy.point_cycles + image.channels * strategy.channel_cycles) +
@@ -156,7 +163,10 @@ std::vector<Pass> make_passes(Problem problem, const Isa& isa, Pattern pattern) 
   // Where the image and its gradient are laid out differently, their taps differ.
   const bool shares_taps =
       std::equal(both.source.strides, both.source.strides + MAX_RANK, both.target.strides);
-  if (shares_taps) return {both};
+  // Halves are read in place only by a pass that adds to none.
+  const bool copies_halves = problem.image && problem.image_grad && problem.image->item == 2 &&
+                             problem.image->has_pixels() && problem.image->channels >= both.width;
+  if (shares_taps && !copies_halves) return {both};
   Problem slope = problem, push = problem;
   slope.image_grad.reset();
   push.image.reset();

@@ -29,11 +29,12 @@ struct Pass {
   Geometry geometry;
   Kernels kernels;
   ImageLayout source, target;  // what is read, and what is added to
-  Move read_grid, write_grid_grad, read_matrix, write_matrix, read_values, write_values;
+  Move read_grid, write_grid_grad, read_matrix, write_matrix, read_values, write_values, copy_image;
 
   void (*zero)(char* start, int64_t bytes);  // if not null, clears the target before any push
 
   int64_t item, width;  // bytes of a sum, and sums in a vector
+  int64_t pixel_item;   // bytes of a value that the kernels read from the image
   int64_t entries;      // batch entries that share each image
   int64_t chunks, pitch;
   int64_t tiles_across;  // chunks side by side, if they are tiles

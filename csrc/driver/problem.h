@@ -11,12 +11,13 @@ namespace gridwarp {
 struct Problem {
   Mode mode;
   const Source* source;
-  bool align_corners, xy_order, rounds_as_torch;
+  bool align_corners, xy_order, rounds_as_torch, gathers;
   Padding padding[MAX_RANK];
   int derivative[MAX_RANK];
   int supersample[MAX_RANK] = {1, 1, 1};
-  Fill fill;                // which alone may be NaN or infinite
-  std::vector<Fill> fills;  // by channel, or none
+  Fill fill;                    // which alone may be NaN or infinite
+  std::vector<Fill> fills;      // by channel, or none
+  bool holds_its_fills = true;  // exactly, in the image's type
   bool signed_labels;
   Dtype coordinate;
 
@@ -47,6 +48,15 @@ struct Problem {
     for (int a = 0; a < rank(); ++a)
       plain &= !derivative[a] && (align_corners || padding[a] != Padding::reflection);
     return plain;
+  }
+  // See Variant.
+  bool rounds_simply() const {
+    bool simply = true;
+    for (int a = 0; a < rank(); ++a) {
+      const bool folds_taps = mode.folds_taps && padding[a] == Padding::reflection;
+      simply &= padding[a] != Padding::circular && !folds_taps && any_image().sizes[a] <= 1 << 24;
+    }
+    return simply;
   }
   int64_t scratch_budget() const { return any_image().bytes() + samples.bytes(); }
   // The type in which the kernels hold samples, and weights.

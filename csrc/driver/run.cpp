@@ -2,13 +2,15 @@
 // written, the work is cut into phases, each a parallel-for of its own.
 #include "run.h"
 
+#include <atomic>
+
 #include "memory.h"
 #include "schedule.h"
 #include "worker.h"
 
 namespace gridwarp {
 
-void run_pass(const Pass& pass, const Pointers& data, Executor& executor) {
+unsigned run_pass(const Pass& pass, const Pointers& data, Executor& executor) {
   const Problem& problem = pass.problem;
   if (problem.pulls()) prefer_huge_pages(data.samples, problem.samples.bytes());
   if (problem.grid_grad) prefer_huge_pages(data.grid_grad, problem.grid_grad->bytes());
@@ -45,6 +47,7 @@ void run_pass(const Pass& pass, const Pointers& data, Executor& executor) {
     return part.start < 0 ? nullptr : scratch.data() + part.start + index * part.each;
   };
 
+  std::atomic<unsigned> met = 0;
   // Calls work(worker, rank) for the first `tasks` ranks.
   const auto phase = [&](int tasks, auto work) {
     run_phase(executor, tasks, [&](int rank) {
@@ -55,6 +58,7 @@ void run_pass(const Pass& pass, const Pointers& data, Executor& executor) {
       Worker worker(pass, data, shared, find(own, rank),
                     schedule.together ? Team{rank, tasks} : Team{0, 1});
       work(worker, rank);
+      if (worker.met()) met |= worker.met();
     });
   };
   // A unit is one split of one image's channels.
@@ -100,6 +104,7 @@ void run_pass(const Pass& pass, const Pointers& data, Executor& executor) {
   }
   if (char* shares = find(matrices))
     write_matrices(pass, reinterpret_cast<double*>(shares), data.grid_grad);
+  return met;
 }
 
 }  // namespace gridwarp

@@ -5,6 +5,7 @@
 
 namespace gridwarp {
 
-void run_pass(const Pass& pass, const Pointers& data, Executor& executor);
+// Returns each Oddity that it met.
+unsigned run_pass(const Pass& pass, const Pointers& data, Executor& executor);
 
 }  // namespace gridwarp

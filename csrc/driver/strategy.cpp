@@ -28,6 +28,7 @@ class Rule {
         reads_(problem.image),
         pushes_(problem.image_grad),
         converts_(image_.dtype != problem.sum()),
+        is_half_(converts_ && image_.dtype <= Dtype::bfloat16),
         has_narrow_offsets_(isa.index_bytes == 4),
         item_(item_size(problem.sum())),
         width_(isa.vector_bytes / item_),
@@ -43,8 +44,11 @@ class Rule {
     if (problem_.is_nearest() && problem_.averages()) return planes(false);
     const bool has_pixels = (!reads_ || image_.channel_stride == 1) &&
                             (!pushes_ || problem_.image_grad->has_dense_pixels());
-    if (has_pixels && !converts_ && channels_ >= width_) return pixels_in_place();
-    if (has_quads()) return quads();
+    const bool reads_as_it_is =
+        !converts_ || (is_half_ && !pushes_ && has_narrow_offsets_ && problem_.holds_its_fills);
+    if (has_pixels && reads_as_it_is && channels_ >= width_) return pixels_in_place();
+    if (has_quads() || has_small_pixels()) return quads(false);
+    if (repays_quads()) return quads(true);
 
     Strategy best = has_direct() ? best_in_place(pattern) : planes(false);
     // One tap never repays a copy, and neither does one channel.
@@ -73,7 +77,10 @@ class Rule {
   // See kernels/direct/cells.h.
   bool has_direct() const {
     const auto& gradient = problem_.image_grad;
-    bool fits = has_narrow_offsets_ && image_.dtype == Dtype::float32 &&
+    // Halves are added up in a copy, and their planes are too small to be worth sorting for.
+    const bool takes_halves = channels_ <= MAX_DIRECT_CHANNELS;
+    bool fits = has_narrow_offsets_ &&
+                (image_.dtype == Dtype::float32 || (is_half_ && takes_halves)) &&
                 problem_.coordinate == Dtype::float32 && problem_.mode.taps == 2 &&
                 !problem_.mode.votes && problem_.rank() > 1 && !problem_.averages() &&
                 problem_.fill.bits == 0 && problem_.fills.empty() &&
@@ -99,7 +106,7 @@ class Rule {
   }
 
   Strategy direct(bool sorts) const {
-    Strategy strategy = {Lanes::points, false, false, channels_, 1, 0, 0, 0, 0};
+    Strategy strategy = {Lanes::points, false, pushes_ && converts_, channels_, 1, 0, 0, 0, 0};
     strategy.point_cycles = locate_ * (problem_.pulls() ? 0.5 : 2);
     strategy.step = divide_up(channels_, divide_up(channels_, MAX_DIRECT_CHANNELS));
     strategy.walk = sorts ? Walk::sorted : strategy.step > 1 ? Walk::several : Walk::single;
@@ -120,19 +127,33 @@ class Rule {
     constexpr int64_t MOSTLY_EDGES = 4096;  // pixels, up to which a copy in planes is quicker
     if (!converts_ && image_.points <= MOSTLY_EDGES) return false;
     const auto apart = [&](int64_t stride) { return stride == 0 || stride >= channels_; };
-    const bool is_half = image_.dtype == Dtype::float16 || image_.dtype == Dtype::bfloat16;
     return problem_.pulls() && !problem_.is_nearest() && problem_.rank() == 2 && item_ == 4 &&
-           !is_half && image_.channel_stride == 1 && channels_ <= 4 &&
+           problem_.holds_its_fills && image_.channel_stride == 1 && channels_ <= 4 &&
            std::all_of(image_.strides, image_.strides + 2, apart) && image_.strides[1] <= 4;
   }
 
-  Strategy quads() const {
+  // See kernels/nearest.cpp. A larger pixel has its channels in the lanes.
+  bool has_small_pixels() const {
+    return problem_.copies_bits() && image_.channel_stride == 1 &&
+           problem_.samples.channel_stride == 1;
+  }
+
+  // Integers are small enough to interleave first, and then a load serves all their channels.
+  bool repays_quads() const {
+    return converts_ && !is_half_ && problem_.rank() == 2 && image_.has_planes() &&
+           channels_ == 3 && pixels_per_point_ <= 2 && has_narrow_offsets_ &&
+           channels_ * image_.points < largest_span_;
+  }
+
+  Strategy quads(bool copied) const {
     const View& samples = problem_.samples;
-    Strategy strategy = {Lanes::quads, false, false, channels_, channels_, channels_, 0, 0, 0};
+    Strategy strategy = {Lanes::quads, copied, false, channels_, channels_, channels_, 0, 0, 0};
     strategy.chunk = even_chunk(samples.points, PLANE_CHUNK);
     strategy.point_cycles = locate_ + problem_.taps();
     // A matrix may turn the image, and then a row of samples crosses more than the cache holds.
-    if (problem_.has_matrix() && std::min(samples.sizes[0], samples.sizes[1]) >= 2 * TILE_SIDE) {
+    // Planes would be written in rows too short to repay that.
+    if (problem_.has_matrix() && problem_.rank() == 2 && !copied &&
+        std::min(samples.sizes[0], samples.sizes[1]) >= 2 * TILE_SIDE) {
       strategy.columns = TILE_SIDE;
       strategy.chunk = TILE_SIDE * TILE_SIDE;
     }
@@ -215,7 +236,7 @@ class Rule {
 
   const Problem& problem_;
   const View& image_;
-  const bool reads_, pushes_, converts_, has_narrow_offsets_;
+  const bool reads_, pushes_, converts_, is_half_, has_narrow_offsets_;
   const int64_t item_, width_, largest_span_, channels_;
   const double locate_, pixels_per_point_;
   const double vector_cycles_;  // for one point and one vector of channels

@@ -21,6 +21,8 @@ struct Strategy {
   bool sorts() const { return walk == Walk::sorted; }
   int64_t rows() const { return chunk / columns; }
 
+  // Whether a copy is channels-last, in the image's own type.
+  bool interleaves() const { return lanes == Lanes::quads && copies_image; }
   // Whether a copy is channels-last, with each pixel padded to whole vectors.
   bool packs() const { return lanes == Lanes::channels && (copies_image || sums_in_scratch); }
 };

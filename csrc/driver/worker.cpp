@@ -40,6 +40,7 @@ Worker::Worker(const Pass& pass, const Pointers& data, const Shared& shared, cha
       team_(team) {
   const ScratchLayout& at = pass.scratch;
   taps_ = table_at(pass, scratch);
+  taps_.met = &met_;
   own_chunks_ = team.share(pass.chunks * pass.entries);
   own_pixels_ = team.share(problem_.any_image().points);
   owned_ = {own_pixels_.begin * pass.target.pixel_stride,
@@ -51,14 +52,17 @@ Worker::Worker(const Pass& pass, const Pointers& data, const Shared& shared, cha
   if (problem_.averages()) std::memset(scratch + at.stage, 0, at.totals - at.stage);
 }
 
-// With channels in the lanes, taps outside the image read this pixel.
+// Where a kernel reads whole pixels, taps outside the image read this one.
 void Worker::set_fill_pixel() const {
   char* const pixel = scratch_ + pass_.scratch.fill_pixel;
+  const int64_t item = pass_.pixel_item;
+  const Geometry& geometry = pass_.geometry;
+  const bool reads_zero = !problem_.copies_bits() && geometry.outside == 0;
   for (int64_t c = 0; c < pass_.strategy.step; ++c) {
     const Fill* const own = c < length(group_.channels) ? fills(c) : nullptr;
-    const Fill fill = own ? *own : Fill{pass_.geometry.outside, pass_.geometry.fill_bits};
-    if (problem_.copies_bits()) std::memcpy(pixel + c * pass_.item, &fill.bits, pass_.item);
-    else if (pass_.item == 4) reinterpret_cast<float*>(pixel)[c] = fill.value;
+    const Fill fill = own ? *own : Fill{geometry.outside, reads_zero ? 0 : geometry.fill_bits};
+    if (problem_.copies_bits() || item < 4) std::memcpy(pixel + c * item, &fill.bits, item);
+    else if (item == 4) reinterpret_cast<float*>(pixel)[c] = fill.value;
     else reinterpret_cast<double*>(pixel)[c] = fill.value;
   }
 }
@@ -73,20 +77,20 @@ void Worker::start(const Group& group) {
     target_ = problem_.image_grad->at(data_.image_grad, group.image, group.channels.begin);
 }
 
-Matrix Worker::own_part(char* copy) const {
+Matrix Worker::own_part(char* copy, int64_t item) const {
   const Matrix whole = {copy, pass_.target.channel_stride, pass_.target.pixel_stride,
                         pass_.strategy.packs()};
-  return from_point(whole, own_pixels_.begin, pass_.item);
+  return from_point(whole, own_pixels_.begin, item);
 }
 
 void Worker::copy(const Group& group) {
   const View& image = *problem_.image;
-  const Matrix part = own_part(shared_.copy);
+  const Matrix part = own_part(shared_.copy, pass_.pixel_item);
   const int64_t count = length(group.channels);
   // The channels that pad a pixel to whole vectors must be zero.
   if (part.padded && count % pass_.width) std::memset(part.data, 0, length(owned_) * pass_.item);
-  read(pass_.read_values, image, image.at(data_.image, group.image, group.channels.begin), count,
-       own_pixels_, part, pass_.item);
+  read(pass_.copy_image, image, image.at(data_.image, group.image, group.channels.begin), count,
+       own_pixels_, part, pass_.pixel_item);
 }
 
 void Worker::sweep_own_chunks(const Group& group) {
@@ -96,7 +100,7 @@ void Worker::sweep_own_chunks(const Group& group) {
   const bool pushes = problem_.image_grad.has_value();
   if (strategy.packs() && count % pass_.width)  // as in `copy`
     std::memset(scratch_ + pass_.scratch.stage, 0, strategy.step * pass_.pitch * pass_.item);
-  if (strategy.lanes == Lanes::channels && problem_.image) set_fill_pixel();
+  if (strategy.lanes != Lanes::points && problem_.image) set_fill_pixel();
   cleared_ = owned_.begin;
   if (pass_.zero) {
     clear(0, count, owned_.end);
@@ -128,7 +132,7 @@ void Worker::finish_push(const Group& group) {
   if (!shared_.sums) return;
   const View& view = *problem_.image_grad;
   write(pass_.write_values, view, view.at(data_.image_grad, group.image, group.channels.begin),
-        length(group.channels), own_pixels_, own_part(shared_.sums), pass_.item);
+        length(group.channels), own_pixels_, own_part(shared_.sums, pass_.item), pass_.item);
 }
 
 Worker::Chunk Worker::chunk(int64_t entry, int64_t index) const {
@@ -156,12 +160,19 @@ Worker::Chunk Worker::chunk_of_image(int64_t number) const {
 void Worker::locate(const Chunk& chunk) {
   taps_.count = chunk.count();
   taps_.columns = pass_.strategy.columns ? length(chunk.points) : 0;
-  place(pass_, data_.grid, chunk.entry, chunk.points, taps_);
-  pass_.kernels.locate(pass_.geometry, taps_);
+  const View& grid = problem_.grid;
+  if (pass_.kernels.locate_in_place && !problem_.source->place[0] && grid.dtype == Dtype::float32 &&
+      grid.has_dense_pixels()) {
+    pass_.kernels.locate_in_place(pass_.geometry, taps_,
+                                  in_place(grid, data_.grid, chunk.entry, 0, chunk.points.begin));
+  } else {
+    place(pass_, data_.grid, chunk.entry, chunk.points, taps_);
+    pass_.kernels.locate(pass_.geometry, taps_);
+  }
   if (problem_.stack)
     pass_.kernels.stack(pass_.geometry, taps_, *problem_.stack, chunk.points.begin, data_.image,
                         problem_.any_image().item);
-  if (pass_.strategy.lanes == Lanes::points && !problem_.mode.votes) {
+  if (pass_.strategy.lanes == Lanes::points && !problem_.mode.votes && !problem_.is_nearest()) {
     const Range everything = {0, pass_.source.span};
     pass_.kernels.sort(pass_.geometry, taps_, problem_.image_grad ? owned_ : everything);
   }
@@ -197,7 +208,7 @@ Block Worker::block_of(const Chunk& chunk, int64_t channel, int64_t count) {
 
 // The block for a kernel that reads the image: pull, or slope.
 Block Worker::reading(const Chunk& chunk, Block block, int64_t channel, Range span) const {
-  const int64_t item = shared_.copy ? pass_.item : problem_.image->item;
+  const int64_t item = pass_.pixel_item;
   block.spare_pixel = scratch_ + pass_.scratch.fill_pixel;
   block.owned = {0, pass_.source.span};
   block.channel_stride = pass_.source.channel_stride;

@@ -35,6 +35,8 @@ class Worker {
   // Adds up the splits' slopes for a range of (entry, chunk) pairs, and writes them out.
   void merge_slopes(Range chunks, int64_t splits);
 
+  unsigned met() const { return met_; }  // each Oddity so far
+
  private:
   struct Chunk {
     int64_t entry, index;
@@ -46,7 +48,7 @@ class Worker {
 
   void start(const Group& group);
   void set_fill_pixel() const;
-  Matrix own_part(char* copy) const;
+  Matrix own_part(char* copy, int64_t item) const;
   Chunk chunk(int64_t entry, int64_t index) const;
   Chunk chunk_of_image(int64_t number) const;
   void locate(const Chunk& chunk);
@@ -80,6 +82,7 @@ class Worker {
   char* const scratch_;
   const Team team_;
   Taps taps_;
+  unsigned met_ = 0;
   Range own_chunks_;
   Range own_pixels_, owned_;  // the pixels that this task copies and adds to, and their offsets
 

@@ -18,6 +18,14 @@ constexpr int SAMPLES_LEAD = 1024;  // how many elements in advance samples are 
 template <int R, int K>
 constexpr bool SMALL = TUNED && TAPS<R, K> <= 8;
 
+// Whether one load can fetch two taps of a box. A pair of bytes comes with two more, which lie
+// within the box if its first and second half are that far apart.
+template <class T, int R, int K>
+INLINE bool reads_pairs(const Geometry& geometry) {
+  const bool has_room = sizeof(T) > 1 || K == 4 || geometry.tap_offsets[TAPS<R, K> / 2] >= 2;
+  return has_room && geometry.tap_offsets[1] == 1;
+}
+
 // The bits of a boxed cell's state that make a tap read the fill.
 template <int R, int K>
 constexpr Index outside_bits(int tap) {

@@ -20,16 +20,11 @@ constexpr Source SOURCES[] = {NORMALIZED_GRID, PIXEL_GRID, FLOW, AFFINE, MATRIX,
 template <int R>
 Kernels nearest_kernels(const Variant& variant) {
   Kernels kernels = {};
-  const bool points = variant.lanes == Lanes::points;
   kernels.locate = variant.coordinate == Dtype::float32 ? locate<float, float, R, 1>
                                                         : locate<double, float, R, 1>;
-  kernels.sort = variant.sum == Dtype::float64 ? sort_vectors<double> : sort_vectors<float>;
-  kernels.pull = with_bits_type(variant.image, [&](auto bits) -> Kernel {
-    return points ? pick_points<decltype(bits)> : pick_channels<decltype(bits)>;
-  });
-  if (variant.sum == Dtype::float32)
-    kernels.push = points ? push_points<float, 1, 1> : push_channels<float, 1, 1>;
-  else kernels.push = points ? push_points<double, 1, 1> : push_channels<double, 1, 1>;
+  kernels.push =
+      variant.sum == Dtype::float32 ? push_channels<float, 1, 1> : push_channels<double, 1, 1>;
+  add_nearest(kernels, variant);
   return kernels;
 }
 
@@ -45,9 +40,10 @@ Kernels weighted_kernels(const Variant& variant) {
     kernels.locate = variant.coordinate == Dtype::float32 ? locate<Real, Real, R, K>
                                                           : locate<double, Real, R, K>;
     kernels.sort = sort_vectors<Real>;
-    kernels.pull = points ? pull_points<T, R, K> : pull_channels<Real, R, K>;
+    using Pixel = std::conditional_t<TUNED, T, Real>;  // see Rule::choose
+    kernels.pull = points ? pull_points<T, R, K> : pull_channels<Pixel, R, K>;
     kernels.push = points ? push_points<Real, R, K> : push_channels<Real, R, K>;
-    kernels.slope = points ? slope_points<T, R, K> : slope_channels<Real, R, K>;
+    kernels.slope = points ? slope_points<T, R, K> : slope_channels<Pixel, R, K>;
     kernels.finish_slopes = finish_slopes<Real>;
   });
   const auto puller = [](auto pixel) { return pull_points<decltype(pixel), R, K>; };
@@ -71,7 +67,7 @@ Kernels choose_kernels(const Variant& variant) {
   }
   kernels.span = find_span;
   kernels.stack = stack_corners;
-  if (variant.lanes == Lanes::quads) kernels.pull = quad_pull(variant);
+  if (variant.lanes == Lanes::quads && variant.taps_per_axis > 1) kernels.pull = quad_pull(variant);
   if (variant.plain && variant.rank > 1 && variant.taps_per_axis > 1 &&
       variant.sum == Dtype::float32)
     kernels.locate = pixel_locator(variant);
@@ -82,8 +78,9 @@ Kernels choose_kernels(const Variant& variant) {
 
 Move choose_mover(Dtype from, Dtype to) {
   if (from == Dtype::byte) return move<std::uint8_t, std::uint8_t>;
-  if (is_integer(from) || is_integer(to)) {  // the other one is float32
+  if (is_integer(from) || is_integer(to)) {  // the other one is float32, or the same
     return with_integer_type(is_integer(from) ? from : to, [&](auto pixel) -> Move {
+      if (from == to) return move<decltype(pixel), decltype(pixel)>;
       return is_integer(from) ? move<decltype(pixel), float> : move<float, decltype(pixel)>;
     });
   }

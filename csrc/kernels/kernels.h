@@ -82,6 +82,7 @@ struct Taps {
   List edges;               // all others, and a last vector that is not full: gathers and masks
   int64_t columns;          // if not 0, the points are a tile of the samples with rows this long
   int subsample[MAX_RANK];  // which of each point's subsamples this is
+  unsigned* met;            // collects each Oddity
 };
 
 // One channel's finite fill, as a number and as the bits of the image's dtype.
@@ -205,6 +206,8 @@ struct DirectKernels {
 struct Kernels {
   DirectKernels direct;
   Locate locate;  // from coordinates to taps
+  // If not null, the same from a float32 grid's own tuples.
+  void (*locate_in_place)(const Geometry&, const Taps&, const Matrix& tuples);
   void (*stack)(const Geometry&, const Taps&, const Stack&, int64_t first, const char* image,
                 int64_t item);
   void (*sort)(const Geometry&, Taps&, Range owned);  // sets the lists
@@ -237,6 +240,9 @@ struct Variant {
   bool averages, votes;
   bool plain;  // a pull with no derivative, whose coordinates are pixels as they stand
   Walk walk;
+  bool rounds_simply;  // no padding mirrors or wraps taps, and a float can count each axis's pixels
+  bool gathers;        // whether gather instructions are quick
+  int64_t sample_bytes;  // of the channels that one call serves
 };
 
 struct Isa {

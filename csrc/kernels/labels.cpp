@@ -78,7 +78,7 @@ INLINE void read_pairs(const Geometry& geometry, const U* plane, const Index* co
     const Pixel* const row = reinterpret_cast<const Pixel*>(plane + geometry.tap_offsets[tap]);
     Floats fours[4];  // each side's lower half and upper half
     if constexpr (sizeof(U) == 8) gather_fours(row, places, fours);
-    else gather_pairs(row, places, fours[0], fours[2]);
+    else gather_pairs(row, places, fours[0], fours[2], tap >= TAPS<R, 2> / 2);
     UNROLL for (int side = 0; side < 2; ++side) {
       const Floats read = fours[2 * side];
       const Ints low = IS_NARROW<Pixel> ? convert<std::int32_t>(read) : Ints(read);
@@ -128,7 +128,7 @@ bool vote(const Geometry& geometry, const Taps& taps, const Poll& poll, void* la
   const Table<Real, 2> table(taps);
   const Key flip = flipped_bits<U, Key>(geometry), fill = U(poll.fill_bits);
   const U* const plane = static_cast<const U*>(poll.plane);
-  const bool pairs_up = sizeof(Key) == 4 && geometry.boxed && geometry.tap_offsets[1] == 1;
+  const bool pairs_up = sizeof(Key) == 4 && geometry.boxed && reads_pairs<U, R, 2>(geometry);
   Keys misfits = splat<Keys>(HALVES && (U(fill) != poll.fill_bits));
   const auto read = [&](const U* pixels, const auto* offsets) INLINED {
     if constexpr (HALVES) {

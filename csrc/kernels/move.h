@@ -16,7 +16,7 @@ int64_t move_rows(const From* from, int64_t from_stride, To* to, int64_t to_stri
   constexpr int W = LANES<Sum<From>>;
   for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
     int64_t i = 0;
-    if constexpr (std::is_same_v<To, UInt8>) i = pack_bytes(from, to, length);
+    if constexpr (std::is_same_v<To, UInt8> && !IS_NARROW<From>) i = pack_bytes(from, to, length);
     for (; i + W <= length; i += W) store_values(to + i, load_values(from + i));
   }
   return length / W * W;
@@ -130,11 +130,40 @@ int64_t move_vectors(const From* source, const Matrix& from, To* target, const M
     return pack_planes(source, from.channel_stride, target, channels, channels, points - W);
   if (from_tuples && to_planes)
     return unpack_planes(source, channels, target, to.channel_stride, channels, points - W);
-  if (from_pixels && to_pixels && full)
-    return move_rows(source, from.point_stride, target, to.point_stride, points, W), points;
   if (from.channel_stride == 0 && to_pixels && full)
     return repeat_values(source, from.point_stride, target, to.point_stride, points, W), points;
   return 0;
+}
+
+template <class From, class To>
+constexpr bool HAS_VECTORS =
+    std::is_same_v<Sum<From>, Sum<To>> && std::is_floating_point_v<Sum<To>>;
+
+// For a vector of adjacent channels or more. The last vector may overlap the one before it.
+template <class From, class To>
+void move_pixels(const Matrix& from, const Matrix& to, int64_t channels, int64_t points) {
+  constexpr int W = LANES<Sum<From>>,
+                LEAD = 16;  // pixels, which may lie too far apart for the hardware
+  const From* source = static_cast<const From*>(from.data);
+  To* target = static_cast<To*>(to.data);
+  const int64_t from_step = from.point_stride, to_step = to.point_stride;
+  for (int64_t i = 0; i < points; ++i, source += from_step, target += to_step) {
+    for (int64_t next = 0; next < channels; next += W) {
+      const int64_t c = min(next, channels - W);
+      prefetch(source + c, LEAD * from_step);
+      prefetch(target + c, LEAD * to_step);
+      store_values(target + c, load_values(source + c));
+    }
+  }
+}
+
+template <class T>
+void copy_rows(const Matrix& from, const Matrix& to, int64_t rows, int64_t length) {
+  for (int64_t row = 0; row < rows; ++row) {
+    __builtin_memcpy(static_cast<T*>(to.data) + row * to.channel_stride,
+                     static_cast<const T*>(from.data) + row * from.channel_stride,
+                     length * sizeof(T));
+  }
 }
 
 template <class From, class To>
@@ -143,12 +172,19 @@ void move(const Matrix& from, const Matrix& to, int64_t channels, int64_t points
   if (channels > 1 && from.channel_stride == 1 && from.point_stride == channels &&
       to.channel_stride == 1 && to.point_stride == channels)
     return move<From, To>({from.data, 0, 1}, {to.data, 0, 1}, 1, channels * points);
+  if (std::is_same_v<From, To> && from.point_stride == 1 && to.point_stride == 1 &&
+      !std::is_floating_point_v<To>)
+    return copy_rows<To>(from, to, channels, points);
+  if constexpr (HAS_VECTORS<From, To>) {
+    if (from.channel_stride == 1 && to.channel_stride == 1 && channels >= W)
+      return move_pixels<From, To>(from, to, channels, points);
+  }
   for (int64_t first = 0; first < channels; first += W) {
     const From* source = static_cast<const From*>(from.data) + first * from.channel_stride;
     To* target = static_cast<To*>(to.data) + first * to.channel_stride;
     const int64_t count = min<int64_t>(W, channels - first);
     int64_t moved = 0;
-    if constexpr (std::is_same_v<Sum<From>, Sum<To>> && std::is_floating_point_v<Sum<To>>)
+    if constexpr (HAS_VECTORS<From, To>)
       moved = move_vectors(source, from, target, to, count, points);
 
     const int64_t from_step = from.point_stride, to_step = to.point_stride;

@@ -22,9 +22,9 @@ struct Ownership {
   }
 };
 
-template <int R, class Real, int K>
+template <int R, class Real, int K, class T>
 NOINLINE void find_pixels(const Geometry& geometry, Table<Real, K> table, int64_t i,
-                          Ownership<Index> ownership, Real* image, Real* spare, Real** pixels) {
+                          Ownership<Index> ownership, T* image, T* spare, T** pixels) {
   repeat<TAPS<R, K>, SMALL<R, K>>([&](int tap) INLINED {
     const Index offset = tap_offset<R, Index>(geometry, table, i, tap);
     pixels[tap] = ownership.owns(offset) ? image + offset : spare;
@@ -33,19 +33,19 @@ NOINLINE void find_pixels(const Geometry& geometry, Table<Real, K> table, int64_
 
 // Calls visit(i, pixels) for each point from `begin` to `end` that is not lost, and skip(i) for
 // the rest. Taps outside the image, or for a push outside what it owns, point at the spare pixel.
-template <int R, bool Pushes, class Real, int K, class Visit, class Skip>
+template <int R, bool Pushes, class T, class Real, int K, class Visit, class Skip>
 INLINE void for_each_point(const Geometry& geometry, const Table<Real, K>& table,
                            const Block& block, int64_t begin, int64_t end, Visit visit, Skip skip) {
   constexpr int N = TAPS<R, K>;
-  Real* const image = static_cast<Real*>(block.image);
-  Real* const spare = static_cast<Real*>(block.spare_pixel);
+  T* const image = static_cast<T*>(block.image);
+  T* const spare = static_cast<T*>(block.spare_pixel);
   const Ownership<Index> ownership(block.owned, geometry);
   const Ahead ahead = block.ahead;
   for (int64_t i = begin; i < end; ++i) {
     prefetch(ahead.address + unsigned(i) % MAX_LANES * ahead.second +
              unsigned(i) / MAX_LANES * ahead.step);
     const Index corner = table.corners[i], state = table.states[i];
-    Real* pixels[N];
+    T* pixels[N];
     if (__builtin_expect(unsigned(state) < FOLDED && (!Pushes || ownership.owns_box(corner)),
                          true)) {
       repeat<N, N <= 16>([&](int tap) INLINED {
@@ -57,7 +57,7 @@ INLINE void for_each_point(const Geometry& geometry, const Table<Real, K>& table
         }
       }
     } else if (Pushes ? ownership.touches(corner, state) : state != LOST) {
-      Real* found[N];
+      T* found[N];
       find_pixels<R>(geometry, table, i, ownership, image, spare, found);
       repeat<N, N <= 16>([&](int tap) INLINED { pixels[tap] = found[tap]; });
     } else {
@@ -69,8 +69,8 @@ INLINE void for_each_point(const Geometry& geometry, const Table<Real, K>& table
 }
 
 // Prefetches the pixels and samples that the same channels will need some points later.
-template <class Real, int N>
-INLINE void fetch_lead(Real* (&pixels)[N], const Real* sample, int64_t c, int64_t lead) {
+template <class T, class Real, int N>
+INLINE void fetch_lead(T* (&pixels)[N], const Real* sample, int64_t c, int64_t lead) {
   prefetch(pixels[N - 1] + c, lead);
   if (N == 8) prefetch(pixels[N / 2 - 1] + c, lead);
   prefetch(sample + c, SAMPLES_LEAD);

@@ -159,13 +159,14 @@ NOINLINE void visit_any_cells(const Geometry& geometry, const Taps& taps, const 
   }
 }
 
-// Reads boxes whose rows are contiguous.
+// Reads boxes for which `reads_pairs` holds.
 template <int R, int K, class T, class V>
 INLINE void read_rows(const T* const* rows, const Index* corners, V* cells) {
   repeat<TAPS<R, K> / K, SMALL<R, K>>([&](int row) INLINED {
     if constexpr (READS_FOURS<T, K>) return gather_fours(rows[row], corners, cells + row * K);
     UNROLL for (int k = 0; k < K; k += 2) {
-      gather_pairs(rows[row] + k, corners, cells[row * K + k], cells[row * K + k + 1]);
+      const bool is_late = K == 4 ? k > 0 : row >= TAPS<R, K> / K / 2;
+      gather_pairs(rows[row] + k, corners, cells[row * K + k], cells[row * K + k + 1], is_late);
     }
   });
 }
@@ -180,7 +181,7 @@ void for_each_cell(const Geometry& geometry, const Taps& taps, const Block& bloc
   constexpr int N = TAPS<R, K>;
   constexpr bool FAST_PATHS = TUNED && K == 2 && !IS_HALF<T>;
   const Table<Real, K> table(taps);
-  const bool adjacent = TUNED && geometry.tap_offsets[1] == 1, boxed = geometry.boxed;
+  const bool adjacent = TUNED && reads_pairs<T, R, K>(geometry), boxed = geometry.boxed;
   Walker<R> walker(geometry, taps, block, sizeof(T));
   Visitor visitor = {geometry, block, table};
   const auto visit_any = [&](int64_t c, const T* plane, Real* samples, List vectors) INLINED {

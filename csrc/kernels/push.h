@@ -27,7 +27,7 @@ INLINE void push_runs(const Geometry& geometry, const Taps& taps, Walker<R>& wal
   };
   const List runs = taps.runs;
   for (const int64_t i : Starts{runs}) walker.step(plane, samples, i), push(i, 0);
-  for (int64_t run = 0; run < runs.count && K == 2; ++run) push(runs.starts[run], 1);
+  for (int64_t run = 0; run < runs.count; ++run) push(runs.starts[run], 1);
 }
 
 // Pushes the points that are not in runs, up to 64 at a time. Vector code works out each tap's
@@ -65,14 +65,13 @@ class Tile {
       p += WIDTH<V>;
     }
     if (!Edges) boxes = ~std::uint64_t{} >> (POINTS - p);
-    if (K == 1 || (TUNED && geometry_.tap_offsets[1] == 1))
-      add_pairs(geometry_, shares, boxes, plane);
+    if (TUNED && geometry_.tap_offsets[1] == 1) add_pairs(geometry_, shares, boxes, plane);
     else add_singly(geometry_, shares, boxes, plane);
     if (others) add_others(geometry_, table_, owned_, vectors, shares, others, plane);
   }
 
  private:
-  static constexpr int N = TAPS<R, K>, PAIR = K == 1 ? 1 : 2;
+  static constexpr int N = TAPS<R, K>, PAIR = 2;
   using Pair = Vec<Real, PAIR>;
 
   struct alignas(64) Shares {
@@ -85,7 +84,6 @@ class Tile {
   INLINE void share(Shares& shares, int64_t p, V values, I states) const {
     V pair[2] = {};
     weights_.spread(values, [&](unsigned tap, V weight, V value) INLINED {
-      if (K == 1) return store(shares.pairs[0][p], value);
       const V share = keep((states & outside_bits<R, K>(tap)) == 0, weight * value);
       if (tap % 2 == 0) return void(pair[0] = share);
       pair[1] = share;
@@ -180,7 +178,7 @@ void push_channels(const Geometry& geometry, const Taps& taps, const Block& bloc
       });
     });
   };
-  for_each_point<R, true>(geometry, table, block, 0, table.count, visit, [](int64_t) {});
+  for_each_point<R, true, Real>(geometry, table, block, 0, table.count, visit, [](int64_t) {});
 }
 
 }  // namespace gridwarp::GRIDWARP_ISA

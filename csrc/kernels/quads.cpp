@@ -28,6 +28,22 @@ INLINE Words join_quads(Whole whole) {
   else return shuffle<TakeQuad<Q>>(join_quads<Q - 1>(whole), whole(Q));
 }
 
+// Fills each quad with the eight bytes at address(q), twice.
+template <class Address>
+INLINE Words spread_pairs(Address address) {
+#ifdef __AVX512F__  // GCC would shuffle, which only one port can do
+  const auto pair = [&](int q) INLINED { return splat<Vec<double, 2>>(load<double>(address(q))); };
+  __m512d pairs = _mm512_broadcastsd_pd(pair(0));
+  UNROLL for (int q = 1; q < QUADS; ++q) pairs =
+      _mm512_mask_broadcastsd_pd(pairs, 3 << 2 * q, pair(q));
+  return Words(pairs);
+#else
+  return join_quads([&](int q) INLINED {
+    return Words(splat<Vec<std::uint64_t>>(load<std::uint64_t>(address(q))));
+  });
+#endif
+}
+
 struct PairUp {
   static constexpr int source(int lane, int) { return lane / 4 * 4 + lane % 4 / 2; }
 };
@@ -40,16 +56,14 @@ INLINE Floats load_quads(Pixel pixel) {
     const auto bytes = [&](int q) INLINED { return splat<Words>(load<std::uint32_t>(pixel(q))); };
     return widen<T>(join_quads(bytes) >> bits);
   } else if constexpr (sizeof(T) == 2) {
-    const Words pairs = join_quads([&](int q) INLINED {
-      return Words(splat<Vec<std::uint64_t>>(load<std::uint64_t>(pixel(q))));
-    });
+    const Words pairs = spread_pairs(pixel);
     return widen<T>(shuffle<PairUp>(pairs, pairs) >> bits);
   } else {
     return load_groups<Floats>(pixel);
   }
 }
 
-// Reads the pixels of whole cells. Where bytes can be shuffled, two integer pixels that lie side
+// Reads the pixels of whole cells. Where bytes can be shuffled, two narrow pixels that lie side
 // by side take one load, of PAIR elements.
 template <class T>
 class PairReader {
@@ -67,24 +81,19 @@ class PairReader {
   // From each left(q), that pixel's quad, or with a `side` of 1 the next one's.
   template <class Pixel>
   INLINE Floats read(Pixel left, int side) const {
-#if defined(__AVX512BW__) || (defined(__AVX2__) && GRIDWARP_VECTOR_BYTES == 32)
+#ifdef SHUFFLES_BYTES
     if constexpr (IS_NARROW<T>) {
       Words bytes;
       if constexpr (sizeof(T) == 1) {
-        bytes = join_quads([&](int q) INLINED {
-          return Words(splat<Vec<std::uint64_t>>(load<std::uint64_t>(left(q))));
-        });
+        bytes = spread_pairs(left);
       } else {
         bytes = Words(load_groups<Floats>(
             [&](int q) INLINED { return reinterpret_cast<const float*>(left(q)); }));
       }
-#ifdef __AVX512BW__
-      const Words values = Words(_mm512_shuffle_epi8(__m512i(bytes), __m512i(picks_[side])));
-#else
-      const Words values = Words(_mm256_shuffle_epi8(__m256i(bytes), __m256i(picks_[side])));
-#endif
-      return std::is_signed_v<std::underlying_type_t<T>> ? widen<T>(values)
-                                                         : convert<float>(Ints(values));
+      const Words values = shuffle_bytes(bytes, picks_[side]);
+      return IS_HALF<T> || std::is_signed_v<std::underlying_type_t<T>>
+                 ? widen<T>(values)
+                 : convert<float>(Ints(values));
     }
 #endif
     return load_quads<T>([&](int q) INLINED { return left(q) + side * step_; });
@@ -254,7 +263,9 @@ Kernel quad_pull(const Variant& variant) {
     using T = decltype(pixel);
     return variant.taps_per_axis == 2 ? pull_quads<T, 2> : pull_quads<T, 4>;
   };
-  return is_integer(variant.image) ? with_integer_type(variant.image, choose) : choose(float{});
+  if (is_integer(variant.image)) return with_integer_type(variant.image, choose);
+  if (variant.image == Dtype::float32) return choose(float{});
+  return variant.image == Dtype::float16 ? choose(Float16{}) : choose(BFloat16{});
 }
 
 }  // namespace gridwarp::GRIDWARP_ISA

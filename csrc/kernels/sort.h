@@ -12,7 +12,7 @@ void sort_vectors(const Geometry& geometry, Taps& taps, Range owned) {
   using I = Indices<Vec<Real>>;
   const Table<Real, 2> table(taps);
   const Index first = owned.begin, last = owned.end - geometry.reach - 1;
-  // Plain loads serve linear and nearest taps, if the image's last axis is contiguous.
+  // Plain loads serve linear taps, if the image's last axis is contiguous.
   const bool has_runs =
       TUNED && geometry.taps_per_axis < 4 && geometry.axes[geometry.rank - 1].stride == 1;
   const I steps = has_runs ? iota<I>() : splat<I>(1);

@@ -36,4 +36,31 @@ struct Table {
   INLINE Real* slopes(int axis) const { return slope_rows + axis * pitch; }
 };
 
+// Notes an oddity if the mask is true in any lane.
+template <class M>
+INLINE void report(const Taps& taps, Oddity oddity, M mask) {
+  if (__builtin_expect(sign_bits(mask), 0)) *taps.met |= oddity;
+}
+
+// The lanes in which a pixel coordinate is NaN, infinite, or too large for a 64-bit integer.
+template <class V>
+INLINE Mask<V> is_odd(V x) {
+  return ~(abs(x) < Element<V>(0x1p63));
+}
+
+// The same for a loop with no branch for the edges, in one instruction per axis: it adds up the
+// squares of the first `count` points, and looks at the total afterwards.
+template <class V, int R>
+INLINE void add_squares(const V (&x)[R], int64_t count, V& squares) {
+  V more = squares;
+  UNROLL for (int a = 0; a < R; ++a) more = multiply_add(x[a], x[a], more);
+  if (__builtin_expect(count >= WIDTH<V>, true)) squares = more;
+  else squares = iota<Mask<V>>() < Element<Mask<V>>(count) ? more : squares;
+}
+
+template <class V>
+INLINE Mask<V> is_odd_square(V squares) {
+  return ~(squares < Element<V>(0x1p126));
+}
+
 }  // namespace gridwarp::GRIDWARP_ISA

@@ -146,6 +146,7 @@ void locate(const Geometry& geometry, const Taps& taps) {
   const Coord* const coordinates = repeat_last_point<Coord>(taps, R);
   Ruler<V, K> rulers[R];
   UNROLL for (int a = 0; a < R; ++a) rulers[a].set(geometry, geometry.axes[a]);
+  Mask<V> odd = {};
 
   // torch fuses the multiply with the add in 2-D and not in 3-D. Ties depend on it.
   const bool rounds_once = R < 3 && geometry.rounds_once, ties_up = geometry.axes[0].ties_up;
@@ -160,6 +161,7 @@ void locate(const Geometry& geometry, const Taps& taps) {
       inside &= (x[a] >= ruler.low) & (x[a] < ruler.high);
     }
     if (__builtin_expect(!all(inside), false)) {
+      UNROLL for (int a = 0; a < R; ++a) odd |= is_odd(pixels[a]);
       if constexpr (K == 2) {
         if (geometry.boxed) {
           locate_boxes(geometry, table, i, rulers, pixels);
@@ -180,6 +182,7 @@ void locate(const Geometry& geometry, const Taps& taps) {
     store(table.corners + i, corner);
     store(table.states + i, splat<Indices<V>>(WHOLE));
   }
+  report(taps, ODD_COORDINATE, odd);
 
   // A linear weight's first derivative is the gain, and its second is zero.
   for (int a = 0; a < R && K == 2; ++a) {

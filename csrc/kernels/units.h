@@ -41,6 +41,7 @@ void add_backward(Kernels&, const Variant&);              // backward.cpp
 void add_direct_locate(DirectKernels&, const Variant&);   // direct/locate.cpp
 void add_direct_gathers(DirectKernels&, const Variant&);  // direct/gather.cpp
 void add_direct_push(DirectKernels&, const Variant&);     // direct/push.cpp
+void add_nearest(Kernels&, const Variant&);               // nearest.cpp
 Locate pixel_locator(const Variant&);                     // locate_pixels.cpp
 Kernel quad_pull(const Variant&);                         // quads.cpp
 void add_averaging(Kernels&, const Variant&);             // supersample.cpp

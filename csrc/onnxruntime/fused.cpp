@@ -1,4 +1,4 @@
-// Pull, Push and Prefilter of the domain "gridwarp". docs/onnxruntime.md is their contract.
+// Pull, Push and Prefilter of the domain "gridwarp". See docs/reference/onnx-domain.md.
 #include <algorithm>
 #include <cstring>
 #include <numeric>

@@ -1,4 +1,4 @@
-// Weigh, Attend and Correlate of the domain "gridwarp". docs/onnxruntime.md is their contract.
+// Weigh, Attend and Correlate of the domain "gridwarp". See docs/reference/onnx-domain.md.
 // The core checks the operands, so this looks only at what it needs for the output's shape.
 #include "node.h"
 

@@ -8,13 +8,13 @@
 namespace gridwarp {
 
 template <class AnyPlan, class Data>
-void run_on_pool(const AnyPlan& plan, const Data& data, int threads) {
+auto run_on_pool(const AnyPlan& plan, const Data& data, int threads) {
   // For a shorter call, releasing the GIL would cost more time than it frees.
   constexpr double CYCLES_WORTH_RELEASE = 5e3;
   std::optional<nanobind::gil_scoped_release> released;
   if (plan.cycles() > CYCLES_WORTH_RELEASE) released.emplace();
   OpenMp pool(threads);
-  plan.run(data, pool);
+  return plan.run(data, pool);
 }
 
 void bind_fused(nanobind::module_& module);

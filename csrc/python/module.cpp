@@ -17,10 +17,10 @@ namespace {
 
 char* at(std::uintptr_t address) { return reinterpret_cast<char*>(address); }
 
-void launch(const Plan& plan, std::uintptr_t image, std::uintptr_t grid, std::uintptr_t samples,
-            std::uintptr_t grid_grad, std::uintptr_t image_grad, int threads) {
-  run_on_pool(plan, Pointers{at(image), at(grid), at(samples), at(grid_grad), at(image_grad)},
-              threads);
+unsigned launch(const Plan& plan, std::uintptr_t image, std::uintptr_t grid, std::uintptr_t samples,
+                std::uintptr_t grid_grad, std::uintptr_t image_grad, int threads) {
+  return run_on_pool(
+      plan, Pointers{at(image), at(grid), at(samples), at(grid_grad), at(image_grad)}, threads);
 }
 
 }  // namespace
@@ -28,6 +28,7 @@ void launch(const Plan& plan, std::uintptr_t image, std::uintptr_t grid, std::ui
 NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // cached plans outlive the module
   module.def("supported_isas", supported_isas);
+  module.def("has_quick_gathers", has_quick_gathers);
   module.def(
       "prefer_huge_pages",
       [](std::uintptr_t address, int64_t bytes) { prefer_huge_pages(at(address), bytes); },
@@ -63,10 +64,11 @@ NB_MODULE(_native, module) {
   nb::class_<Mode>(module, "Mode").def_static("named", mode_named, nb::rv_policy::copy);
   nb::class_<Spec>(module, "Spec")
       .def(nb::init<Mode, std::vector<Padding>, bool, std::string, Order, Number, std::vector<int>,
-                    bool, std::string, std::vector<Number>, Lengths>(),
+                    bool, std::string, std::vector<Number>, Lengths, bool>(),
            "mode"_a, "padding"_a, "align_corners"_a, "source"_a, "order"_a, "fill"_a,
            "derivative"_a, "rounds_as_torch"_a = true, "isa"_a = "",
-           "fills"_a = std::vector<Number>{}, "supersample"_a = Lengths{});
+           "fills"_a = std::vector<Number>{}, "supersample"_a = Lengths{},
+           "gathers"_a = has_quick_gathers());
   nb::class_<Plan>(module, "Plan")
       .def_static("pull", Plan::pull)
       .def_static("push", Plan::push)

@@ -1,5 +1,5 @@
-// Loading one pixel per lane, with plain loads. Gather instructions are slower on AMD, and on Intel
-// under the Downfall microcode, and they cannot fetch two neighbours at once.
+// Loading one pixel per lane. Most kernels take plain loads, which can fetch two neighbours at
+// once.
 #pragma once
 
 #include "half.h"
@@ -13,6 +13,54 @@ INLINE void forget(const Offset*& offsets) {
   if constexpr (GRIDWARP_VECTOR_BYTES > 32) offsets = opaque(offsets);
 }
 
+#if defined(__AVX512F__) || (defined(__AVX2__) && GRIDWARP_VECTOR_BYTES == 32)
+template <class T>
+constexpr bool HAS_GATHER = sizeof(T) == 4;
+#else
+template <class T>
+constexpr bool HAS_GATHER = false;
+#endif
+
+#if defined(__AVX2__) && GRIDWARP_VECTOR_BYTES >= 32
+template <int Lane = 7, class Address>
+INLINE __m256 eight_words(Address address) {
+  const __m256 word = _mm256_broadcast_ss(reinterpret_cast<const float*>(address(Lane)));
+  if constexpr (Lane == 0) return word;
+  else return _mm256_blend_ps(eight_words<Lane - 1>(address), word, 1 << Lane);
+}
+#endif
+
+// Four bytes from each offset. Blends run on more of a core's ports than insertions do.
+template <class T, class Offset>
+INLINE Words gather_words(const T* pixels, const Offset* offsets) {
+  forget(offsets);
+#if defined(__AVX512F__) || (defined(__AVX2__) && GRIDWARP_VECTOR_BYTES == 32)
+  const auto from = [&](int first) INLINED {
+    return eight_words([&](int lane) INLINED { return pixels + offsets[first + lane]; });
+  };
+#ifdef __AVX512F__
+  return Words(_mm512_insertf32x8(_mm512_castps256_ps512(from(0)), from(8), 1));
+#else
+  return Words(from(0));
+#endif
+#else
+  return generate<Words>([&](int i) INLINED { return load<std::uint32_t>(pixels + offsets[i]); });
+#endif
+}
+
+// With a gather instruction, which only some processors run quickly.
+template <class V, class T, class I>
+INLINE V gather_at_once([[maybe_unused]] const T* pixels, [[maybe_unused]] I offsets) {
+#if defined(__AVX512F__)
+  return V(_mm512_i32gather_epi32(__m512i(offsets), pixels, sizeof(T)));
+#elif defined(__AVX2__) && GRIDWARP_VECTOR_BYTES == 32
+  return V(
+      _mm256_i32gather_epi32(reinterpret_cast<const int*>(pixels), __m256i(offsets), sizeof(T)));
+#else
+  return V{};
+#endif
+}
+
 template <class T, class Offset>
 INLINE Vec<Sum<T>> gather(const T* pixels, const Offset* offsets) {
   forget(offsets);
@@ -21,14 +69,16 @@ INLINE Vec<Sum<T>> gather(const T* pixels, const Offset* offsets) {
   else return generate<Vec<T>>(pixel);
 }
 
-// The pixel at each offset and the one after it, with one load for both.
+// The pixel at each offset and the one after it, with one load for both. Two bytes are read along
+// with the next two or, if the image may end there, with the two `before`.
 template <class T, class Offset, class V>
-INLINE void gather_pairs(const T* pixels, const Offset* offsets, V& left, V& right) {
+INLINE void gather_pairs(const T* pixels, const Offset* offsets, V& left, V& right,
+                         bool before = false) {
   forget(offsets);
   if constexpr (IS_NARROW<T>) {
-    using Pair = std::conditional_t<sizeof(T) == 1, std::uint16_t, std::uint32_t>;
-    const Words pairs =
-        generate<Words>([&](int lane) INLINED { return load<Pair>(pixels + offsets[lane]); });
+    const bool shifts = sizeof(T) == 1 && before;
+    const Words words = gather_words(pixels - 2 * shifts, offsets);
+    const Words pairs = shifts ? words >> 16 : words;
     left = widen<T>(pairs);
     right = widen<T>(pairs >> 8 * sizeof(T));
   } else if constexpr (sizeof(T) == 4) {

@@ -37,15 +37,47 @@ INLINE V load_groups(Address address) {
 #endif
 }
 
+// In order, so that a group may overwrite the end of the one before.
 template <class V, class Address>
 INLINE void store_groups(V values, Address address) {
-#if defined(__AVX__) && GRIDWARP_VECTOR_BYTES == 32
-  _mm256_storeu2_m128(address(1), address(0), values);
+#ifdef __AVX512F__
+  _mm_storeu_ps(address(0), _mm512_castps512_ps128(values));
+  _mm_storeu_ps(address(1), _mm512_extractf32x4_ps(values, 1));
+  _mm_storeu_ps(address(2), _mm512_extractf32x4_ps(values, 2));
+  _mm_storeu_ps(address(3), _mm512_extractf32x4_ps(values, 3));
+#elif defined(__AVX__) && GRIDWARP_VECTOR_BYTES == 32
+  _mm_storeu_ps(address(0), _mm256_castps256_ps128(values));
+  _mm_storeu_ps(address(1), _mm256_extractf128_ps(values, 1));
 #else
   float lanes[WIDTH<V>];
   store(lanes, values);
   UNROLL for (int g = 0; g < WIDTH<V> / 4; ++g)
       store(address(g), load<Vec<float, 4>>(lanes + 4 * g));
+#endif
+}
+
+#if defined(__AVX512BW__) || (defined(__AVX2__) && GRIDWARP_VECTOR_BYTES == 32)
+#define SHUFFLES_BYTES
+// Each byte of `picks` names one in the same group of `bytes`, or with its high bit set gives 0.
+template <class V>
+INLINE V shuffle_bytes(V bytes, V picks) {
+#ifdef __AVX512BW__
+  return V(_mm512_shuffle_epi8(__m512i(bytes), __m512i(picks)));
+#else
+  return V(_mm256_shuffle_epi8(__m256i(bytes), __m256i(picks)));
+#endif
+}
+#endif
+
+// Two vectors of floats, end to end.
+INLINE Vec<float> join(Vec<float, LANES<double>> low, Vec<float, LANES<double>> high) {
+#ifdef __AVX512F__
+  return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
+#elif defined(__AVX__) && GRIDWARP_VECTOR_BYTES == 32
+  return _mm256_set_m128(high, low);
+#else
+  constexpr int HALF = LANES<double>;
+  return generate<Vec<float>>([&](int i) INLINED { return (i < HALF ? low : high)[i % HALF]; });
 #endif
 }
 

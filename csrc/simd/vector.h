@@ -173,6 +173,12 @@ INLINE V abs(V x) {
   return max(x, -x);
 }
 
+// The same in one instruction, for floats.
+template <class V>
+INLINE V magnitude(V x) {
+  return V(Mask<V>(x) & ~Mask<V>(-V{}));
+}
+
 // One bit per lane of an integer vector, set where the lane is negative or the mask is true.
 template <class V>
 INLINE unsigned sign_bits(V x) {

@@ -1,5 +1,6 @@
 """Seeded problems for the C++ kernels, big enough for chunks, groups and threads."""
 
+import ctypes
 import math
 import mmap
 import random
@@ -35,6 +36,18 @@ def draw_layout(lot, tensor):
     if lot.random() < 0.1:
         return tensor.narrow(lot.randrange(tensor.dim()), 0, 1).expand(tensor.shape)
     return laid_out(tensor, lot.choice((*LAYOUTS, "contiguous", "channels_last")))
+
+
+def fenced(tensor, at_the_end):
+    """A copy of a dense tensor beside a page that may not be read, after it or before it."""
+    page = mmap.PAGESIZE
+    room = -(-tensor.nbytes // page) * page
+    memory = torch.frombuffer(mmap.mmap(-1, room + 2 * page), dtype=torch.uint8)
+    for fence in (memory, memory[-page:]):
+        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence.data_ptr()), page, 0)
+    start = page + (room - tensor.nbytes) * at_the_end
+    flat = memory[start : start + tensor.nbytes].view(tensor.dtype)
+    return flat.as_strided(tensor.shape, tensor.stride()).copy_(tensor)
 
 
 def stretched(tensor):
@@ -161,11 +174,11 @@ def draw_pull(seed):
 
 
 def draw_picture(seed):
-    """A channels-last picture of a few channels, whose samples mostly come in tiles."""
+    """A picture of a few channels, whose samples mostly come in tiles."""
     lot = random.Random(seed)
     torch.manual_seed(seed)
     mode, source = lot.choice(("linear", "linear", "cubic")), lot.choice((*MATRICES, "pixel"))
-    channels, dtype = lot.choice((2, 3, 3, 4)), lot.choice((*PIXELS, torch.float32))
+    channels, dtype = lot.choice((2, 3, 3, 4)), lot.choice((*PIXELS, *FLOATS[:3]))
     fill = lot.choice((7, tuple(range(channels)), math.nan if dtype.is_floating_point else 0))
     padding, last = tuple(lot.choices(PADDINGS, k=2)), lot.random() < 0.8
     spec = Spec(mode, padding, True, source, "xy", fill, (0, 0), last)
@@ -176,7 +189,24 @@ def draw_picture(seed):
     shape = (1, *sizes, channels + lot.choice((0, 0, 1)))
     image = torch.randn(shape) if dtype.is_floating_point else draw_integers(lot, shape, dtype)
     grid = draw_grid(lot, spec, 2, sizes, points).to(lot.choice(FLOATS[2:]))
-    return lot, spec, image[..., -channels:].movedim(-1, 1), grid, points
+    image = image[..., -channels:].movedim(-1, 1)
+    return lot, spec, image.contiguous() if lot.random() < 0.3 else image, grid, points
+
+
+def draw_nearest(seed):
+    """Planes or small pixels of any width, of which the last is read too."""
+    lot = random.Random(seed)
+    torch.manual_seed(seed)
+    rank, source = lot.choice((2, 2, 3)), lot.choice((*MATRICES, "normalized", "normalized"))
+    channels, dtype = lot.choice((1, 2, 3, 4, 7)), lot.choice((*INTEGERS[1:], torch.int32))
+    padding, last = tuple(lot.choices((*PADDINGS[:2], *PADDINGS), k=rank)), lot.random() < 0.5
+    fill = lot.choice((0, 7, tuple(range(1, channels + 1)) if channels > 1 else 1))
+    spec = Spec("nearest", padding, True, source, "xy", fill, (0,) * rank, last)
+    sizes = draw_sizes(lot, rank, lot.choice((4, 50, 5000)))
+    points = (*[2] * (rank - 2), lot.randint(50, 90), lot.randint(50, 110))
+    image = draw_integers(lot, (2, channels, *sizes), dtype)
+    grid = draw_grid(lot, spec, 2, sizes, points).to(lot.choice(FLOATS[2:]))
+    return lot, spec, laid_out(image, "channels_last" if last else "contiguous"), grid, points
 
 
 def draw_planes(seed):

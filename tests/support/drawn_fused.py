@@ -14,7 +14,7 @@ from torch_ext.operations.attend import attend, attend_backward
 from torch_ext.operations.correlate import lookup, lookup_backward
 from torch_ext.operations.weigh import weigh, weigh_backward
 
-CHANNELS = (1, 2, 3, 7, 8, 16, 19, 32, 88, 128)
+CHANNELS = (1, 2, 3, 7, 8, 16, 19, 32, 35, 88, 128)
 TYPES = (*FLOATS, torch.float32, torch.float32)
 
 

@@ -12,7 +12,7 @@ ISAS = native.module.supported_isas()
 
 
 @contextmanager
-def fresh_plans(isa=native.ISA):
+def fresh_plans(isa=native.ISA, gathers=native.GATHERS):
     """Gives a list that collects the native plans made meanwhile."""
     made, native_plan = [], cpu.native_plan
 
@@ -22,6 +22,7 @@ def fresh_plans(isa=native.ISA):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(native, "ISA", isa)
+        patch.setattr(native, "GATHERS", gathers)
         patch.setattr(cpu, "native_plan", recording)
         forget_plans()
         try:

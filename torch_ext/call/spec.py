@@ -30,7 +30,22 @@ _SWITCHES = ("align_corners", "channels_last", "like_torch")
 
 
 class GridSampleMode(str, Enum):
-    """How pixels are interpolated, in any rank. Plain strings work wherever a member does."""
+    """The values of `mode`: how pixels are interpolated. Plain strings work wherever a member does.
+
+    Each works in 1-D, 2-D and 3-D.
+
+    - `BILINEAR` blends the two nearest pixels along each axis.
+    - `NEAREST` copies the nearest pixel.
+    - `BICUBIC` is torch's cubic convolution, over four pixels along each axis.
+    - `BSPLINE` is the cubic B-spline, whose input comes from `spline_coefficients`.
+    - `LABEL` picks the label with the largest sum of linear weights, for label maps.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> labels, flow = torch.tensor([[[3, 3, 7]]]), torch.full((1, 1, 3), 0.75)
+        >>> torch_ext.warp(labels, flow, torch_ext.GridSampleMode.LABEL, "border")
+        tensor([[[3, 7, 7]]])
+    """
 
     BILINEAR = "bilinear"
     NEAREST = "nearest"
@@ -75,7 +90,7 @@ class Spec(NamedTuple):
 
     @property
     def is_compound(self) -> bool:
-        """Whether only pull has a kernel for this. Its derivatives come from simpler pulls."""
+        """Whether only pull has a kernel for this. Its derivatives come from simpler calls."""
         return bool(self.supersample) or isinstance(self.fill, tuple)
 
     @property

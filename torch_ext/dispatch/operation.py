@@ -6,7 +6,7 @@ the public functions because a program that was captured earlier has already pas
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -100,6 +100,17 @@ def is_autocast(data: Operand | Tensor, other: Operand | Tensor) -> bool:
     if data.dtype not in HALVES or (device := data.device.type) == "meta":
         return False
     return torch.is_autocast_enabled(device) and (device == "cpu" or other.dtype == torch.float32)
+
+
+def under_autocast(tensor: Tensor) -> bool:
+    return not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type)
+
+
+def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
+    """Nothing where it is off already, since an export would record the block."""
+    if under_autocast(tensor):
+        return torch.autocast(tensor.device.type, enabled=False)
+    return nullcontext()
 
 
 def wants_stock_ops() -> bool:

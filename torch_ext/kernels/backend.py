@@ -21,12 +21,16 @@ then finite; and it never sees these with a derivative.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from torch_ext.call.spec import Operand, Spec
 from torch_ext.call.weighted import Level, Window
 
-Launcher = Callable[..., None]
+Launcher = Callable[..., Any]
+
+# The bits that the launchers of a backend that `reports_oddities` return, as in csrc/enums.h.
+ODD_COORDINATE = 1  # NaN, infinite or huge
+ODD_GRADIENT = 2  # in a slope, a sample that is not finite at a point that reaches no pixel
 
 
 class Backend(Protocol):

@@ -3,6 +3,7 @@
 Their derivative rules are written in those three, so they hold to any order.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from torch_ext.dispatch import plans
 from torch_ext.dispatch.autograd import check_memory, total
 from torch_ext.dispatch.declaration import Gradient, Stock
 from torch_ext.dispatch.kernel import Kernel
+from torch_ext.dispatch.operation import without_autocast
 from torch_ext.dispatch.torch_private import is_differentiating
 from torch_ext.kernels import reference
 from torch_ext.kernels.backend import Backend, Launcher
@@ -46,12 +48,31 @@ def _launch_pull(backend: Backend, operands: Any, _: Sizes, spec: Spec) -> Launc
 def pull_backward(
     grad: Tensor, wanted: Wanted, image: Tensor, grid: Tensor, _: Sizes, spec: Spec
 ) -> Sequence[Gradient]:
+    if len(spec.fills) > 1:
+        wide = _widened(grid)  # at an edge the two slopes are large, and may cancel
+        pushed, slopes = pull_backward(grad, wanted, image, wide, (), spec.without_fill())
+        if slopes is not None:
+            slopes = (slopes + _slope_of_fills(grad, image, wide, spec)).to(grid.dtype)
+        return pushed, slopes
     if all(wanted):
         return push_and_slope(image, grad, grid, spec)
     return (
         push(grad, grid, image.shape, spec) if wanted[0] else None,
         slope(image, grad, grid, spec) if wanted[1] else None,
     )
+
+
+def _slope_of_fills(grad: Tensor, image: Tensor, grid: Tensor, spec: Spec) -> Tensor:
+    """A sample is linear in its fill, so all channels' fills act as one, on an image of zeros."""
+    wide = _widened(grad)
+    like: Any = {"dtype": wide.dtype, "device": wide.device}
+    # `reshape`, since the vmap behind `is_grads_batched` has no rule for `flatten`.
+    batch, channels, *points = wide.shape
+    rows = wide.reshape(batch, channels, math.prod(points))
+    with without_autocast(wide):
+        weighted = torch.tensor([spec.fills], **like).expand(batch, 1, -1) @ rows
+    zeros = torch.zeros((), **like).expand(1, 1, *image.shape[2:])
+    return slope(zeros, weighted.reshape(batch, 1, *points), grid, spec._replace(fill=1.0))
 
 
 def _pull_tangent(
@@ -61,13 +82,16 @@ def _pull_tangent(
     if d_image is not None:
         yield pull(d_image.to(image.dtype), grid, points, spec.without_fill())
     if d_grid is not None and image.is_floating_point():
-        yield _pull_along(d_grid, image, grid, points, spec)
+        if len(spec.fills) == 1:
+            yield _pull_along(d_grid, image, grid, points, spec)
+            return
+        yield by_channel(spec, lambda one: lambda x: _pull_along(d_grid, x, grid, points, one))(
+            image
+        )
 
 
 def _pull_in_parts(image: Tensor, grid: Tensor, points: Sizes, spec: Spec) -> Tensor:
-    """A compound pull of floats, in simple pulls that have derivatives."""
-    if len(spec.fills) > 1:
-        return by_channel(spec, lambda spec: lambda part: pull(part, grid, points, spec))(image)
+    """A supersampled pull of floats, as a simple one that has derivatives."""
     # The same matrix for the finer lattice, on which k points stand for each.
     factors = [spec.supersample[spec.component(column)] for column in range(spec.rank)]
     matrix = grid.to(coordinate_dtype(spec, image.dtype, grid.dtype, image.shape[2:]))
@@ -93,7 +117,9 @@ pull = Kernel(
     tangent=_pull_tangent,
     shared=("image", "grid"),
     unfused=_pull_in_parts,
-    is_compound=lambda image, grid, points, spec: spec.is_compound and image.is_floating_point(),
+    is_compound=lambda image, grid, points, spec: (
+        bool(spec.supersample) and image.is_floating_point()
+    ),
     stock=Stock(
         sampling.pull, "Pull", (*SAMPLING, "components_first", "fill"), "grid", derivatives=True
     ),

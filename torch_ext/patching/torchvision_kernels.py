@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_ext.dispatch.operation import without_autocast
 from torch_ext.kernels.fallback.aten import is_finite
 from torch_ext.patching import tally
 from torch_ext.recipes import pooling as forms
 from torch_ext.recipes.bins import Pooling
 from torch_ext.recipes.columns import Convolution, Steps, Tensors
-from torch_ext.recipes.floats import without_autocast
 from torch_ext.recipes.roi_align import check_indices
 
 DEFORM_CONV, ROI_ALIGN = "torchvision's deform_conv2d", "torchvision's roi_align"

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from torch_ext.dispatch.choice import has_fast_kernels
+from torch_ext.dispatch.operation import under_autocast
 from torch_ext.dispatch.torch_private import in_selective_checkpoint, is_transformed
 from torch_ext.patching import tally
 from torch_ext.patching import torchvision_kernels as kernels
@@ -21,7 +22,7 @@ from torch_ext.recipes import pooling as forms
 from torch_ext.recipes.bins import Pooling
 from torch_ext.recipes.columns import Tensors
 from torch_ext.recipes.deform_conv import check_convolution, deform_conv
-from torch_ext.recipes.floats import under_autocast, wide
+from torch_ext.recipes.floats import wide
 from torch_ext.recipes.roi_align import check_pooling
 
 

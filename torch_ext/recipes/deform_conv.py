@@ -11,9 +11,10 @@ from torch_ext.call.options import check_per_axis
 from torch_ext.call.shapes import known
 from torch_ext.call.spec import Operand
 from torch_ext.dispatch.autograd import check_memory
+from torch_ext.dispatch.operation import under_autocast, without_autocast
 from torch_ext.dispatch.torch_private import are_plain, profiled
 from torch_ext.recipes.columns import Convolution, Steps, Tensors
-from torch_ext.recipes.floats import float_operands, under_autocast, wide, without_autocast
+from torch_ext.recipes.floats import float_operands, wide
 
 Counts = int | Sequence[int]
 
@@ -28,21 +29,37 @@ def deform_conv(
     dilation: Counts = 1,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """A convolution whose taps are moved by `offset`. In 2-D it is torchvision's `deform_conv2d`.
+    """Deformable convolution in 1-D, 2-D or 3-D. In 2-D it is torchvision's `deform_conv2d`.
 
-    Each tap is a linear sample, with zeros outside. Below, K is the number of taps in the kernel,
-    and G the number of offset groups, which share out the input's channels.
+    Each tap of the kernel is moved by `offset` and sampled linearly, with zeros outside. Below, K
+    is the number of taps, and G the number of offset groups, which share out the input's channels.
+
+    An eager call keeps only its inputs for the backward, and samples again there. On the CPU it
+    works in pieces of about 4 MB, or of one tap of one image if that is more. Compiled calls,
+    `torch.func` and higher derivatives hold all the samples, which are K times the input. Under
+    autocast the work is in float32.
 
     Args:
         input: `(N, C, *spatial)`, with D = 1, 2 or 3 spatial axes.
-        offset: `(N, G * K * D, *out)` in pixels, by group, then tap, then axis: y comes before x.
+        offset: `(N, G * K * D, *out)` in pixels, by group, then tap, then axis: y, x in 2-D and z,
+            y, x in 3-D. It may have any float type. A tap at a NaN offset adds nothing.
         weight: `(C_out, C / groups, *kernel)`.
-        bias: `(C_out,)`.
+        bias: `(C_out,)`, or None.
         stride, padding, dilation: an int, or one per axis, as for any convolution.
-        mask: `(N, G * K, *out)`, which scales each tap.
+        mask: `(N, G * K, *out)` of any float type, which scales each tap. None means 1.
 
     Returns:
         `(N, C_out, *out)`, contiguous and of the input's type.
+
+    Example:
+        >>> import torch, torch_ext
+        >>> row, weight = torch.tensor([[[1.0, 2.0, 4.0, 8.0]]]), torch.ones(1, 1, 2)
+        >>> offset = torch.zeros(1, 2, 3)  # two taps, at three places
+        >>> torch_ext.deform_conv(row, offset, weight)  # a plain convolution
+        tensor([[[ 3.,  6., 12.]]])
+        >>> offset[:, 1] = 1  # the second tap reads one pixel farther
+        >>> torch_ext.deform_conv(row, offset, weight)
+        tensor([[[ 5., 10.,  4.]]])
     """
     tensors = Tensors(input, offset, weight, bias, mask)
     steps = check_convolution(tensors, stride, padding, dilation)

@@ -71,7 +71,10 @@ void choose_layout(const Job& job, bool written, Access& access) {
   const double visits = double(job.batch / view.batch) * job.queries * job.taps / view.points;
   // The kernels add only to floats and doubles.
   const bool must_copy = written && view.dtype != job.sum;
-  if (view.channel_stride == 1 && job.channels % job.lanes == 0) {
+  // Windows share pixels between queries, and those kernels take whole vectors only.
+  const bool fills_vectors =
+      job.channels % job.lanes == 0 || (job.channels > job.lanes && job.radius.empty());
+  if (view.channel_stride == 1 && fills_vectors) {
     // Pixels that lie far apart, as one head's do, crowd into a few sets of each cache.
     access.wide = true;
     access.copied = must_copy || (!view.has_dense_pixels() && visits >= 8);

@@ -122,11 +122,10 @@ class Task {
   template <class Visit>
   void for_each_chunk(int64_t image, Range queries, Range channels, Visit visit) const {
     const Access& access = stage_.access;
-    const int64_t padded = stage_.padded(length(channels));
     const Pixels pixels = access.copied
-                              ? Pixels{copy_, pitch_, 1, padded, spare_}
+                              ? Pixels{copy_, pitch_, 1, stage_.padded(length(channels)), spare_}
                               : Pixels{stage_.image_at(image, channels.begin), access.unit,
-                                       access.view.channel_stride, padded, spare_};
+                                       access.view.channel_stride, length(channels), spare_};
     for (int64_t next = queries.begin, count; next < queries.end; next += count) {
       const int64_t entry = image / job_.heads + next / job_.queries, first = next % job_.queries;
       count = std::min({chunk_, queries.end - next, job_.queries - first});
@@ -234,7 +233,12 @@ class Runner {
     const int64_t grain = stage.access.wide ? 64 / sizeof(Real) : 1;
     const int64_t wanted = divide_up(threads_, stage.images());
     stage.width = std::min(round_up(divide_up(job_.channels, wanted), grain), job_.channels);
-    const int64_t splits = divide_up(job_.channels, stage.width), units = stage.images() * splits;
+    // In place, the last share must still fill a vector, so a smaller rest joins the one before.
+    const bool joins_rest = stage.access.wide && !stage.access.copied;
+    const int64_t share = stage.width;
+    const int64_t splits = divide_up(job_.channels - (joins_rest ? job_.lanes - 1 : 0), share),
+                  units = stage.images() * splits;
+    stage.width = std::max(share, job_.channels - (splits - 1) * share);
 
     if (!stage.access.copied) {
       const Field& field = job_.fields[IMAGE_GRAD];
@@ -248,9 +252,9 @@ class Runner {
       phase([&](Team team) {
         if (team.rank >= busy) return;
         for_each_piece(Team{team.rank, busy}.share(units), 1, [&](Range unit) {
-          const int64_t first = unit.begin % splits * stage.width;
-          tasks[team.rank].scatter(unit.begin / splits,
-                                   {first, std::min(first + stage.width, job_.channels)});
+          const int64_t split = unit.begin % splits;
+          const int64_t end = split + 1 < splits ? (split + 1) * share : job_.channels;
+          tasks[team.rank].scatter(unit.begin / splits, {split * share, end});
         });
       });
     });

@@ -1,6 +1,7 @@
-// The direct kernels are linear ones for float32 planes, with 0 outside. They need no states and no
-// sorted lists: a point's cell is the nearest box of pixels inside the image, and its offset from
-// that box's corner tells both its weights and which of those pixels are its taps.
+// The direct kernels are linear ones for planes that are summed in float32, with 0 outside. They
+// need no states and no sorted lists: a point's cell is the nearest box of pixels inside the image,
+// and its offset from that box's corner tells both its weights and which of those pixels are its
+// taps.
 #pragma once
 
 #include "kernels/cell.h"

@@ -75,6 +75,7 @@ NOINLINE void locate_as(const Geometry& geometry, const Taps& taps, const Stream
   if (is_flow) positions.start(geometry, points.first);
   if (is_stack) bases.start(*points.stack, points.first);
 
+  V squares = {};
   for (int64_t i = 0; i < table.count; i += W) {
     V x[R];
     grid.template read<Tuples>(i, x);
@@ -83,6 +84,7 @@ NOINLINE void locate_as(const Geometry& geometry, const Taps& taps, const Stream
     } else {
       UNROLL for (int a = 0; a < R; ++a) x[a] = rulers[a].to_pixels(x[a], rounds_once);
     }
+    add_squares(x, table.count - i, squares);
     I corners = is_stack ? bases.next() : I{};
     UNROLL for (int a = 0; a < R; ++a) {
       if (folds) {
@@ -96,6 +98,7 @@ NOINLINE void locate_as(const Geometry& geometry, const Taps& taps, const Stream
     }
     store(table.corners + i, corners);
   }
+  report(taps, ODD_COORDINATE, is_odd_square(squares));
 }
 
 template <int R>

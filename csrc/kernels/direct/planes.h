@@ -7,11 +7,11 @@
 namespace gridwarp::GRIDWARP_ISA::direct {
 
 // Addresses are `opaque`, or GCC keeps one per lane and row, on the stack.
-template <int R, Walk K>
+template <int R, Walk K, class T = float>
 class Planes {
  public:
   INLINE Planes(const Geometry& geometry, const Taps& taps, const Block& block)
-      : image_(static_cast<float*>(block.image)),
+      : image_(static_cast<T*>(block.image)),
         samples_(static_cast<float*>(block.samples.data)),
         channels_(K == Walk::single ? 1 : block.channels),
         plane_stride_(block.channel_stride),
@@ -28,7 +28,8 @@ class Planes {
   // Calls visit(plane, samples) for each channel, with its samples from point i on.
   template <class Visit>
   INLINE void for_each(int64_t i, Visit visit) const {
-    float *plane = image_, *samples = samples_ + i;
+    T* plane = image_;
+    float* samples = samples_ + i;
     int64_t left = channels_;
     do {
       visit(plane = opaque(plane), samples);
@@ -37,16 +38,14 @@ class Planes {
     } while (--left);
   }
 
-  INLINE float* row(float* pixel, int row) const {
-    return row ? opaque(pixel + rows_[row]) : pixel;
-  }
+  INLINE T* row(T* pixel, int row) const { return row ? opaque(pixel + rows_[row]) : pixel; }
 
   // Unless points are sorted, prefetches a few rows below a later vector's corner. A volume is also
   // fetched one slice `Deeper`, or lanes that stray there first would wait on main memory.
   template <bool Deeper = true>
-  INLINE void fetch(const float* plane, const float* samples, int64_t corner) const {
+  INLINE void fetch(const T* plane, const float* samples, int64_t corner) const {
     if (K == Walk::sorted) return;
-    const float* const below = opaque(plane + (corner + lead_));
+    const T* const below = opaque(plane + (corner + lead_));
     prefetch(below, 0);
     if (R == 3) prefetch(below, rows_[ROWS / 2]);
     if (R == 3 && Deeper) prefetch(below, 2 * rows_[ROWS / 2]);
@@ -57,7 +56,7 @@ class Planes {
   INLINE void advance(const Cells<R>& cells) {
     if (K != Walk::sorted) return;
     front_ = min(max<int64_t>(front_, cells.corners[0]), cells.soon() + lead_);
-    for_each(0, [&](const float* plane, const float*) INLINED {
+    for_each(0, [&](const T* plane, const float*) INLINED {
       for (int64_t line = 0; line < pace_; line += LINE)
         prefetch(plane + rows_[ROWS - 1], front_ + line);
     });
@@ -66,7 +65,8 @@ class Planes {
 
  private:
   static constexpr int ROWS = 1 << (R - 1), LINE = 16, SAMPLES_SOON = 256;
-  float *image_, *samples_;
+  T* image_;
+  float* samples_;
   int64_t channels_, plane_stride_, sample_stride_, lead_;
   int64_t rows_[ROWS];
   int64_t front_ = 0, pace_ = 0;  // where `advance` has got to, and its pixels per vector

@@ -99,7 +99,7 @@ struct PointKernels {
 };
 
 struct FusedIsa {
-  // With `wide`, channels are adjacent and fill whole vectors. Without, they go one at a time.
+  // With `wide`, channels are adjacent and fill a vector or more. Without, they go one at a time.
   ListKernels (*lists)(Dtype pixel, bool wide);
   PointKernels (*points)(int rank, int taps_per_axis, Dtype coordinate, Dtype sum);
   // For float and for double: `narrow` takes one from the length, and `widen` is its adjoint.

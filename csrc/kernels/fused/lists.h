@@ -56,6 +56,23 @@ struct NarrowPixel {
   static INLINE Value add_product(Value a, Value b, Value sum) { return a * b + sum; }
 };
 
+// The last vector of some channels. If they do not fill it, it starts early and overlaps.
+template <class Pixel>
+struct Tail {
+  using V = typename Pixel::Value;
+  int64_t start, overlap;
+
+  // `place` is where it would start if it were full.
+  INLINE Tail(int64_t channels, int64_t place)
+      : start(min<int64_t>(place, channels - Pixel::STEP)), overlap(place - start) {}
+
+  // `value` in the lanes that no earlier vector holds, and `old` in the others.
+  INLINE V fresh(V value, V old) const {
+    if constexpr (Pixel::STEP == 1) return value;
+    else return iota<Mask<V>>() >= Element<Mask<V>>(overlap) ? value : old;
+  }
+};
+
 // How far on in a list's arrays to prefetch: to a later query's pixel, or to a lone query's later
 // tap.
 constexpr int LEAD = 2;
@@ -86,24 +103,35 @@ void weigh_each(const Pixels& image, const Lists& lists, const Vectors& vectors)
   const int64_t queries = lists.queries, entries = queries * lists.taps;
   const int64_t* offsets = lists.offsets;
   const Real* shares = static_cast<const Real*>(lists.values);
-  for_each_block<Pixel::STEP>(0, pixels.channels, [&](auto steps, int64_t first) INLINED {
+  const int64_t padded = (pixels.channels + Pixel::STEP - 1) / Pixel::STEP * Pixel::STEP;
+  for_each_block<Pixel::STEP>(0, padded, [&](auto steps, int64_t first) INLINED {
     constexpr int N = steps;
+    const Tail<Pixel> tail(pixels.channels - first, (N - 1) * Pixel::STEP);
+    const auto at = [&](int n) INLINED { return n < N - 1 ? n * Pixel::STEP : tail.start; };
     for (int64_t query = 0; query < queries; ++query) {
       Real* vector = static_cast<Real*>(vectors.data) + query * vectors.pitch + first;
       V held[N];
-      UNROLL for (int n = 0; n < N; ++n) held[n] = load<V>(vector + n * Pixel::STEP);
+      UNROLL for (int n = 0; n < N; ++n) held[n] = load<V>(vector + at(n));
       for (int64_t i = query; i < entries; i += queries) {
         fetch_pixel<Pixel>(pixels, offsets[i + LEAD]);
         if (Scatters && offsets[i] < 0) continue;
         const Pixel pixel(pixels, offsets[i], first);
         const V share = Pixel::spread(shares[i]);
+        V sums[N];
         UNROLL for (int n = 0; n < N; ++n) {
-          const int c = n * Pixel::STEP;
-          if constexpr (Scatters) pixel.set(c, Pixel::add_product(share, held[n], pixel.get(c)));
-          else held[n] = Pixel::add_product(share, pixel.get(c), held[n]);
+          const V value = pixel.get(at(n));
+          if constexpr (!Scatters) held[n] = Pixel::add_product(share, value, held[n]);
+          else sums[n] = Pixel::add_product(share, held[n], value);
+          if (Scatters && n == N - 1) sums[n] = tail.fresh(sums[n], value);
+        }
+        // The tail goes first, so that the vector before it has the last word on their overlap.
+        if constexpr (Scatters) {
+          UNROLL for (int n = N - 1; n >= 0; --n) pixel.set(at(n), sums[n]);
         }
       }
-      UNROLL for (int n = 0; n < N * !Scatters; ++n) store(vector + n * Pixel::STEP, held[n]);
+      if (Scatters) continue;
+      held[N - 1] = tail.fresh(held[N - 1], load<V>(vector + tail.start));
+      UNROLL for (int n = N - 1; n >= 0; --n) store(vector + at(n), held[n]);
     }
   });
 }
@@ -167,6 +195,8 @@ void dot_lists(const Pixels& image, void* const* vectors, const int64_t* offsets
   const Real* queries[G];
   UNROLL for (int g = 0; g < G; ++g) queries[g] = static_cast<const Real*>(vectors[g]);
   Real* dots = static_cast<Real*>(results);
+  const int64_t whole = pixels.channels / Pixel::STEP * Pixel::STEP;
+  const Tail<Pixel> tail(pixels.channels, whole);
   for (int64_t tap = 0; tap < taps; tap += P) {
     Pixel block[P];
     UNROLL for (int p = 0; p < P; ++p) {
@@ -190,7 +220,13 @@ void dot_lists(const Pixels& image, void* const* vectors, const int64_t* offsets
           sums[p * G + g] = Pixel::add_product(query, values[p], sums[p * G + g]);
         }
       }
-    } while ((c += Pixel::STEP) < pixels.channels);
+    } while ((c += Pixel::STEP) < whole);
+    if (G == 1 && whole < pixels.channels) {  // several queries always take whole vectors
+      const V query = load<V>(queries[0] + tail.start);
+      UNROLL for (int p = 0; p < P; ++p) {
+        sums[p] = tail.fresh(Pixel::add_product(query, block[p].get(tail.start), sums[p]), sums[p]);
+      }
+    }
     Real totals[P * G + MAX_LANES];
     add_lanes(sums, totals);
     UNROLL for (int p = 0; p < P; ++p) {

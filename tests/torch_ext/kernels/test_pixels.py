@@ -145,6 +145,36 @@ def test_a_colour_fills_a_photograph(mode, padding, backend):
     assert (moved.movedim(1, -1).cpu() == torch.tensor([255, 7, 128])).all()
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_a_fill_per_channel_has_derivatives_of_every_kind(backend, mode):
+    torch.manual_seed(0)
+    image, grid = torch.randn(1, 3, 3, 4).double(), 3 * torch.rand(2, 2, 3, 2).double() - 1.5
+    fills, cotangent = torch.tensor([0.5, -2, 7]).double(), torch.randn(2, 3, 2, 3).double()
+
+    def ours(image, grid):
+        tensors = image.to(backend), grid.to(backend)
+        return grid_sample(*tensors, mode, "constant", False, fill=fills.tolist()).cpu()
+
+    def theirs(image, grid):  # the weights add up to 1
+        centred = (image - fills[:, None, None]).expand(2, -1, -1, -1)
+        samples = torch.nn.functional.grid_sample(centred, grid, mode, "zeros", False)
+        return samples + fills[:, None, None]
+
+    gradients = (torch.autograd.functional.vjp(x, (image, grid), cotangent) for x in (ours, theirs))
+    torch.testing.assert_close(*gradients)
+    inputs = image.requires_grad_(), grid.requires_grad_()
+    assert torch.autograd.gradcheck(ours, inputs, check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(ours, inputs, fast_mode=True)
+
+
+def test_an_image_of_its_fills_has_no_slope_in_half_precision(backend):
+    fills = [124.0, 116.0, 104.0]
+    image = torch.tensor(fills, device=backend).half()[None, :, None, None].expand(1, 3, 400, 400)
+    grid = torch.tensor([[[[1.0, 0.3], [-1, 0.5]]]], device=backend).half().requires_grad_()
+    grid_sample(image, grid, "bilinear", "constant", False, fill=fills).sum().backward()
+    assert not grid.grad.any()
+
+
 def test_one_channels_fill_may_be_nan(backend):
     image, grid = (
         torch.ones(1, 2, 3, device=backend),

@@ -30,6 +30,8 @@ __all__ = [
     "variant",
 ]
 
+reports_oddities = True  # pull, push and slope return what they met: see `like_torch.py`
+
 
 def variant() -> str:
     return native.ISA
@@ -38,8 +40,8 @@ def variant() -> str:
 def plan_pull(spec: Spec, image: Operand, grid: Operand, samples: Operand) -> Launcher:
     run = _runner("pull", spec, image, grid, samples)
 
-    def launch(image: Tensor, grid: Tensor, samples: Tensor) -> None:
-        run(image.data_ptr(), grid.data_ptr(), samples.data_ptr(), 0, 0, get_num_threads())
+    def launch(image: Tensor, grid: Tensor, samples: Tensor) -> Any:
+        return run(image.data_ptr(), grid.data_ptr(), samples.data_ptr(), 0, 0, get_num_threads())
 
     return launch
 
@@ -47,8 +49,8 @@ def plan_pull(spec: Spec, image: Operand, grid: Operand, samples: Operand) -> La
 def plan_push(spec: Spec, samples: Operand, grid: Operand, image: Operand) -> Launcher:
     run = _runner("push", spec, samples, grid, image)
 
-    def launch(samples: Tensor, grid: Tensor, image: Tensor) -> None:
-        run(0, grid.data_ptr(), samples.data_ptr(), 0, image.data_ptr(), get_num_threads())
+    def launch(samples: Tensor, grid: Tensor, image: Tensor) -> Any:
+        return run(0, grid.data_ptr(), samples.data_ptr(), 0, image.data_ptr(), get_num_threads())
 
     return launch
 
@@ -65,8 +67,8 @@ def plan_slope(
 
     def launch(
         image: Tensor, samples: Tensor, grid: Tensor, grid_grad: Tensor, image_grad: Tensor | None
-    ) -> None:
-        run(
+    ) -> Any:
+        return run(
             image.data_ptr(),
             grid.data_ptr(),
             samples.data_ptr(),

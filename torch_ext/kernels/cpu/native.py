@@ -24,14 +24,16 @@ def _chosen_isa() -> str:
 
 
 ISA = _chosen_isa()
+GATHERS: bool = module.has_quick_gathers()
 
 
 def options(spec: Spec) -> Any:
-    return _options(spec, ISA, isinstance(spec.fills[0], int))  # as keys, 1 and 1.0 are equal
+    # As keys, 1 and 1.0 are equal.
+    return _options(spec, ISA, GATHERS, isinstance(spec.fills[0], int))
 
 
 @lru_cache(256)
-def _options(spec: Spec, isa: str, _: bool) -> Any:
+def _options(spec: Spec, isa: str, gathers: bool, _: bool) -> Any:
     return module.Spec(
         mode=module.Mode.named(spec.mode),
         padding=[module.Padding[padding] for padding in spec.padding],
@@ -43,6 +45,7 @@ def _options(spec: Spec, isa: str, _: bool) -> Any:
         supersample=spec.supersample,
         derivative=spec.derivative,
         isa=isa,
+        gathers=gathers,
     )
 
 

@@ -1,8 +1,8 @@
 """A backend for `patch()`: NaN shows where torch would show it, so a diverged network is seen.
 
 Our kernels give the fill for a NaN coordinate. What torch gives depends on the device, the rank,
-the mode and the padding. On the CPU, a call that holds such a number is therefore handed to torch.
-Looking first would make a GPU wait, so the Triton kernels follow torch's rules themselves.
+the mode and the padding. On the CPU, torch therefore runs a call again in which the kernels met
+such a number. Asking would make a GPU wait, so the Triton kernels follow torch's rules themselves.
 """
 
 import math
@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from torch_ext.call.spec import Operand, Spec, widened
-from torch_ext.kernels.backend import Backend, Launcher
+from torch_ext.kernels.backend import ODD_COORDINATE, ODD_GRADIENT, Backend, Launcher
 from torch_ext.kernels.fallback import aten
 
 CUDNN_CHANNELS = 1024
@@ -31,47 +31,56 @@ def like_torch(backend: Backend, spec: Spec, image: Operand, grid: Operand) -> B
         # Where cuDNN leaves its options to torch's own kernel, that loses the samples that we do.
         as_we_do = has_cudnns_options(spec) and not _suits_cudnn(image, grid)
         return InTheKernel(backend, is_torchs and not as_we_do)
-    return LookingFirst(backend) if is_torchs else backend
+    return TorchIfOdd(backend) if is_torchs else backend
 
 
-class LookingFirst(NamedTuple):
+class TorchIfOdd(NamedTuple):
     fast: Backend
 
     def variant(self) -> str:
         return self.fast.variant()
 
     def plan_pull(self, spec: Spec, *operands: Operand) -> Launcher:
-        fast = self.fast.plan_pull(spec, *operands)
+        fast = self._reporting(self.fast.plan_pull(spec, *operands), grid=1)
 
         def launch(image: Tensor, grid: Tensor, samples: Tensor) -> None:
-            if _is_ordinary(grid):
-                return fast(image, grid, samples)
-            last_pull.was_torchs = True
-            aten.pull(spec, image, grid, samples)
+            if fast(image, grid, samples):
+                last_pull.was_torchs = True
+                aten.pull(spec, image, grid, samples)
 
         return launch
 
     def plan_push(self, spec: Spec, *operands: Operand) -> Launcher:
-        fast = self.fast.plan_push(spec, *operands)
+        fast = self._reporting(self.fast.plan_push(spec, *operands), grid=1)
 
         def launch(samples: Tensor, grid: Tensor, image: Tensor) -> None:
-            if _is_ordinary(grid):
-                return fast(samples, grid, image)
-            aten.push(spec, samples, _safe_for_backward(spec, image, grid), image)
+            if fast(samples, grid, image):
+                aten.push(spec, samples, _safe_for_backward(spec, image, grid), image)
 
         return launch
 
-    def plan_slope(self, spec: Spec, *operands: Operand | None) -> Launcher:
-        fast = self.fast.plan_slope(spec, *operands)  # type: ignore[arg-type]
+    def plan_slope(self, spec: Spec, *operands: Any) -> Launcher:
+        fast = self._reporting(self.fast.plan_slope(spec, *operands), grid=2, gradient=1)
         # In 2-D torch multiplies an outside point's slope of 0 by the gradient, even by a NaN.
-        any_gradient = spec.padding != ("constant",) * 2
+        matters = ODD_COORDINATE | ODD_GRADIENT * (spec.padding == ("constant",) * 2)
 
         def launch(image: Tensor, samples: Tensor, grid: Tensor, *grads: Tensor) -> None:
-            if _is_ordinary(grid) and (any_gradient or aten.is_finite(samples)):
-                return fast(image, samples, grid, *grads)
-            aten.slope(spec, image, samples, _safe_for_backward(spec, image, grid), *grads)
+            if fast(image, samples, grid, *grads) & matters:
+                aten.slope(spec, image, samples, _safe_for_backward(spec, image, grid), *grads)
 
         return launch
+
+    def _reporting(self, launch: Launcher, grid: int, gradient: int | None = None) -> Launcher:
+        """For a backend that does not report, looks at the tensors in these places."""
+
+        def looking(*tensors: Tensor) -> int:
+            launch(*tensors)
+            is_finite = gradient is None or aten.is_finite(tensors[gradient])
+            return ODD_COORDINATE * (not _is_ordinary(tensors[grid])) | ODD_GRADIENT * (
+                not is_finite
+            )
+
+        return launch if getattr(self.fast, "reports_oddities", False) else looking
 
 
 class InTheKernel(NamedTuple):

@@ -55,8 +55,13 @@ BRANCHES = {
         ["quads, by points", "planes copied, by points"],
     ),
     "half precision": (
-        case(1, (70, 90), (80, 100), **ONE, **HALF),
-        ["planes, by points", "planes copied, by points"],
+        case(1, (70, 90), (120, 130), **ONE, **HALF),
+        ["planes direct, by points", "planes direct copied, by points"],
+    ),
+    "channels-last halves": (
+        case(35, (20, 30), (40, 50), **ONE, **LAST, **HALF),
+        # The slope reads them in place, and the push adds them up in a copy.
+        ["pixels, by points", "pixels, by points", "pixels copied, by points"],
     ),
     "gaps between rows": (
         case(1, (200, 300), (120, 130), **ONE, layouts=("sliced", "contiguous")),
@@ -87,6 +92,21 @@ def test_each_branch_is_taken_and_agrees_with_torch(name):
     with fresh_plans() as plans:
         check(chosen, "cpu")
     assert [each for plan in plans for each in plan.describe(2)] == expected
+
+
+@pytest.mark.parametrize(
+    ("mode", "layout", "way"),
+    [
+        ("nearest", torch.channels_last, "quads tiled"),
+        ("bilinear", torch.channels_last, "quads tiled"),
+        ("bilinear", torch.contiguous_format, "quads copied"),
+    ],
+)
+def test_a_photograph_is_read_a_whole_pixel_at_a_time(mode, layout, way):
+    photograph = torch.ones(1, 3, 70, 90, dtype=torch.uint8).contiguous(memory_format=layout)
+    with fresh_plans() as plans:
+        assert torch_ext.resample(photograph, torch.eye(2, 3), (70, 90), mode).all()
+    assert plans[0].describe(1) == [way]
 
 
 def test_many_planes_have_a_way_to_run_for_each_pattern_of_points():

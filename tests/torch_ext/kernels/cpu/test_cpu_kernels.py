@@ -3,6 +3,7 @@
 Each runs on every instruction set that this processor has. scripts/sanitize runs this file too.
 """
 
+import itertools
 import math
 import random
 
@@ -19,11 +20,13 @@ from tests.support.drawn import (
     assert_pull_agrees,
     draw_grid,
     draw_layout,
+    draw_nearest,
     draw_picture,
     draw_planes,
     draw_prefilter,
     draw_problem,
     draw_pull,
+    fenced,
     stretched,
 )
 from tests.support.native import ISAS, fresh_plans
@@ -96,6 +99,26 @@ def check_pull(lot, spec, image, grid, points):
         assert_pull_agrees(ours, spec, image, grid, points)
 
 
+def check_nearest(seed):
+    _, spec, image, grid, points = draw_nearest(seed)
+    exact = on("reference", pull, image, grid, points, spec)
+    for isa, gathers in itertools.product(ISAS, (False, True)):
+        with fresh_plans(isa, gathers):
+            assert torch.equal(on("cpu", pull, image, grid, points, spec), exact), (isa, gathers)
+
+
+def check_halves(seed):
+    lot, spec, image, samples, grid = draw_planes(seed)
+    dtype, last = lot.choice((torch.float16, torch.bfloat16)), lot.random() < 0.6
+    if last:  # with enough channels for a vector
+        image, samples = (x[:, :1].repeat_interleave(19, 1) for x in (image, samples))
+        image, samples = (
+            laid_out(x + torch.randn_like(x), "channels_last") for x in (image, samples)
+        )
+    spec = spec._replace(channels_last=last, fill=lot.choice((0.0, 0.0, 1.5, 0.1)))
+    check(lot, spec, image.to(dtype), samples.to(dtype), grid)
+
+
 def check_prefilter(seed):
     lot, spec, image = draw_prefilter(seed)
     exact = on("reference", prefilter, image, spec)
@@ -108,9 +131,11 @@ KINDS = {
     "pull": lambda seed: check_pull(*draw_pull(seed)),
     "picture": lambda seed: check_pull(*draw_picture(seed)),
     "planes": lambda seed: check(*draw_planes(seed)),
+    "nearest": check_nearest,
+    "halves": check_halves,
     "prefilter": check_prefilter,
 }
-COUNTS = {"pull": 90, "planes": 90}
+COUNTS = {"pull": 90, "planes": 90, "nearest": 120}
 
 
 @pytest.mark.parametrize(
@@ -166,6 +191,21 @@ def test_small_images_in_a_stack_stay_apart(points, mode, padding):
     spec = Spec(mode, (padding,) * 2, False, "pixel", "xy", 1.5, (0, 0), False)
     image, samples = torch.randn(batch, 1, 19, 23), torch.randn(batch, 1, *points)
     check(lot, spec, image, samples, draw_grid(lot, spec, batch, (19, 23), points))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic", "label"])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16])
+@pytest.mark.parametrize("sizes", [(7,), (1, 7), (2, 2), (6, 7), (2, 3, 5)], ids=str)
+def test_a_wide_load_stays_within_the_image(mode, dtype, sizes, each_isa):
+    """Every point reads the first or the last pixels of an image that touches a fence."""
+    rank = len(sizes)
+    for channels, last, at_the_end in itertools.product((1, 3), (False, True), (False, True)):
+        spec = Spec(mode, ("border",) * rank, True, "pixel", "ij", 0, (0,) * rank, last)
+        ones = torch.ones(1, channels, *sizes, dtype=dtype)
+        image = fenced(laid_out(ones, "channels_last" if last else "contiguous"), at_the_end)
+        for inset in (0.25, 1.25):
+            point = torch.tensor(sizes) - 1 - inset if at_the_end else torch.full((rank,), inset)
+            assert (on("cpu", pull, image, point.repeat(1, 200, 1), (200,), spec) == 1).all()
 
 
 def linear(rank):
