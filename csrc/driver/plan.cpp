@@ -89,10 +89,10 @@ Pass make_pass(const Problem& problem, const Isa& isa, Pattern pattern) {
   pass.pixel_item = item_size(pixel);
   pass.copy_image = isa.mover(image.dtype, pixel);
   pass.geometry = make_geometry(problem, pass.target.strides);
-  pass.kernels =
-      isa.kernels({problem.rank(), problem.mode.taps, strategy.lanes, pixel, problem.coordinate,
-                   sum, problem.averages(), problem.mode.votes, problem.is_plain(), strategy.walk,
-                   problem.rounds_simply(), problem.gathers, strategy.step * item_size(sum)});
+  pass.kernels = isa.kernels({problem.rank(), problem.mode.taps, strategy.lanes, pixel,
+                              problem.coordinate, sum, problem.averages(), problem.mode.votes,
+                              problem.is_plain(), strategy.walk, problem.rounds_simply(),
+                              problem.mirrors(), problem.gathers, strategy.step * item_size(sum)});
   pass.read_grid = isa.mover(problem.grid.dtype, problem.coordinate);
   pass.write_grid_grad = isa.mover(sum, problem.grid.dtype);
   pass.read_matrix = isa.mover(problem.grid.dtype, Dtype::float64);

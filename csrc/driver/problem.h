@@ -58,6 +58,9 @@ struct Problem {
     }
     return simply;
   }
+  bool mirrors() const {
+    return std::count(&padding[0], &padding[0] + rank(), Padding::reflection);
+  }
   int64_t scratch_budget() const { return any_image().bytes() + samples.bytes(); }
   // The type in which the kernels hold samples, and weights.
   Dtype sum() const {

@@ -157,14 +157,19 @@ Worker::Chunk Worker::chunk_of_image(int64_t number) const {
   return chunk(number % pass_.entries, number / pass_.entries);
 }
 
+// The chunk's coordinates, if the grid holds them as float32 tuples.
+std::optional<Matrix> Worker::tuples_of(const Chunk& chunk) const {
+  const View& grid = problem_.grid;
+  if (problem_.source->place[0] || grid.dtype != Dtype::float32 || !grid.has_dense_pixels())
+    return {};
+  return in_place(grid, data_.grid, chunk.entry, 0, chunk.points.begin);
+}
+
 void Worker::locate(const Chunk& chunk) {
   taps_.count = chunk.count();
   taps_.columns = pass_.strategy.columns ? length(chunk.points) : 0;
-  const View& grid = problem_.grid;
-  if (pass_.kernels.locate_in_place && !problem_.source->place[0] && grid.dtype == Dtype::float32 &&
-      grid.has_dense_pixels()) {
-    pass_.kernels.locate_in_place(pass_.geometry, taps_,
-                                  in_place(grid, data_.grid, chunk.entry, 0, chunk.points.begin));
+  if (const auto tuples = tuples_of(chunk); tuples && pass_.kernels.locate_in_place) {
+    pass_.kernels.locate_in_place(pass_.geometry, taps_, *tuples);
   } else {
     place(pass_, data_.grid, chunk.entry, chunk.points, taps_);
     pass_.kernels.locate(pass_.geometry, taps_);
@@ -246,9 +251,24 @@ void Worker::write_samples(const Chunk& chunk, int64_t channel, int64_t count, c
   }
 }
 
+// Returns false, and does nothing, unless one kernel can both locate the chunk and pull.
+bool Worker::pull_in_one_pass(const Chunk& chunk) {
+  const int64_t channels = length(group_.channels);
+  if (!pass_.kernels.pull_in_place || !problem_.pulls() || problem_.stack || pass_.stages ||
+      channels > MAX_DIRECT_CHANNELS)
+    return false;
+  const auto tuples = tuples_of(chunk);
+  if (!tuples) return false;
+  taps_.count = chunk.count();
+  pass_.kernels.pull_in_place(pass_.geometry, taps_, *tuples,
+                              reading(chunk, block_of(chunk, 0, channels), 0));
+  return true;
+}
+
 // Locates a chunk, and runs the kernels on it, a few channels at a time.
 Range Worker::sweep(const Chunk& chunk, bool only_push) {
   if (pass_.strategy.direct()) return sweep_directly(chunk, only_push);
+  if (pull_in_one_pass(chunk)) return {};
   locate(chunk);
   const Kernels& kernels = pass_.kernels;
   const Geometry& geometry = pass_.geometry;

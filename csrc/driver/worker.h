@@ -51,6 +51,8 @@ class Worker {
   Matrix own_part(char* copy, int64_t item) const;
   Chunk chunk(int64_t entry, int64_t index) const;
   Chunk chunk_of_image(int64_t number) const;
+  std::optional<Matrix> tuples_of(const Chunk& chunk) const;
+  bool pull_in_one_pass(const Chunk& chunk);
   void locate(const Chunk& chunk);
   void locate_directly(const Chunk& chunk);
   void locate_subsample(const Chunk& chunk, int64_t number);

@@ -208,6 +208,8 @@ struct Kernels {
   Locate locate;  // from coordinates to taps
   // If not null, the same from a float32 grid's own tuples.
   void (*locate_in_place)(const Geometry&, const Taps&, const Matrix& tuples);
+  // If not null, that and `pull` in one pass, for up to MAX_DIRECT_CHANNELS planes.
+  void (*pull_in_place)(const Geometry&, const Taps&, const Matrix& tuples, const Block&);
   void (*stack)(const Geometry&, const Taps&, const Stack&, int64_t first, const char* image,
                 int64_t item);
   void (*sort)(const Geometry&, Taps&, Range owned);  // sets the lists
@@ -241,6 +243,7 @@ struct Variant {
   bool plain;  // a pull with no derivative, whose coordinates are pixels as they stand
   Walk walk;
   bool rounds_simply;  // no padding mirrors or wraps taps, and a float can count each axis's pixels
+  bool mirrors;        // some axis has reflection
   bool gathers;        // whether gather instructions are quick
   int64_t sample_bytes;  // of the channels that one call serves
 };

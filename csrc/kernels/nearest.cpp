@@ -121,25 +121,81 @@ void locate_nearest_in_place(const Geometry& geometry, const Taps& taps, const M
   rounder.finish(taps);
 }
 
-// With points in the lanes. Gather instructions are quick enough to need no branch.
+// Locates and copies in one pass, in 2-D with constant or border padding. A gather instruction
+// needs no table of offsets, and the next points are located while it runs.
+template <class V>
+void gather_in_place(const Geometry& geometry, const Taps& taps, const Matrix& tuples,
+                     const Block& source) {
+  using U = std::uint32_t;
+  const Block block = source;  // a copy, which the stores cannot change
+  const int64_t count = taps.count;
+  const bool rounds_once = geometry.rounds_once;
+  const direct::Vectors<2> grid(geometry, tuples, count);
+  Ruler<V, 1> rulers[2];
+  V lows[2], highs[2], squares = {};
+  Words sizes[2], fills[MAX_DIRECT_CHANNELS];
+  UNROLL for (int a = 0; a < 2; ++a) {
+    const Axis& axis = geometry.axes[a];
+    const bool clamps = axis.padding == Padding::border;
+    rulers[a].set(geometry, axis);
+    lows[a] = splat<V>(clamps ? 0 : -1);
+    highs[a] = splat<V>(axis.size - clamps);
+    sizes[a] = splat<Words>(axis.size);
+  }
+  for (int64_t c = 0; c < block.channels; ++c)
+    fills[c] = splat<Words>(block.fills ? block.fills[c].bits : geometry.fill_bits);
+  const auto locate = [&](int64_t i) INLINED {
+    V x[2];
+    Words at[2];
+    grid.template read<true>(i, x);
+    UNROLL for (int a = 0; a < 2; ++a) {
+      x[a] = rulers[a].to_pixels(x[a], rounds_once);
+      at[a] = nearest_words(min(highs[a], max(lows[a], x[a])));  // in this order they keep NaN
+    }
+    add_squares(x, count - i, squares);
+    const Words corners = at[0] * Words(rulers[0].stride) + at[1] * Words(rulers[1].stride);
+    return std::pair(Indices<V>(corners), (at[0] < sizes[0]) & (at[1] < sizes[1]));
+  };
+  auto next = locate(0);
+  for (int64_t i = 0; i < count; i += WIDTH<V>) {
+    const auto [corners, found] = next;
+    if (i + WIDTH<V> < count) next = locate(i + WIDTH<V>);
+    for (int64_t c = 0; c < block.channels; ++c) {
+      const auto [plane, samples] = Plane<const U, U>(block, c);
+      prefetch(plane, corners[0] + block.lead);
+      store_first(samples + i, gather_at_once(plane, corners, found, fills[c]), count - i);
+    }
+  }
+  if (geometry.normalized) report(taps, ODD_COORDINATE, is_odd_square(squares));
+}
+
+// With points in the lanes. A gather instruction reads a word, even for a smaller pixel.
 template <class U, bool Gathers>
 void pick_points(const Geometry& geometry, const Taps& taps, const Block& block) {
   using V = Vec<U, sizeof(U) == 8 ? LANES<double> : LANES<float>>;
   using I = Indices<V>;
   const Table<float, 1> table(taps);
+  const Index last = block.owned.end - 4 / int64_t(sizeof(U));  // at which a word fits the plane
   for (int64_t c = 0; c < block.channels; ++c) {
     const auto [plane, samples] = Plane<const U, U>(block, c);
-    const V fill = splat<V>(block.fills ? block.fills[c].bits : geometry.fill_bits);
+    const U bits = block.fills ? block.fills[c].bits : geometry.fill_bits;
     const int64_t lead = block.lead;
     for (int64_t i = 0; i < table.count; i += WIDTH<V>) {
       const I corners = load<I>(table.corners + i), states = load<I>(table.states + i);
       const Index* offsets = table.corners + i;
       prefetch(plane, offsets[0] + lead);
       prefetch(samples + i, SAMPLES_LEAD);
-      V pixels;
       if constexpr (Gathers) {
-        pixels = gather_at_once<V>(plane, corners);
-      } else if (all(corners - iota<I>() == offsets[0])) {
+        if (sizeof(U) == 4 || all(corners <= last)) {
+          const Words words = gather_at_once(plane, corners, states >= 0, splat<Words>(bits));
+          // In two steps, since GCC would narrow words to bytes a lane at a time.
+          using Step = std::conditional_t<sizeof(U) == 1, std::uint16_t, U>;
+          store_first(samples + i, convert<U>(convert<Step>(words)), table.count - i);
+          continue;
+        }
+      }
+      V pixels;
+      if (all(corners - iota<I>() == offsets[0])) {
         pixels = load<V>(plane + offsets[0]);
       } else if constexpr (sizeof(U) == 4) {
         pixels = gather_words(plane, offsets);
@@ -147,7 +203,7 @@ void pick_points(const Geometry& geometry, const Taps& taps, const Block& block)
         forget(offsets);
         pixels = generate<V>([&, plane = plane](int lane) INLINED { return plane[offsets[lane]]; });
       }
-      store_first(samples + i, select(states < 0, fill, pixels), table.count - i);
+      store_first(samples + i, select(states < 0, splat<V>(bits), pixels), table.count - i);
     }
   }
 }
@@ -196,7 +252,7 @@ class Packer {
 
 // For a channels-last pixel that fits a `Word`: one load, and one store that runs over into the
 // next point's place. The samples are staged, with room after them.
-template <class U, class Word>
+template <class U, class Word, bool Gathers = false>
 void pick_small_pixels(const Geometry&, const Taps& taps, const Block& block) {
   using I = Indices<Floats>;
   const Table<float, 1> table(taps);
@@ -214,7 +270,10 @@ void pick_small_pixels(const Geometry&, const Taps& taps, const Block& block) {
     if (all(corners <= last)) {
       if constexpr (sizeof(Word) == 4) {
         const Words fill = splat<Words>(load<Word>(spare));
-        packer.write(sample, select(lost < 0, fill, gather_words(image, table.corners + first)));
+        if constexpr (Gathers)
+          packer.write(sample, gather_at_once(image, corners, lost >= 0, fill));
+        else
+          packer.write(sample, select(lost < 0, fill, gather_words(image, table.corners + first)));
         sample += WIDTH<I> * channels;
       } else {
         UNROLL_4 for (int64_t i = first; i < first + WIDTH<I>; ++i, sample += channels)
@@ -270,14 +329,23 @@ void add_nearest(Kernels& kernels, const Variant& variant) {
       }
     });
   }
+  if constexpr (HAS_GATHER) {
+    if (variant.gathers && variant.rounds_simply && !variant.mirrors && variant.rank == 2 &&
+        variant.lanes == Lanes::points && variant.image == Dtype::float32 &&
+        variant.coordinate == Dtype::float32)
+      kernels.pull_in_place = gather_in_place<Floats>;
+  }
   if (variant.lanes == Lanes::points)
     kernels.push = variant.sum == Dtype::float32 ? add_points<float> : add_points<double>;
   kernels.pull = with_bits_type(variant.image, [&](auto bits) -> Kernel {
     using U = decltype(bits);
+    constexpr bool GATHERS = HAS_GATHER && sizeof(U) <= 4;
     if (variant.lanes == Lanes::channels) return pick_channels<U>;
     if (variant.lanes == Lanes::points)
-      return variant.gathers ? pick_points<U, HAS_GATHER<U>> : pick_points<U, false>;
-    if (variant.sample_bytes <= 4) return pick_small_pixels<U, std::uint32_t>;
+      return variant.gathers ? pick_points<U, GATHERS> : pick_points<U, false>;
+    if (variant.sample_bytes <= 4)
+      return variant.gathers ? pick_small_pixels<U, std::uint32_t, GATHERS>
+                             : pick_small_pixels<U, std::uint32_t>;
     return variant.sample_bytes <= 16 ? pick_small_pixels<U, Vec<char, 16>>
                                       : pick_small_pixels<U, Vec<char>>;
   });

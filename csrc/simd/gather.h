@@ -14,10 +14,8 @@ INLINE void forget(const Offset*& offsets) {
 }
 
 #if defined(__AVX512F__) || (defined(__AVX2__) && GRIDWARP_VECTOR_BYTES == 32)
-template <class T>
-constexpr bool HAS_GATHER = sizeof(T) == 4;
+constexpr bool HAS_GATHER = true;
 #else
-template <class T>
 constexpr bool HAS_GATHER = false;
 #endif
 
@@ -48,16 +46,31 @@ INLINE Words gather_words(const T* pixels, const Offset* offsets) {
 #endif
 }
 
-// With a gather instruction, which only some processors run quickly.
-template <class V, class T, class I>
-INLINE V gather_at_once([[maybe_unused]] const T* pixels, [[maybe_unused]] I offsets) {
+// The nearest integers, with ties to the even side. NaN and numbers out of range give 2^31. Only
+// for the builds that have gathers.
+template <class V>
+INLINE Words nearest_words([[maybe_unused]] V x) {
 #if defined(__AVX512F__)
-  return V(_mm512_i32gather_epi32(__m512i(offsets), pixels, sizeof(T)));
+  return Words(_mm512_cvtps_epi32(x));
 #elif defined(__AVX2__) && GRIDWARP_VECTOR_BYTES == 32
-  return V(
-      _mm256_i32gather_epi32(reinterpret_cast<const int*>(pixels), __m256i(offsets), sizeof(T)));
+  return Words(_mm256_cvtps_epi32(x));
 #else
-  return V{};
+  return Words{};
+#endif
+}
+
+// Four bytes from each wanted offset, with an instruction that only some processors run quickly.
+template <class V, class T, class I>
+INLINE V gather_at_once([[maybe_unused]] const T* pixels, [[maybe_unused]] I offsets,
+                        [[maybe_unused]] I wanted, V otherwise) {
+#if defined(__AVX512F__)
+  return V(_mm512_mask_i32gather_epi32(__m512i(otherwise), sign_bits(wanted), __m512i(offsets),
+                                       pixels, sizeof(T)));
+#elif defined(__AVX2__) && GRIDWARP_VECTOR_BYTES == 32
+  return V(_mm256_mask_i32gather_epi32(__m256i(otherwise), reinterpret_cast<const int*>(pixels),
+                                       __m256i(offsets), __m256i(wanted), sizeof(T)));
+#else
+  return otherwise;
 #endif
 }
 

@@ -100,7 +100,10 @@ def check_pull(lot, spec, image, grid, points):
 
 
 def check_nearest(seed):
-    _, spec, image, grid, points = draw_nearest(seed)
+    check_copies(*draw_nearest(seed)[1:])
+
+
+def check_copies(spec, image, grid, points):
     exact = on("reference", pull, image, grid, points, spec)
     for isa, gathers in itertools.product(ISAS, (False, True)):
         with fresh_plans(isa, gathers):
@@ -206,6 +209,29 @@ def test_a_wide_load_stays_within_the_image(mode, dtype, sizes, each_isa):
         for inset in (0.25, 1.25):
             point = torch.tensor(sizes) - 1 - inset if at_the_end else torch.full((rank,), inset)
             assert (on("cpu", pull, image, point.repeat(1, 200, 1), (200,), spec) == 1).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int32])
+@pytest.mark.parametrize("last", [False, True])
+def test_a_gathered_word_stays_within_the_image(dtype, last):
+    spec = Spec("nearest", ("constant",) * 2, True, "pixel", "ij", 0, (0, 0), last)
+    image = torch.arange(3 * 42).view(1, 3, 6, 7).to(dtype)
+    image = fenced(laid_out(image, "channels_last" if last else "contiguous"), True)
+    for column in range(2, 9):
+        check_copies(spec, image, torch.tensor([5.0, column]).repeat(1, 200, 1), (200,))
+
+
+@pytest.mark.parametrize("padding", [*itertools.product(("constant", "border"), repeat=2)], ids=str)
+@pytest.mark.parametrize("source", ["pixel", "normalized"])
+def test_nearest_in_one_pass_at_ties_edges_and_odd_numbers(padding, source):
+    torch.manual_seed(0)
+    odd = [math.nan, math.inf, -math.inf, 2.0**31, -(2.0**31), 2.0**32, 1e30]
+    steps = torch.arange(-6, 40) / 2 if source == "pixel" else torch.arange(-23, 23) / 16
+    grid = torch.cartesian_prod(*[torch.cat([steps, torch.tensor(odd)])] * 2)[None]
+    for channels, order, aligned in itertools.product((1, 4, 5), ("xy", "ij"), (False, True)):
+        fill = tuple(range(1, channels + 1)) if channels > 1 else 7
+        spec = Spec("nearest", padding, aligned, source, order, fill, (0, 0), False)
+        check_copies(spec, torch.randn(1, channels, 9, 17), grid, grid.shape[1:2])
 
 
 def linear(rank):

@@ -1,5 +1,6 @@
 """On every way to run, the C++ kernels report the numbers that `patch()` must leave to torch."""
 
+import itertools
 import math
 import random
 
@@ -50,8 +51,8 @@ def test_one_odd_number_is_reported_and_nothing_else(seed):
     odd[(*point, lot.randrange(rank))] = lot.choice((math.nan, math.inf, -math.inf, 3e38))
     grid[point] = 9
     spoiled[(point[0], lot.randrange(channels), *point[1:])] = lot.choice((math.nan, math.inf))
-    for isa in ISAS:
-        with fresh_plans(isa):
+    for isa, gathers in itertools.product(ISAS, (False, True)):
+        with fresh_plans(isa, gathers):
             assert not any(reports(grid, samples))
             assert all(each & ODD_COORDINATE for each in reports(odd, samples))
             if mode != "nearest" and padding[0] == "constant":
