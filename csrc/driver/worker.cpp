@@ -254,8 +254,10 @@ void Worker::write_samples(const Chunk& chunk, int64_t channel, int64_t count, c
 // Returns false, and does nothing, unless one kernel can both locate the chunk and pull.
 bool Worker::pull_in_one_pass(const Chunk& chunk) {
   const int64_t channels = length(group_.channels);
+  // Many planes would push each other out of the cache, but a pixel's channels share their lines.
+  const int64_t most = pass_.source.channel_stride == 1 ? MAX_LANES : MAX_DIRECT_CHANNELS;
   if (!pass_.kernels.pull_in_place || !problem_.pulls() || problem_.stack || pass_.stages ||
-      channels > MAX_DIRECT_CHANNELS)
+      channels > most)
     return false;
   const auto tuples = tuples_of(chunk);
   if (!tuples) return false;

@@ -208,7 +208,7 @@ struct Kernels {
   Locate locate;  // from coordinates to taps
   // If not null, the same from a float32 grid's own tuples.
   void (*locate_in_place)(const Geometry&, const Taps&, const Matrix& tuples);
-  // If not null, that and `pull` in one pass, for up to MAX_DIRECT_CHANNELS planes.
+  // If not null, that and `pull` in one pass, for up to MAX_LANES channels.
   void (*pull_in_place)(const Geometry&, const Taps&, const Matrix& tuples, const Block&);
   void (*stack)(const Geometry&, const Taps&, const Stack&, int64_t first, const char* image,
                 int64_t item);

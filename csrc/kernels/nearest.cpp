@@ -133,7 +133,7 @@ void gather_in_place(const Geometry& geometry, const Taps& taps, const Matrix& t
   const direct::Vectors<2> grid(geometry, tuples, count);
   Ruler<V, 1> rulers[2];
   V lows[2], highs[2], squares = {};
-  Words sizes[2], fills[MAX_DIRECT_CHANNELS];
+  Words sizes[2], fills[MAX_LANES];
   UNROLL for (int a = 0; a < 2; ++a) {
     const Axis& axis = geometry.axes[a];
     const bool clamps = axis.padding == Padding::border;

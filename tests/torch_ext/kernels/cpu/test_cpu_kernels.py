@@ -228,10 +228,13 @@ def test_nearest_in_one_pass_at_ties_edges_and_odd_numbers(padding, source):
     odd = [math.nan, math.inf, -math.inf, 2.0**31, -(2.0**31), 2.0**32, 1e30]
     steps = torch.arange(-6, 40) / 2 if source == "pixel" else torch.arange(-23, 23) / 16
     grid = torch.cartesian_prod(*[torch.cat([steps, torch.tensor(odd)])] * 2)[None]
-    for channels, order, aligned in itertools.product((1, 4, 5), ("xy", "ij"), (False, True)):
+    for channels, order, aligned in itertools.product((1, 4, 7), ("xy", "ij"), (False, True)):
         fill = tuple(range(1, channels + 1)) if channels > 1 else 7
         spec = Spec("nearest", padding, aligned, source, order, fill, (0, 0), False)
-        check_copies(spec, torch.randn(1, channels, 9, 17), grid, grid.shape[1:2])
+        image = laid_out(
+            torch.randn(1, channels, 9, 17), "channels_last" if channels > 4 else "contiguous"
+        )
+        check_copies(spec, image, grid, grid.shape[1:2])
 
 
 def linear(rank):
