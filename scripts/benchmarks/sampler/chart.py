@@ -1,4 +1,4 @@
-"""The README's chart. Run as a module on a data file, it redraws the chart from that."""
+"""The chart of docs/performance.md. Run as a module on a data file, it redraws the chart from that."""
 
 from __future__ import annotations
 
