@@ -62,6 +62,12 @@ def _finding(kind: str, chain: list[BaseException]) -> Finding:
     line = line or line_in(str(cause))  # after capture, torch quotes the node's own traceback
     gist, _, rest = without_colours(str(cause)).strip().partition("\n\n")
     message = f"{type(cause).__name__}: {gist}" + (f", at {line}" if line else "")
+    if type(cause).__name__ == "GuardOnDataDependentSymNode":  # the rest is about debugging torch
+        fix = (
+            "Python needs a tensor's value here; branch with torch.where or torch.cond, "
+            "and keep values out of int(), range() and sizes"
+        )
+        return make_finding(kind, " ".join(message.split()), fix=fix, line=line)
     # The outermost of several errors only names torch's step, and repeats the others.
     more = [rest, *(without_colours(str(each)) for each in reversed(chain[1:-1]))]
     message += "".join(f"; {text}" for text in more if text)

@@ -120,6 +120,7 @@ def test_a_failed_capture_names_the_line(tmp_path):
 
     (error,) = refusal(deciding, (torch.ones(3),), tmp_path)
     assert error.kind == "capture-failed" and "x.sum() > 0" in error.message
+    assert "torch.where" in error.fix and "TORCH_LOGS" not in error.message
 
 
 def test_an_opset_that_cannot_be_had_is_an_error(tmp_path):
