@@ -68,7 +68,10 @@ KINDS: dict[str, tuple[Severity, str]] = {
         "look for NaN among the weights, a division by zero or an overflow; or pass real inputs",
     ),
     "coarse-coordinates": ("warning", ""),
-    "random-output": ("warning", "export in eval mode, or make the noise an input"),
+    "random-output": (
+        "warning",
+        "export in eval mode, with training=self.training in F.dropout; or make the noise an input",
+    ),
     "needs-inputs": (
         "warning",
         "pass real inputs (--inputs file.npz), or sizes that work (--dim name=size)",
@@ -84,8 +87,8 @@ KINDS: dict[str, tuple[Severity, str]] = {
 #: The fix for a frozen size, by what froze it.
 _THAWS = {
     "node": "compute this node's sizes from the input's shape, or declare the size as fixed",
-    "tracing": "use x.shape[i] as it is, since len(), int(), float() and range() fix a size; "
-    "where a Python loop or a layer needs this size, leave it out of dynamic_shapes",
+    "tracing": "use x.shape[i] as it is, since len(), int(), float(), range(), math and NumPy fix "
+    "a size; where a Python loop or a layer needs this size, leave it out of dynamic_shapes",
     "branch": "keep the size out of `if`, int() and range(); or leave it out of dynamic_shapes, or "
     "exclude such sizes with torch.export.Dim(name, min=..., max=...)",
     "layer": "leave these axes out of dynamic_shapes, or pool to a fixed size first",

@@ -63,6 +63,11 @@ def _check_points(
     if source.any_points:
         _check_grid(grid, rank, f"input {show(shape)}")
         return grid.shape[1:-1]
+    if not source.per_point and len(size) == len(shape) <= MAX_RANK:
+        raise ValueError(
+            f"input must be (N, C, *spatial) with an axis for each of size {show(size)}, got "
+            f"{show(shape)}. If N and C are missing, add them, as in input[None, None]"
+        )
     points = shape[2:] if source.per_point else _check_size(size, rank, smallest=0)
     wanted = (rank, *points) if source.components_first else source.shape(rank, points)
     if not same_shape(grid.shape[1:], wanted):

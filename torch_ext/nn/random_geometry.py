@@ -43,13 +43,21 @@ def check_ranges(rank: int, given: Ranges) -> Ranges:
     if p > 1:
         raise ValueError(f"p must be from 0 to 1, got {given.p!r}")
     return Ranges(
-        _numbers("rotate", given.rotate, len(PLANES[rank])),
+        _numbers(f"with rank={rank}, rotate", given.rotate, len(PLANES[rank])),
         scale,
-        _numbers("shift", given.shift, rank),
-        tuple(check_count("each axis in flip", x, 0, rank - 1) for x in as_tuple(given.flip)),
-        _numbers("elastic", given.elastic, rank),
+        _numbers(f"with rank={rank}, shift", given.shift, rank),
+        tuple(
+            check_count(f"with rank={rank}, each axis in flip", x, 0, rank - 1)
+            for x in as_tuple(given.flip)
+        ),
+        _numbers(f"with rank={rank}, elastic", given.elastic, rank),
         check_per_axis("control_size", given.control_size, rank, least=2),
-        _numbers("spacing", 1 if given.spacing is None else given.spacing, rank, positive=True),
+        _numbers(
+            f"with rank={rank}, spacing",
+            1 if given.spacing is None else given.spacing,
+            rank,
+            positive=True,
+        ),
         p,
     )
 

@@ -14,7 +14,7 @@ _HERE = Path(__file__).parent
 _ENTRY = (str(_HERE / "translate.py"), "translate")
 _NOT_THE_USERS = (Path(torch.__file__).parent, Path(torch_ext.__file__).parent, _HERE.parents[1])
 _STANDARD_LIBRARY = Path(traceback.__file__).parent
-_HELPERS = {"onnxscript", "onnx_ir", "sympy", "torchvision/ops"}
+_HELPERS = {"numpy", "onnxscript", "onnx_ir", "sympy", "torchvision/ops"}
 _GENERATED = ("<eval_with_key", "<frozen", "<string>")
 _PRINTED_FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)(?:\n    (.*))?')
 

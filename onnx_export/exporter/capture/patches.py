@@ -56,6 +56,13 @@ def replacing_affine_grid(replacement: Callable[..., torch.Tensor]) -> Iterator[
 
 
 @contextmanager
+def without_graph_dumps() -> Iterator[None]:
+    """After some errors torch prints the graph so far, several times, which buries our report."""
+    with _LOCK, mock.patch("torch.export._trace.print", lambda *_, **__: None, create=True):
+        yield
+
+
+@contextmanager
 def without_the_fake_cache() -> Iterator[None]:
     """It makes tracing quicker, but a hit fixes each dynamic size that is 1 in the example."""
     with _LOCK, torch._dynamo.config.patch(fake_tensor_cache_enabled=False):

@@ -16,6 +16,7 @@ from onnx_export.exporter.capture.patches import (
     keeping_users_frames,
     promoting_without_gradients,
     replacing_affine_grid,
+    without_graph_dumps,
 )
 from onnx_export.exporter.capture.placeholders import translation_table
 from onnx_export.exporter.capture.shapes import quick_shapes
@@ -50,6 +51,7 @@ def translate(
         keeping_users_frames(),
         converting_only_upwards(),
         quiet(),
+        without_graph_dumps(),
     ):
         program = torch.onnx.export(
             model,

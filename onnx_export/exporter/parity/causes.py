@@ -85,7 +85,10 @@ def restrictions(trials: Trials, dynamic: DynamicSizes) -> Iterator[Finding]:
             )
         else:
             message = f"torch runs the model at some sizes only, {story}"
-            fix = "feed the ONNX model only sizes that torch takes"
+            fix = (
+                "feed the ONNX model only sizes that torch takes, and declare them, "
+                'as in 32 * torch.export.Dim("h")'
+            )
             yield make_finding("restricted-size", message, fix=fix, sizes=sizes)
 
 

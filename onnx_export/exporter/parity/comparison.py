@@ -113,7 +113,7 @@ def _retried(finding: Finding, runs: Sequence[tuple[Sizes, Any]], tolerance: Tol
         return finding
     message = (
         "it differs from torch only through ties and rounding in a sampler's coordinates or in a "
-        "ranking; with those alike, it agrees"
+        "ranking; given the same coordinates and ranks, it agrees"
     )
     return make_finding("near-tie", message, finding.value, finding.node)
 

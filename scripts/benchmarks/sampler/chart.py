@@ -1,4 +1,4 @@
-"""The chart of docs/performance.md. Run as a module on a data file, it redraws the chart from that."""
+"""The chart of docs/performance.md. Run as a module on a data file, it redraws the chart."""
 
 from __future__ import annotations
 

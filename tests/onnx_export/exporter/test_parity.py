@@ -1,5 +1,6 @@
 """Validation refuses wrong exports and names the cause, and lets rounding and ties pass."""
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -35,6 +36,14 @@ def test_a_frozen_size_is_blamed_on_its_line(tmp_path):
     assert "'batch'" in first.message and "count = len(x)" in first.message
     assert "'width'" in second.message and f"{__file__}:" in second.message
     assert "int(x.shape[3])" in second.message
+
+
+def test_a_size_that_numpy_froze_is_blamed_on_the_caller(tmp_path):
+    def ramped(x):
+        return x + torch.from_numpy(np.linspace(-1, 1, x.shape[3], dtype="f4"))
+
+    (error,) = refusal(ramped, (torch.randn(2, 1, 4, 5),), tmp_path, (AXES,))
+    assert f"{__file__}:" in error.message and "NumPy" in error.fix
 
 
 def test_a_layer_that_needs_one_area_freezes_height_and_width(tmp_path):
@@ -114,13 +123,14 @@ def test_coordinates_that_are_off_by_more_than_rounding_are_blamed(tmp_path):
     assert [error.value for error in errors] == ["output_0", "output_1", "output_2"]
 
 
-def test_a_failed_capture_names_the_line(tmp_path):
+def test_a_failed_capture_names_the_line(tmp_path, capsys):
     def deciding(x):
         return x if x.sum() > 0 else -x
 
     (error,) = refusal(deciding, (torch.ones(3),), tmp_path)
     assert error.kind == "capture-failed" and "x.sum() > 0" in error.message
     assert "torch.where" in error.fix and "TORCH_LOGS" not in error.message
+    assert "def forward" not in capsys.readouterr().err
 
 
 def test_an_opset_that_cannot_be_had_is_an_error(tmp_path):

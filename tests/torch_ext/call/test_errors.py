@@ -89,6 +89,7 @@ WRONG_VALUES = {
     r"flow must be \(N, 2, 4, 5\).*got \(2, 4, 5, 2\)": lambda: warp(IMAGE, GRID),
     r"theta must be \(N, 2, 3\).*got \(2, 3\)": lambda: affine_sample(IMAGE, THETA[0], (4, 5)),
     r"size must hold 2 .*without N and C": lambda: affine_sample(IMAGE, THETA, IMAGE.shape),
+    r"input\[None, None\]": lambda: affine_sample(IMAGE[0], THETA, (3, 4, 5)),
     r"at least 0.*got \(4, -1\)": lambda: affine_sample(IMAGE, THETA, (4, -1)),
     r"fewer than 2\^63 elements": lambda: affine_sample(IMAGE, THETA, (2**40, 2**40)),
     r"result .* fewer than 2\^63": lambda: affine_sample(IMAGE, THETA, (2**40, 2**22)),

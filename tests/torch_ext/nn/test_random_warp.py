@@ -144,7 +144,7 @@ IMAGE = torch.ones(2, 1, 4, 5)
         (lambda: RandomWarp(shift=(-3, 3)), "shift must be finite and at least 0"),
         (lambda: RandomWarp(scale=(2, 1)), "scale must be (least, most)"),
         (lambda: RandomWarp(spacing=(1, 0)), "spacing must be finite and above 0"),
-        (lambda: RandomWarp(flip=(2,)), "each axis in flip must be from 0 to 1, got 2"),
+        (lambda: RandomWarp(flip=(2,)), "rank=2, each axis in flip must be from 0 to 1, got 2"),
         (lambda: RandomWarp(control_size=1), "control_size must be at least 2"),
         (lambda: RandomWarp(p=2), "p must be from 0 to 1"),
         (lambda: RandomWarp(padding_mode=["zeros"] * 3), "padding_mode must be one name, or 2"),
