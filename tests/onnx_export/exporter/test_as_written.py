@@ -8,8 +8,9 @@ from torch.nn import functional
 
 import onnx_export
 import torch_ext
-from tests.onnx_export.exporter.test_parity import AXES, Calling, export, refusal
+from tests.onnx_export.exporter.test_parity import AXES
 from tests.support import quick
+from tests.support.exports import Calling, export, refusal
 from tests.support.flow_models import Raft, Rife
 from tests.support.onnx_models import kinds
 from tests.support.runtimes import onnxruntime_runner
