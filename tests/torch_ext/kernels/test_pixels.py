@@ -146,6 +146,7 @@ def test_a_colour_fills_a_photograph(mode, padding, backend):
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@quick.in_the_interpreter_only_if(lambda mode: mode == "bilinear")
 def test_a_fill_per_channel_has_derivatives_of_every_kind(backend, mode):
     torch.manual_seed(0)
     image, grid = torch.randn(1, 3, 3, 4).double(), 3 * torch.rand(2, 2, 3, 2).double() - 1.5

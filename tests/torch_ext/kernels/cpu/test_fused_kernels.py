@@ -102,6 +102,7 @@ def test_a_sum_of_many_points(queries):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@quick.only_if(lambda seed: seed < 10)
 def test_a_cost_volume_and_centres_that_are_almost_one(seed):
     lot, rank = random.Random(seed), 1 + seed % 3
     sizes = [*(lot.randint(1, 6) for _ in range(rank - 1)), lot.randint(12, 70)]

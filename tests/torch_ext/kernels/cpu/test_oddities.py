@@ -7,6 +7,7 @@ import random
 import pytest
 import torch
 
+from tests.support import quick
 from tests.support.cases import laid_out
 from tests.support.native import ISAS, fresh_plans
 from torch_ext.call.spec import Operand, Spec
@@ -19,6 +20,7 @@ def launch(plan, spec, *tensors):
 
 
 @pytest.mark.parametrize("seed", range(120))
+@quick.only_if(lambda seed: seed % 2)
 def test_one_odd_number_is_reported_and_nothing_else(seed):
     lot = random.Random(seed)
     torch.manual_seed(seed)
