@@ -77,7 +77,9 @@ INLINE Vec<float> join(Vec<float, LANES<double>> low, Vec<float, LANES<double>> 
   return _mm256_set_m128(high, low);
 #else
   constexpr int HALF = LANES<double>;
-  return generate<Vec<float>>([&](int i) INLINED { return (i < HALF ? low : high)[i % HALF]; });
+  // Under UBSan, GCC 12 miscompiles a subscript of `i < HALF ? low : high`.
+  return generate<Vec<float>>([&](int i)
+                                  INLINED { return i < HALF ? low[i % HALF] : high[i % HALF]; });
 #endif
 }
 
