@@ -81,16 +81,22 @@ class Calibration(quantization.CalibrationDataReader):
         return next(self.feeds, None)
 
 
+def quantize(original, path, form, kept=()):
+    # On x86 without VNNI, onnxruntime's sums of uint8 times int8 saturate.
+    types = dict.fromkeys(["activation_type", "weight_type"], quantization.QuantType.QUInt8)
+    quantization.quantize_static(
+        original, path, Calibration(), form, nodes_to_exclude=list(kept), **types
+    )
+
+
 @pytest.mark.parametrize("form", list(quantization.QuantFormat))
 def test_keeping_what_loses_the_most_in_float32_mends_a_quantized_model(tmp_path, form):
     original, path = layers(tmp_path / "float.onnx", 100), tmp_path / "int8.onnx"
 
     def errors(kept):
-        options = {"quant_format": form, "nodes_to_exclude": kept, "activation_type": unsigned}
-        quantization.quantize_static(original, path, Calibration(), **options)
+        quantize(original, path, form, kept)
         return onnx_export.check(path, FEED, reference=original, atol=0.2).errors
 
-    unsigned = quantization.QuantType.QUInt8
     (error,) = errors([])
     losses = error.details["losses"]
     assert {each["value"] for each in losses[:2]} == {"third", "y"}
@@ -102,9 +108,8 @@ def test_keeping_what_loses_the_most_in_float32_mends_a_quantized_model(tmp_path
 def test_a_relu_that_the_quantizer_dropped_is_no_jump(tmp_path, form):
     model = parsed("a = MatMul(x, w) b = Relu(a) y = MatMul(b, w)")
     model.graph.initializer.append(from_array(FEED["x"][:16], "w"))
-    options = {"quant_format": form, "activation_type": quantization.QuantType.QUInt8}
     onnx.save(model, original := tmp_path / "float.onnx")
-    quantization.quantize_static(original, path := tmp_path / "int8.onnx", Calibration(), **options)
+    quantize(original, path := tmp_path / "int8.onnx", form)
     (error,) = onnx_export.check(path, FEED, reference=original).errors
     losses = {each["value"]: each for each in error.details["losses"]}
     assert not error.details["jump"] and losses["b"]["nodes"] == ["MatMul#0", "Relu#1"]
