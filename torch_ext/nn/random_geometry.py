@@ -42,22 +42,16 @@ def check_ranges(rank: int, given: Ranges) -> Ranges:
     (p,) = _numbers("p", given.p, 1)
     if p > 1:
         raise ValueError(f"p must be from 0 to 1, got {given.p!r}")
+    with_rank = f"with rank={rank},"  # the default of 2 surprises those who have volumes
+    flip, spacing = as_tuple(given.flip), 1 if given.spacing is None else given.spacing
     return Ranges(
-        _numbers(f"with rank={rank}, rotate", given.rotate, len(PLANES[rank])),
+        _numbers(f"{with_rank} rotate", given.rotate, len(PLANES[rank])),
         scale,
-        _numbers(f"with rank={rank}, shift", given.shift, rank),
-        tuple(
-            check_count(f"with rank={rank}, each axis in flip", x, 0, rank - 1)
-            for x in as_tuple(given.flip)
-        ),
-        _numbers(f"with rank={rank}, elastic", given.elastic, rank),
+        _numbers(f"{with_rank} shift", given.shift, rank),
+        tuple(check_count(f"{with_rank} each axis in flip", x, 0, rank - 1) for x in flip),
+        _numbers(f"{with_rank} elastic", given.elastic, rank),
         check_per_axis("control_size", given.control_size, rank, least=2),
-        _numbers(
-            f"with rank={rank}, spacing",
-            1 if given.spacing is None else given.spacing,
-            rank,
-            positive=True,
-        ),
+        _numbers(f"{with_rank} spacing", spacing, rank, positive=True),
         p,
     )
 
