@@ -228,12 +228,14 @@ def test_nearest_in_one_pass_at_ties_edges_and_odd_numbers(padding, source):
     odd = [math.nan, math.inf, -math.inf, 2.0**31, -(2.0**31), 2.0**32, 1e30]
     steps = torch.arange(-6, 40) / 2 if source == "pixel" else torch.arange(-23, 23) / 16
     grid = torch.cartesian_prod(*[torch.cat([steps, torch.tensor(odd)])] * 2)[None]
-    for channels, order, aligned in itertools.product((1, 4, 7), ("xy", "ij"), (False, True)):
+    # One pass takes up to 4 planes, or 16 channels last.
+    images = [(n, "contiguous") for n in (1, 4, 5)] + [(n, "channels_last") for n in (7, 16, 17)]
+    for (channels, layout), order, aligned in itertools.product(
+        images, ("xy", "ij"), (False, True)
+    ):
         fill = tuple(range(1, channels + 1)) if channels > 1 else 7
         spec = Spec("nearest", padding, aligned, source, order, fill, (0, 0), False)
-        image = laid_out(
-            torch.randn(1, channels, 9, 17), "channels_last" if channels > 4 else "contiguous"
-        )
+        image = laid_out(torch.randn(1, channels, 9, 17), layout)
         check_copies(spec, image, grid, grid.shape[1:2])
 
 
